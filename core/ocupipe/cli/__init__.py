@@ -1,0 +1,39 @@
+"""The `ocupipe` command. A command imports what it needs when it runs, so that the others start quickly."""
+
+from __future__ import annotations
+
+import io
+import sys
+
+import typer
+
+from ocupipe.cli import learning, measuring, records, setup
+from ocupipe.errors import UsageError
+from ocupipe.registry import Registry
+
+
+def build_app() -> typer.Typer:
+    app = typer.Typer(
+        help="Measure fundus photographs and infrared eye images. For research and evaluation; not a medical device.",
+        no_args_is_help=True,
+        add_completion=False,
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,  # those show variables, which may hold patient data
+    )
+    for command in (
+        *(setup.init, setup.check, setup.plugins, measuring.run),
+        *(records.results, records.backup, learning.train, learning.evaluate),
+    ):
+        app.command()(command)
+    Registry().manager.hook.ocupipe_commands(app=app)
+    return app
+
+
+def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a name that the console cannot show must not end the run
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        build_app()(prog_name="ocupipe")
+    except (UsageError, OSError) as error:
+        print(f"ocupipe: {error}", file=sys.stderr)
+        sys.exit(2)

@@ -1,0 +1,92 @@
+"""Commands for setting up: write a config, check it, and see what it can name."""
+
+from __future__ import annotations
+
+import heapq
+from importlib.resources import files
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from pydantic_core import to_jsonable_python
+
+from ocupipe.config import DEFAULT_FILE, Folder, load_config
+from ocupipe.console import ConfigOption, JsonOption, say, say_json
+from ocupipe.errors import UsageError
+from ocupipe.files import is_clutter, walk
+from ocupipe.identity import FIELDS, read_name, reconcile
+from ocupipe.pipelines import Catalogue
+from ocupipe.plugin import Plugin
+
+
+def init(config: ConfigOption = None) -> None:
+    """Write a commented config, and make the folders that it watches."""
+    file = config or DEFAULT_FILE
+    if file.exists():
+        raise UsageError(f"{file} exists already; edit it, or name another file with --config")
+    file.parent.mkdir(parents=True, exist_ok=True)
+    file.write_bytes(files("ocupipe").joinpath("config.template.yaml").read_bytes())
+    say(f"Wrote {file}. Start `ocupipe watch`, then drop images into:")
+    for folder in load_config(file).folders:
+        folder.path.mkdir(parents=True, exist_ok=True)
+        say(f"  {folder.path}")
+
+
+def check(
+    names: Annotated[int, typer.Option(min=0, metavar="N", help="How many names to show of each reading.")] = 20,
+    config: ConfigOption = None,
+) -> None:
+    """Validate the config, and show how the names now in each folder would be read."""
+    from ocupipe.store.database import check_place
+
+    settings = load_config(config, required=True)
+    catalogue = Catalogue(settings)
+    for name in {name for folder in settings.folders for name in folder.pipeline}:
+        catalogue.ready(name)
+    check_place(settings.database)
+    say(f"{settings.source.file} is valid.")
+    for problem in catalogue.registry.problems:
+        say(f"Warning: {problem}")
+    for folder in settings.folders:
+        say(f"{folder.path} -> {', '.join(folder.pipeline)}")
+        _show_names(folder, names)
+
+
+def _show_names(folder: Folder, most: int) -> None:
+    def unreadable(below: str, error: OSError) -> None:
+        say(f"  Warning: {folder.path / below} cannot be read: {error.strerror}")
+
+    # Grouped by what the name lacks, so that one odd name among thousands is still shown.
+    groups: dict[tuple[bool, ...], list[str]] = {}
+    for path, _ in walk(folder.path, unreadable):
+        if not is_clutter(path):
+            found = {claim.field for claim in read_name(folder, path)}
+            groups.setdefault(tuple(field not in found for field in FIELDS), []).append(path)
+    for _, paths in sorted(groups.items()):
+        for path in heapq.nsmallest(most, paths):
+            read = reconcile(read_name(folder, path))
+            say(f"  {path}  patient={read.patient or '-'}  eye={read.eye or '-'}  time={read.captured_at or '-'}")
+        if len(paths) > most:
+            say(f"  ... and {len(paths) - most} more that give the same fields")
+
+
+def plugins(as_json: JsonOption = False, config: ConfigOption = None) -> None:
+    """List the plugins, with their parameters' defaults."""
+    registry = Catalogue(load_config(config)).registry
+    for problem in registry.problems:
+        typer.echo(f"Warning: {problem}", err=True)
+    for plugin in registry:
+        parameters = _defaults(plugin)
+        if as_json:
+            say_json({"kind": plugin.kind, "name": plugin.name, "version": plugin.version, "parameters": parameters})
+        else:
+            listed = " ".join(name if value is None else f"{name}={value}" for name, value in parameters.items())
+            say(f"{plugin.kind:<13}{plugin.name:<23}{plugin.version:<4}{listed}".rstrip())
+
+
+def _defaults(plugin: type[Plugin]) -> dict[str, Any]:
+    defaults = {}
+    for name, field in plugin.model_fields.items():
+        value = None if field.is_required() else field.get_default(call_default_factory=True)
+        defaults[name] = value.name if isinstance(value, Plugin | Path) else to_jsonable_python(value, fallback=str)
+    return defaults

@@ -1,0 +1,40 @@
+# Relative paths start at this file. Every top-level key is optional.
+# `ocupipe check` validates it and shows how the names in each folder would be read.
+# Put Windows paths in 'single quotes'. docs/configuration.md describes every setting.
+
+database: ocupipe.db          # on a local disk, outside the watched folders
+# store: store                # copies of the originals, masks and overlays
+# keep_originals: true        # false keeps a smaller preview instead
+
+folders:
+  - path: incoming/fundus
+    pipeline: fundus          # or a list, such as [fundus, fundus-superpixel]; the default is auto
+    # Reads 0819_OD.jpg and 0819_OD_2.jpg. Keep it anchored: a loose pattern may take a date for the patient.
+    name_pattern: '(?:^|/)(?P<patient>\d+)_(?P<eye>OD|OS)[_.][^/]*$'
+    # camera: Room 2          # its name in the results; the default is the path
+
+  - path: incoming/ir
+    pipeline: ir
+    name_pattern: '(?:^|/)(?P<patient>\d+)_(?P<eye>OD|OS)[_.][^/]*$'
+    # mm_per_pixel: 0.058     # adds millimetres; only for a camera at a fixed distance
+
+  # For names such as 0819_20260301_142233_Color_R_001.jpg:
+  # - path: 'D:\export'
+  #   name_pattern: '(?:^|/)(?P<patient>\d+)_(?P<date>\d{8})_(?P<time>\d{6})_[A-Za-z]+_(?P<eye>[RL])_[^/]*$'
+  #   date_format: '%Y%m%d'
+  #   eye_names: {R: OD, L: OS}
+
+# plugin_dirs: [my-plugins]   # folders of single-file plugins
+
+# `ocupipe plugins` lists the choices. A stage named here replaces the parent's, parameters included.
+# pipelines:
+#   my-cup:
+#     extends: fundus-superpixel
+#     superpixels: {use: slic, count: 200}
+#     smoothing: {use: gaussian}
+#     ellipse: ransac
+#   my-edges:                 # other channels need their own model: ocupipe train my-edges FOLDER
+#     extends: ir-forest
+#     channels: [intensity, canny]
+
+# limits: {megapixels: 100, megabytes: 500, seconds: 60, tries: 2}

@@ -1,0 +1,17 @@
+"""The ways in which work stops early. Each message is a sentence for the user that names the cause."""
+
+
+class UsageError(Exception):
+    """Bad usage or configuration: the command exits with status 2."""
+
+
+class Ungradable(Exception):
+    """A sound image that cannot be measured with confidence."""
+
+
+class Rejected(Exception):
+    """A damaged or unsupported image file, or one past a limit."""
+
+
+class Skipped(Exception):
+    """A file that is not meant for us."""

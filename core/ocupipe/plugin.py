@@ -1,0 +1,128 @@
+"""The base classes of plugins, and the parameter types through which one plugin names another."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar
+
+from pydantic import GetCoreSchemaHandler
+from pydantic_core import core_schema
+
+from ocupipe import models
+from ocupipe.errors import UsageError
+from ocupipe.settings import ConfigPath, Settings, refuse
+from ocupipe.stages import Gate
+from ocupipe.values import Finding, Photo
+
+if TYPE_CHECKING:
+    from ocupipe.evaluation import Scorer
+    from ocupipe.labelled import LabelledSet
+    from ocupipe.training import TrainingRun
+
+_HOLDS_A_MODEL = object()
+ModelFolder = Annotated[ConfigPath, _HOLDS_A_MODEL]
+"""A parameter that names a trained model. The fingerprint takes the model's content, not its place."""
+
+
+class Plugin(Settings):
+    """An algorithm. Its annotated fields are its parameters. Raise `version` when its results change."""
+
+    kind: ClassVar[str]
+    name: ClassVar[str]
+    version: ClassVar[str] = "1"
+
+    def recipe(self) -> dict[str, Any]:
+        """Everything that decides this plugin's results, as JSON values."""
+        recipe: dict[str, Any] = {"use": self.name, "version": self.version}
+        for name, field in type(self).model_fields.items():
+            value = getattr(self, name)
+            if _HOLDS_A_MODEL in field.metadata:
+                recipe[name] = models.digest(value)
+            elif isinstance(value, Plugin):
+                recipe[name] = value.recipe()
+            elif _plugins_in(value):
+                recipe[name] = [plugin.recipe() for plugin in value]
+            else:
+                recipe[name] = self.model_dump(mode="json", include={name})[name]
+        return recipe
+
+    def parts(self) -> Iterator[Plugin]:
+        """This plugin and all those that it uses, however deep."""
+        yield self
+        for name in type(self).model_fields:
+            for plugin in _plugins_in(getattr(self, name)):
+                yield from plugin.parts()
+
+    def check(self) -> None:
+        """Raise UsageError if this plugin could not run. Called before the first image is read."""
+
+
+def _plugins_in(value: object) -> list[Plugin]:
+    return [item for item in (value if isinstance(value, list | tuple) else [value]) if isinstance(item, Plugin)]
+
+
+@dataclass(frozen=True)
+class Stage:
+    """In `Annotated[Smoothing, Stage("smoothing")]`: the parameter names a plugin of that kind."""
+
+    kind: str
+
+    def __get_pydantic_core_schema__(self, source: Any, handler: GetCoreSchemaHandler) -> core_schema.CoreSchema:
+        return core_schema.with_info_plain_validator_function(self._choose)
+
+    def _choose(self, given: Any, info: core_schema.ValidationInfo[Any]) -> Plugin:
+        if isinstance(given, Plugin) and given.kind == self.kind:
+            return given
+        parameters = dict(given) if isinstance(given, Mapping) else {"use": given}
+        name = parameters.pop("use", None)
+        if not isinstance(name, str):
+            raise ValueError(f"name one {self.kind} plugin here, alone or as {{use: NAME, parameter: value}}")
+        try:
+            chosen: type[Plugin] = info.context["registry"].find(self.kind, name)
+        except LookupError as error:
+            refuse(("use",), str(error))
+        return chosen.model_validate(parameters, context=info.context)
+
+
+class PipelineName:
+    """In `Annotated[Method, PipelineName()]`: the parameter names another pipeline, and holds its method."""
+
+    def __get_pydantic_core_schema__(self, source: Any, handler: GetCoreSchemaHandler) -> core_schema.CoreSchema:
+        return core_schema.with_info_plain_validator_function(lambda name, info: info.context["method_of"](name))
+
+
+class Method(Plugin):
+    """A recipe from an image to a finding. Its parameters name the stages that it uses."""
+
+    kind = "method"
+
+    gates: tuple[Annotated[Gate, Stage("gate")], ...] = ()
+
+    def analyse(self, photo: Photo) -> Finding:
+        """Measure one image, or raise Ungradable."""
+        raise NotImplementedError(f"the method {self.name} has no analyse()")
+
+    def model_inputs(self) -> Mapping[str, Any] | None:
+        """The recipes of the stages that the parameter `model` must have been trained with; None if untrained."""
+        return None
+
+    def train(self, sets: Sequence[LabelledSet], run: TrainingRun) -> Mapping[str, Any]:
+        """Write a model's files into `run.folder`, and return facts about the training to keep with them."""
+        raise UsageError(f"the method {self.name} has nothing to train")
+
+    def scorer(self, labelled: LabelledSet) -> Scorer:
+        """What `ocupipe evaluate` judges this method by."""
+        from ocupipe.evaluation import default_scorer
+
+        return default_scorer(labelled.subject)
+
+    def measure(self, photo: Photo) -> Finding:
+        """`analyse`, guarded by the gates."""
+        for gate in self.gates:
+            gate.before(photo)
+        finding = self.analyse(photo)
+        for gate in self.gates:
+            gate.after(photo, finding)
+        return finding

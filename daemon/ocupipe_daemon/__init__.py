@@ -1,0 +1,47 @@
+"""The daemon, which arrives through the entry point as a plugin that adds commands."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ocupipe import hookimpl
+from ocupipe.config import load_config
+from ocupipe.console import ConfigOption, JsonOption, WorkersOption
+
+
+def watch(
+    once: Annotated[bool, typer.Option("--once", help="Record what is there now, then exit.")] = False,
+    workers: WorkersOption = None,
+    config: ConfigOption = None,
+) -> None:
+    """Watch the folders and record each file's outcome, until Ctrl-C or SIGTERM."""
+    from ocupipe_daemon.service import serve
+
+    raise typer.Exit(serve(load_config(config, required=True), once=once, workers=workers))
+
+
+def status(as_json: JsonOption = False, config: ConfigOption = None) -> None:
+    """Show the daemon's health. Exits with 1 if something needs attention."""
+    from ocupipe_daemon.health import read_health, show_health
+
+    health = read_health(load_config(config, required=True))
+    show_health(health, as_json=as_json)
+    raise typer.Exit(1 if health.problems else 0)
+
+
+def demo(
+    out: Annotated[Path | None, typer.Option(metavar="DIR", help="A new folder to work in; default: a temporary one.")] = None,
+) -> None:
+    """Start the daemon on a scratch folder, drop two images in, and show what it stored."""
+    from ocupipe_daemon.demonstration import demonstrate
+
+    raise typer.Exit(demonstrate(out))
+
+
+@hookimpl
+def ocupipe_commands(app: typer.Typer) -> None:
+    for command in (watch, status, demo):
+        app.command()(command)

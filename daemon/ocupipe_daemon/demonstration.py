@@ -1,0 +1,62 @@
+"""`ocupipe demo`: the real daemon, a scratch folder and two images."""
+
+from __future__ import annotations
+
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+from PIL import Image
+from skimage import data
+
+from ocupipe.config import Config, load_config
+from ocupipe.console import say, say_result
+from ocupipe.errors import UsageError
+from ocupipe.store.results import read_results
+from ocupipe_daemon.synthetic import synthetic_eye
+
+_PATIENCE_SECONDS = 180
+
+
+def demonstrate(out: Path | None) -> int:
+    if out and out.exists() and any(out.iterdir()):
+        raise UsageError(f"{out} is not empty; name a new folder")
+    file = (out or Path(tempfile.mkdtemp(prefix="ocupipe-demo-"))) / "config.yaml"
+    ocupipe = [sys.executable, "-m", "ocupipe"]
+    subprocess.run([*ocupipe, "init", "--config", file], check=True, stdout=subprocess.DEVNULL)
+    config = load_config(file)
+    fundus, infrared = (folder.path for folder in config.folders)
+    say(f"Starting the daemon on {file}")
+    with subprocess.Popen([*ocupipe, "watch", "--config", file], stderr=subprocess.PIPE, text=True) as daemon:
+        assert daemon.stderr is not None
+        try:
+            say(daemon.stderr.readline().strip())
+            say("Dropping in a fundus photograph (scikit-image's retina, CC0) and a synthetic infrared eye")
+            Image.fromarray(data.retina()).save(fundus / "0001_OS.jpg", quality=95)
+            Image.fromarray(synthetic_eye()).save(infrared / "0002_OD_synthetic.png")
+            records = _wait_for(2, config, daemon)
+        finally:
+            daemon.terminate()
+        log = daemon.stderr.read()
+    say("")
+    for record in records:
+        say_result(record, as_json=False)
+        say(f"  overlay: {record['artifacts'].get('overlay')}")
+    if [record["status"] for record in records] != ["measured"] * 2:
+        print(f"The two images were not both measured. The daemon's log:\n{log}", file=sys.stderr)
+        return 1
+    say("")
+    say(f"These rows are in the view `results` of {config.database}")
+    return 0
+
+
+def _wait_for(count: int, config: Config, daemon: subprocess.Popen[str]) -> list[dict[str, Any]]:
+    records: list[dict[str, Any]] = []
+    deadline = time.monotonic() + _PATIENCE_SECONDS
+    while len(records) < count and daemon.poll() is None and time.monotonic() < deadline:
+        time.sleep(0.3)
+        records = list(read_results(config))
+    return sorted(records, key=lambda record: record["file"])

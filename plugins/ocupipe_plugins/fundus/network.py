@@ -1,0 +1,88 @@
+"""Disc and cup by the cup network: frame the disc, then look at it plain and mirrored."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ocupipe import Array, Disc, Ellipse, Finding, Photo, Ungradable
+from ocupipe.geometry import border_points, filled, largest_component
+from ocupipe.stages import EllipseFitter, Locator
+from ocupipe.values import Eye, FundusClass
+from ocupipe.window import Window
+from ocupipe_plugins.ellipses import Direct
+from ocupipe_plugins.fundus.measurements import NO_CUP, fundus_finding
+from ocupipe_plugins.networks import views
+from ocupipe_plugins.networks.runtime import Prediction, agreement, predict
+
+if TYPE_CHECKING:
+    from ocupipe_plugins.fundus import CupNetwork
+
+NO_DISC = "No optic disc was found in the picture."
+_MOST_FRAMINGS = 3
+_SURE_OF_SIDE = 4.0  # log odds
+
+
+@dataclass(frozen=True)
+class Segmentation:
+    disc: Disc
+    window: Window
+    covered: Array
+    cup_chances: tuple[Array, Array]
+    """From the plain and from the mirrored look."""
+
+
+def analyse(method: CupNetwork, photo: Photo) -> Finding:
+    found = segment(photo, method.locator, method.model, method.ellipse)
+    cup = _outline(np.mean(found.cup_chances, axis=0), found.covered, method.ellipse)
+    if cup is None:
+        raise Ungradable(NO_CUP)
+    confidence = agreement(*found.cup_chances, filled(cup, found.covered.shape)) * (found.disc.confidence or 0)
+    return fundus_finding(photo.pixels.shape, found.disc, found.window.to_image(cup), confidence)
+
+
+def segment(photo: Photo, locator: Locator, model: Path, fitter: EllipseFitter | None = None) -> Segmentation:
+    sighting, fitter = locator.locate(photo), fitter or Direct()
+    if sighting.subject != "fundus" or sighting.region is None:
+        raise Ungradable(NO_DISC)
+    disc, size = sighting.region, views.DISC_VIEW_SIZE
+    for framing in range(_MOST_FRAMINGS):
+        window = Window.around(disc.x, disc.y, disc.diameter / views.DISC_DIAMETER, size, size)
+        covered = window.covered(photo.pixels.shape)
+        if not covered.any():
+            raise Ungradable(NO_DISC)
+        image = views.standardise(window.cut(photo.pixels), covered)
+        plain = predict(model, image)
+        guess, disc = disc, window.to_image(_disc([plain], covered, fitter))
+        if framing and np.hypot(disc.x - guess.x, disc.y - guess.y) + abs(disc.diameter - guess.diameter) < 0.1 * disc.diameter:
+            break
+    looks = [plain, predict(model, image, mirrored=True)]
+    disc = _disc(looks, covered, fitter)
+    confidence = agreement(*(_disc_chance(look) * covered for look in looks), filled(disc, covered.shape))
+    side = _side(sighting.right_eye_log_odds, float(np.mean([look.whole[views.SIDE_OUTPUT] for look in looks])))
+    plain_cup, mirrored_cup = (look.chances[FundusClass.CUP] * covered for look in looks)
+    return Segmentation(Disc(window.to_image(disc), confidence, side), window, covered, (plain_cup, mirrored_cup))
+
+
+def _disc_chance(look: Prediction) -> Array:
+    return np.asarray(1 - look.chances[FundusClass.OUTSIDE])
+
+
+def _disc(looks: list[Prediction], covered: Array, fitter: EllipseFitter) -> Ellipse:
+    disc = _outline(np.mean([_disc_chance(look) for look in looks], axis=0), covered, fitter)
+    if disc is None or not 0.1 < disc.diameter / views.DISC_VIEW_SIZE < 2:
+        raise Ungradable(NO_DISC)
+    return disc
+
+
+def _outline(chance: Array, covered: Array, fitter: EllipseFitter) -> Ellipse | None:
+    inside = largest_component((chance > 0.5) & covered)
+    return fitter.fit(border_points(inside, ~inside & covered, chance - 0.5))
+
+
+def _side(from_whole_picture: float, from_disc: float) -> Eye | None:
+    log_odds = from_whole_picture + from_disc
+    return None if abs(log_odds) < _SURE_OF_SIDE else "OD" if log_odds > 0 else "OS"

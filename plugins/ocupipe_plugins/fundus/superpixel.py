@@ -1,0 +1,101 @@
+"""The cup paper's method (its figure 3), from a disc to a cup, and the training of its classifier."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ocupipe import Array, DiscView, Ellipse, Finding, Photo, Ungradable, UsageError
+from ocupipe.geometry import border_points, filled, largest_component, moment_ellipse, overlap
+from ocupipe.labelled import Example
+from ocupipe.progress import track
+from ocupipe.stages import Features
+from ocupipe.values import FundusClass, Weights
+from ocupipe.window import Window
+from ocupipe_plugins.features.maps import neighbours, region_means
+from ocupipe_plugins.fundus.measurements import NO_CUP, fundus_finding
+
+if TYPE_CHECKING:
+    from ocupipe_plugins.fundus import SuperpixelCup
+
+CROP = 256
+"""The least at which a nine-level pyramid ends in a whole pixel."""
+_CROP_OVER_DISC = 1.1
+
+
+def crop_disc(pixels: Array, disc: Ellipse) -> tuple[Window, DiscView]:
+    window = Window.around(disc.x, disc.y, _CROP_OVER_DISC * max(disc.width, disc.height) / CROP, CROP, CROP)
+    return window, DiscView(window.cut(pixels), window.from_image(disc))
+
+
+def describe(method: SuperpixelCup, view: DiscView) -> tuple[Array, Array]:
+    """The superpixel labels, and a row of features for each superpixel."""
+    labels = _checked(method.superpixels.segment(view.pixels), view.pixels.shape[:2], "superpixels", method.superpixels.name)
+    labels = np.unique(labels, return_inverse=True)[1].reshape(labels.shape)
+    around = neighbours(labels)
+    return labels, np.hstack([_with_context(features, view, labels, around) for features in method.features])
+
+
+def _with_context(features: Features, view: DiscView, labels: Array, around: Array) -> Array:
+    own = np.asarray(features.describe(view, labels))
+    _checked(own, (len(around), own.shape[-1] if own.ndim == 2 else "k"), "features", features.name)
+    return np.hstack([own, own[around].reshape(len(own), -1)]) if features.with_context else own
+
+
+def _checked(values: Array, shape: tuple[object, ...], kind: str, name: str) -> Array:
+    if np.shape(values) != shape or not np.isfinite(values).all():
+        raise ValueError(f"the {kind} plugin {name} must give finite values of shape {shape}, and gave {np.shape(values)}")
+    return values
+
+
+def decision_map(method: SuperpixelCup, view: DiscView, weights: Weights) -> Array:
+    labels, features = describe(method, view)
+    values = method.classifier.decide(weights, (features - weights["feature_mean"]) / weights["feature_scale"])
+    return np.asarray(_checked(values, (len(features),), "classifier", method.classifier.name)[labels], np.float32)
+
+
+def cup_from(method: SuperpixelCup, decisions: Array, disc: Ellipse) -> tuple[Ellipse, float]:
+    """The cup in the crop, and its overlap with the region that it was fitted to."""
+    smooth = _checked(method.smoothing.smooth(decisions), decisions.shape, "smoothing", method.smoothing.name)
+    region = largest_component((smooth > method.threshold) & filled(disc, decisions.shape))
+    cup = method.ellipse.fit(border_points(region, ~region))
+    if cup is None:
+        raise Ungradable(NO_CUP)
+    return cup, overlap(region, filled(cup, region.shape))
+
+
+def analyse(method: SuperpixelCup, photo: Photo, weights: Weights) -> Finding:
+    disc = method.disc.find(photo)
+    window, view = crop_disc(photo.pixels, disc.outline)
+    cup, fit = cup_from(method, decision_map(method, view, weights), view.disc)
+    confidence = fit * (1 if disc.confidence is None else disc.confidence)
+    return fundus_finding(photo.pixels.shape, disc, window.to_image(cup), confidence)
+
+
+def train(method: SuperpixelCup, examples: Sequence[Example], seed: int) -> Weights:
+    """Learn from the superpixels within the labelled discs, as many of the cup as of the rim."""
+    rows, truths = [], []
+    for example in track(examples, "Describing superpixels"):
+        pixels, mask = example.load()
+        disc = moment_ellipse(np.isin(mask, (FundusClass.RIM, FundusClass.CUP)))
+        if disc is None:  # its cup is not marked
+            continue
+        window, view = crop_disc(pixels, disc)
+        labels, features = describe(method, view)
+        classes = window.cut_labels(mask)
+        rim, cup = region_means(np.dstack([classes == FundusClass.RIM, classes == FundusClass.CUP]), labels).T
+        rows.append(features[rim + cup > 0.5])
+        truths.append((cup > rim)[rim + cup > 0.5])
+    is_cup = np.concatenate(truths or [np.zeros(0, bool)])
+    each = min(is_cup.sum(), (~is_cup).sum())
+    if each < 10:
+        raise UsageError(f"the masks give only {is_cup.sum()} cup and {(~is_cup).sum()} rim superpixels; 10 of each are needed")
+    rng = np.random.default_rng(seed)
+    kept = np.sort(np.concatenate([rng.choice(np.flatnonzero(is_cup == side), each, replace=False) for side in (0, 1)]))
+    features = np.concatenate(rows)[kept]
+    mean, scale = features.mean(axis=0), features.std(axis=0)
+    scale[scale == 0] = 1
+    fitted = method.classifier.fit((features - mean) / scale, is_cup[kept], seed)
+    return {**fitted, "feature_mean": mean, "feature_scale": scale}

@@ -1,0 +1,149 @@
+"""Gates, which refuse what cannot be measured and say why. They run in the order that a pipeline lists them."""
+
+from __future__ import annotations
+
+from typing import Annotated
+
+from pydantic import Field
+
+from ocupipe import Ellipse, Finding, Photo, Plugin, Stage, Ungradable
+from ocupipe.stages import Locator
+from ocupipe.values import Subject
+from ocupipe_plugins.networks import LocatorNetwork
+
+NOT_AN_EYE = "The picture is not of an eye: it is neither a fundus photograph nor an infrared eye image."
+_PICTURES = {"fundus": "a fundus photograph", "ir": "an infrared eye image"}
+_REGIONS = {"fundus": "disc", "ir": "iris"}
+
+
+class BaseGate(Plugin):
+    """Lets everything pass. A gate overrides `before`, `after` or both."""
+
+    kind = "gate"
+
+    def before(self, photo: Photo) -> None:
+        pass
+
+    def after(self, photo: Photo, finding: Finding) -> None:
+        pass
+
+
+class LookingGate(BaseGate):
+    locator: Annotated[Locator, Stage("locator")] = LocatorNetwork()
+
+
+class Blank(BaseGate):
+    """Refuses a picture that is black, white or a speck all over, in which no eye could be recognised."""
+
+    name = "blank"
+
+    darkest: float = Field(24, ge=0, le=255)
+    brightest: float = Field(235, ge=0, le=255)
+    fewest_pixels: int = Field(48, ge=1)
+
+    def before(self, photo: Photo) -> None:
+        from ocupipe_plugins.gates.quality import brightness_range
+
+        rows, columns = photo.pixels.shape[:2]
+        if min(rows, columns) < self.fewest_pixels:
+            raise Ungradable(f"The picture has too few pixels to measure: {columns} x {rows}.")
+        low, high = photo.remember(brightness_range, lambda: brightness_range(photo.pixels))
+        if high < self.darkest:
+            raise Ungradable("The picture is too dark.")
+        if low > self.brightest:
+            raise Ungradable("The picture is washed out.")
+
+
+class SubjectGate(LookingGate):
+    """Refuses a picture that is not an eye, or not of the kind that is `expected`."""
+
+    name = "subject"
+
+    expected: Subject
+
+    def before(self, photo: Photo) -> None:
+        subject = self.locator.locate(photo).subject
+        if subject is None:
+            raise Ungradable(NOT_AN_EYE)
+        if subject != self.expected:
+            raise Ungradable(f"The picture is {_PICTURES[subject]}, but this pipeline measures {_PICTURES[self.expected]}.")
+
+
+class Resolution(LookingGate):
+    """Refuses a disc or iris that is less than `fewest_pixels` across."""
+
+    name = "resolution"
+
+    fewest_pixels: float = Field(40, ge=0)
+
+    def before(self, photo: Photo) -> None:
+        # The first look is rough, so only a clear case is refused on it.
+        sighting = self.locator.locate(photo)
+        if sighting.subject and sighting.region and sighting.region.major < 0.6 * self.fewest_pixels:
+            self._refuse(sighting.subject, sighting.region)
+
+    def after(self, photo: Photo, finding: Finding) -> None:
+        region = finding.shapes.get(_REGIONS[finding.subject])
+        if isinstance(region, Ellipse) and region.major < self.fewest_pixels:
+            self._refuse(finding.subject, region)
+
+    def _refuse(self, subject: Subject, region: Ellipse) -> None:
+        size = f"{region.major:.0f} across, where {self.fewest_pixels:g} are needed"
+        raise Ungradable(f"The {_REGIONS[subject]} has too few pixels: {size}.")
+
+
+class ImageQuality(LookingGate):
+    """Refuses a picture that is dark, washed out or blurred round the disc or iris. See `quality.Quality`."""
+
+    name = "quality"
+
+    least_brightness: float = Field(42, ge=0, le=255)
+    least_contrast: float = Field(0.15, ge=0, le=1)
+    most_burnt_share: float = Field(0.55, ge=0, le=1)
+    least_sharpness: float = Field(1.22, ge=0)
+
+    def before(self, photo: Photo) -> None:
+        from ocupipe_plugins.gates.quality import judge
+
+        sighting = self.locator.locate(photo)
+        if sighting.subject is None or sighting.region is None:
+            return
+        quality, where = judge(photo.pixels, sighting.region), _REGIONS[sighting.subject]
+        if quality.brightness < self.least_brightness:
+            raise Ungradable(f"The picture is too dark round the {where}.")
+        if quality.contrast < self.least_contrast or quality.burnt_share > self.most_burnt_share:
+            raise Ungradable(f"The picture is washed out round the {where}.")
+        if quality.sharpness < self.least_sharpness:
+            raise Ungradable(f"The picture is too blurred round the {where}.")
+
+
+class Anatomy(BaseGate):
+    """Refuses outlines that are cut by the frame, hidden by the lids, or such as no eye has."""
+
+    name = "anatomy"
+
+    least_pupil_visible: float = Field(0.4, ge=0, le=1)
+
+    def after(self, photo: Photo, finding: Finding) -> None:
+        from ocupipe_plugins.gates.anatomy import check_fundus, check_infrared
+
+        inner = finding.shapes.get("cup" if finding.subject == "fundus" else "pupil")
+        outer = finding.shapes.get(_REGIONS[finding.subject])
+        if not (isinstance(inner, Ellipse) and isinstance(outer, Ellipse)):
+            return
+        if finding.subject == "fundus":
+            check_fundus(photo.pixels, outer, inner)
+        else:
+            check_infrared(photo.pixels.shape, outer, inner, finding.mask, self.least_pupil_visible)
+
+
+class Confidence(BaseGate):
+    """Refuses a finding whose confidence is below `least`."""
+
+    name = "confidence"
+
+    least: float = Field(0.5, ge=0, le=1)
+
+    def after(self, photo: Photo, finding: Finding) -> None:
+        if finding.confidence is not None and finding.confidence < self.least:
+            raise Ungradable(f"The segmentation is unstable: its confidence is {finding.confidence:.2f}, below {self.least:g}.")

@@ -1,0 +1,54 @@
+"""Exposure and sharpness round the disc or iris, at a scale that does not depend on the camera."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from ocupipe import Array, Ellipse
+from ocupipe.window import Window
+
+_REGION, _VIEW = 96, 144
+
+
+@dataclass(frozen=True)
+class Quality:
+    brightness: float
+    """The grey level, from 0 to 255, that the brightest fiftieth reaches in the strongest colour."""
+    contrast: float
+    """The span of grey levels, without the darkest and brightest fiftieth, over the brightest."""
+    burnt_share: float
+    """The share of the disc or iris that is white in the colour that carries its detail."""
+    sharpness: float
+    """The strongest fine gradients over the strongest coarse ones. Near 1, there is no fine detail."""
+
+
+def brightness_range(rgb: Array) -> tuple[float, float]:
+    """The darkest and brightest level in a whole picture, but for specks."""
+    stride = max(1, max(rgb.shape) // 128)
+    low, high = np.percentile(rgb[::stride, ::stride].max(axis=2), [0.5, 99.5])
+    return float(low), float(high)
+
+
+def judge(rgb: Array, region: Ellipse) -> Quality:
+    window = Window.around(region.x, region.y, region.diameter / _REGION, _VIEW, _VIEW).within(rgb.shape)
+    view, centre = window.cut(rgb), window.from_image(region)
+    level = view.max(axis=2)
+    brightness = float(np.percentile(level, 98))
+    grey = cv2.cvtColor(view.astype(np.float32), cv2.COLOR_RGB2GRAY)
+    y, x = np.indices(grey.shape)
+    inside = np.hypot(x - centre.x, y - centre.y) <= _REGION / 2
+    low, high = np.percentile(grey, [2, 98])
+    # The edge of a camera's black surround, or of a glint, stays sharp when the eye is not.
+    lit = cv2.erode((level > 0.08 * brightness).astype(np.uint8), np.ones((13, 13), np.uint8)) > 0
+    fine, coarse = (_strong_gradient(grey, sigma, lit) for sigma in (0.8, 4))
+    burnt = float((view[..., 1][inside] >= 250).mean()) if inside.any() else 0.0
+    return Quality(brightness, float((high - low) / max(high, 1)), burnt, fine / max(coarse, 1e-6))
+
+
+def _strong_gradient(grey: Array, sigma: float, where: Array) -> float:
+    smooth = cv2.GaussianBlur(grey, (0, 0), sigma)
+    magnitude = cv2.magnitude(cv2.Sobel(smooth, cv2.CV_32F, 1, 0), cv2.Sobel(smooth, cv2.CV_32F, 0, 1))
+    return float(np.percentile(magnitude[where] if where.any() else magnitude, 95))

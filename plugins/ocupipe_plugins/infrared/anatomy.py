@@ -1,0 +1,126 @@
+"""From boundary points to the eye's shapes, and from those to what a clinic reads. Both methods end here."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ocupipe import Array, EdgeMaps, Ellipse, Finding, Lid, Measurement, Photo, Ungradable
+from ocupipe.geometry import outline, paint, radial_offsets
+from ocupipe.stages import EllipseFitter, Locator
+from ocupipe.values import IrClass
+from ocupipe.window import Window
+from ocupipe_plugins.ellipses.fitting import fit_circle
+
+NO_IRIS = "No iris can be seen: the eye is closed or out of the picture."
+NO_PUPIL = "No pupil can be seen: the eye is closed, or the pupil is hidden."
+_FEWEST_POINTS = 12
+_SECTORS = 36
+
+
+@dataclass(frozen=True)
+class Margin:
+    """A lid margin in a window: a parabola, and the columns between which it was seen."""
+
+    coefficients: Array
+    left: float
+    right: float
+
+    def at(self, x: Array) -> Array:
+        return np.asarray(np.polyval(self.coefficients, x))
+
+
+@dataclass(frozen=True)
+class Anatomy:
+    """Shapes in the pixels of `window`. `opening` is positive between the lids and negative on the skin."""
+
+    window: Window
+    pupil: Ellipse
+    iris: Ellipse
+    upper: Margin | None
+    lower: Margin | None
+    opening: Array
+
+
+def sighted_iris(photo: Photo, locator: Locator) -> Ellipse:
+    sighting = locator.locate(photo)
+    if sighting.subject != "ir" or sighting.region is None:
+        raise Ungradable(NO_IRIS)
+    return sighting.region
+
+
+def eye_window(iris: Ellipse, diameter: int, shape: tuple[int, ...]) -> Window:
+    """The eye from corner to corner, as far as the frame goes, with the iris `diameter` pixels wide."""
+    size = round(2.5 * diameter), round(1.625 * diameter)
+    return Window.around(iris.x, iris.y, iris.major / diameter, *size).within(shape)
+
+
+def fit_ring(points: Array, fitter: EllipseFitter, missing: str) -> Ellipse:
+    """The pupil's or the limbus's ellipse from the arcs that show.
+
+    Two short arcs fit ellipses of almost any height, so the hidden directions are filled in, lightly, from the
+    best circle.
+    """
+    if len(points) < _FEWEST_POINTS:
+        raise Ungradable(missing)
+    circle = fit_circle(points)
+    points = points[np.abs(radial_offsets(circle, points)) < 0.1 * circle.major]
+    turns = np.arctan2(points[:, 1] - circle.y, points[:, 0] - circle.x) / (2 * np.pi)
+    seen = np.isin(np.arange(_SECTORS), np.round(turns * _SECTORS) % _SECTORS)
+    hidden = ~(seen | np.roll(seen, 1) | np.roll(seen, -1))
+    filling = np.repeat(outline(circle, _SECTORS)[hidden], max(1, len(points) // 100), axis=0)
+    ellipse = fitter.fit(np.concatenate([points, filling])) if len(points) >= _FEWEST_POINTS else None
+    if ellipse is None:
+        raise Ungradable(missing)
+    return ellipse
+
+
+def fit_margin(points: Array, iris: Ellipse, weights: Array | None = None) -> Margin | None:
+    """A parabola through points on a lid margin, little moved by lashes. None if too little of it shows."""
+    if len(points) < 0.2 * iris.major:
+        return None
+    x, y = points.T
+    # The margin is read above and below the pupil, so it must fit best there.
+    prior = (1 if weights is None else weights) / (1 + ((x - iris.x) / (0.6 * iris.major)) ** 4)
+    trust = prior
+    for _ in range(5):
+        coefficients = np.polyfit(x, y, 2, w=np.sqrt(trust))
+        trust = prior / (1 + ((np.polyval(coefficients, x) - y) / (0.015 * iris.major)) ** 2)
+    return Margin(coefficients, float(x.min()), float(x.max()))
+
+
+def infrared_finding(shape: tuple[int, ...], eye: Anatomy, confidence: float, edges: EdgeMaps | None = None) -> Finding:
+    pupil, iris = eye.window.to_image(eye.pupil), eye.window.to_image(eye.iris)
+    mask = np.full(shape[:2], IrClass.SCLERA, np.uint8)
+    paint(mask, iris, IrClass.IRIS)
+    paint(mask, pupil, IrClass.PUPIL)
+    mask *= eye.window.paste(eye.opening.astype(np.float32), shape) > 0
+    upper, lower = _lid(eye.upper, eye), _lid(eye.lower, eye)
+    top, bottom = (lid.y_at(pupil.x) if lid else None for lid in (upper, lower))
+    values = {
+        "pupil_diameter_px": pupil.major,
+        "iris_diameter_px": iris.major,
+        "pupil_iris_ratio": pupil.major / iris.major,
+        "pupil_decentration_px": np.hypot(pupil.x - iris.x, pupil.y - iris.y),
+        "iris_visible_share": min(np.count_nonzero(mask == IrClass.IRIS) / max(iris.area - pupil.area, 1), 1),
+        "fissure_height_px": None if top is None or bottom is None else bottom - top,
+        "mrd1_from_pupil_px": None if top is None else pupil.y - top,
+        "mrd2_from_pupil_px": None if bottom is None else bottom - pupil.y,
+    }
+    shapes = {"pupil": pupil, "iris": iris, "upper_lid": upper, "lower_lid": lower}
+    return Finding("ir", [Measurement(*named) for named in values.items()], shapes, mask, edges, confidence)
+
+
+def _lid(margin: Margin | None, eye: Anatomy) -> Lid | None:
+    """The margin in the image, if it was seen on both sides of the pupil and stays in the frame all the way."""
+    if margin is None or not margin.left < eye.pupil.x < margin.right:
+        return None
+    x = np.union1d(np.linspace(margin.left, margin.right, 24), [eye.pupil.x])
+    y = margin.at(x)
+    outside, middle = np.flatnonzero((y < 1) | (y > eye.window.height - 2)), np.searchsorted(x, eye.pupil.x)
+    start, stop = outside[outside <= middle].max(initial=-1) + 1, outside[outside >= middle].min(initial=len(x))
+    if not start < middle < stop - 1:
+        return None
+    points = eye.window.points_to_image(np.column_stack([x, y])[start:stop])
+    return Lid(tuple((point[0], point[1]) for point in points.tolist()))

@@ -1,0 +1,61 @@
+"""The iris paper's flow (its figure 1): frame the eye, detect edges, and fit curves to them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import astuple, replace
+from functools import partial
+from typing import TYPE_CHECKING
+
+import cv2
+import numpy as np
+
+from ocupipe import Array, EdgeMaps, Finding, Photo
+from ocupipe.labelled import Example, LabelledSet
+from ocupipe.values import Weights
+from ocupipe_plugins.infrared import anatomy, tracing
+from ocupipe_plugins.networks import augment, views
+from ocupipe_plugins.networks.tasks import Source, marked_region, vary_eye
+
+if TYPE_CHECKING:
+    from ocupipe_plugins.infrared import IrisEdges
+
+IRIS_DIAMETER = 144
+"""The detectors meet every iris at about this width, so a patch always covers the same part of an eye."""
+_VIEWS_PER_IMAGE = 1.5
+
+
+def _stretched(plane: Array) -> Array:
+    low, high = np.percentile(plane[::2, ::2], [0.5, 97])
+    return np.clip((plane - np.float32(low)) * np.float32(0.9 / max(high - low, 1)), 0, 1)
+
+
+def analyse(method: IrisEdges, photo: Photo, weights: Weights) -> Finding:
+    grey, guess = views.grey(photo.pixels), anatomy.sighted_iris(photo, method.locator)
+    window = anatomy.eye_window(guess, IRIS_DIAMETER, grey.shape)
+    maps = method.edges.detect(_stretched(window.cut(grey)), method.channels, weights)
+    eye, confidence = tracing.trace_eye(maps, window, window.from_image(guess), method.ellipse)
+    edges = EdgeMaps(*(window.paste(strength, grey.shape) for strength in astuple(maps)))
+    return anatomy.infrared_finding(grey.shape, eye, confidence, edges)
+
+
+def training_views(sets: Sequence[LabelledSet], seed: int) -> list[Callable[[], tuple[Array, Array]]]:
+    """Randomly varied views. Each set gives them by the square root of its size, so small sets are heard."""
+    sizes = np.array([len(labelled.examples) for labelled in sets])
+    counts = np.ceil(_VIEWS_PER_IMAGE * sizes.sum() * np.sqrt(sizes) / np.sqrt(sizes).sum()).astype(int)
+    chosen = [s.examples[index % len(s.examples)] for s, count in zip(sets, counts, strict=True) for index in range(count)]
+    return [partial(_view, example, (seed, index)) for index, example in enumerate(chosen)]
+
+
+def _view(example: Example, seed: tuple[int, int]) -> tuple[Array, Array]:
+    rng = np.random.default_rng(seed)
+    pixels, mask = example.load()
+    iris = marked_region(example, mask, "ir")
+    window = anatomy.eye_window(replace(iris, major=iris.major * np.exp(rng.normal(0, 0.06))), IRIS_DIAMETER, mask.shape)
+    plane, mask = window.cut(views.grey(pixels)), window.cut_labels(mask)
+    if rng.random() < 0.6:
+        plane, mask = vary_eye(rng, Source(plane, mask, window.from_image(iris), "ir"))
+        plane = augment.degrade(rng, augment.relight(rng, plane, 1.3), blur=2.0)
+    if rng.random() < 0.5:
+        plane, mask = cv2.flip(plane, 1), cv2.flip(mask, 1)
+    return _stretched(plane), mask

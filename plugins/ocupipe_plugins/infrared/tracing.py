@@ -1,0 +1,99 @@
+"""Follows pupil, limbus and lids through soft edge maps.
+
+Each curve is found twice: roughly, as the simple shape with the most edge strength along it, which glints and
+lashes cannot sway; then closely, through the ridge points next to that shape.
+"""
+
+from __future__ import annotations
+
+import cv2
+import numpy as np
+
+from ocupipe import Array, EdgeMaps, Ellipse
+from ocupipe.geometry import outline
+from ocupipe.stages import EllipseFitter
+from ocupipe.window import Window
+from ocupipe_plugins.infrared.anatomy import NO_IRIS, NO_PUPIL, Anatomy, Margin, fit_margin, fit_ring
+
+_RAYS = 120
+_FAINTEST_RIDGE = 12
+_FAINTEST_LID = 6
+
+
+def trace_eye(maps: EdgeMaps, window: Window, guess: Ellipse, fitter: EllipseFitter) -> tuple[Anatomy, float]:
+    """The eye's shapes, and how strongly the maps bear out the pupil and the limbus, from 0 to 1."""
+    size = guess.major
+    rough = _best_circle(maps.limbus, guess, 0.08 * size, 0.2 * size, np.arange(0.42, 0.6, 0.015) * size)
+    iris = fit_ring(_ring_points(maps.limbus, rough), fitter, NO_IRIS)
+    rough = _best_circle(maps.pupil, iris, 0.1 * size, 0.12 * size, np.arange(0.05, 0.42, 0.015) * size)
+    pupil = fit_ring(_ring_points(maps.pupil, rough), fitter, NO_PUPIL)
+    upper, lower = (_margin(maps, iris, side) for side in (-1, 1))
+    y, x = np.arange(window.height)[:, None], np.arange(window.width)
+    opening = np.ones((window.height, window.width))
+    for margin, side in ((upper, -1), (lower, 1)):
+        if margin:
+            opening = np.minimum(opening, side * (margin.at(x) - y))
+    confidence = np.sqrt(_support(maps.pupil, pupil, opening) * _support(maps.limbus, iris, opening))
+    return Anatomy(window, pupil, iris, upper, lower, opening), float(confidence)
+
+
+def _sample(strength: Array, x: Array, y: Array) -> Array:
+    x, y = np.broadcast_arrays(x, y)
+    across, down = (values.reshape(-1, x.shape[-1]).astype(np.float32) for values in (x, y))
+    return cv2.remap(strength.astype(np.float32), across, down, cv2.INTER_LINEAR).reshape(x.shape)
+
+
+def _best_circle(strength: Array, near: Ellipse, reach_x: float, reach_y: float, radii: Array) -> Ellipse:
+    grid = np.meshgrid(near.x + np.arange(-reach_x, reach_x, 3), near.y + np.arange(-reach_y, reach_y, 3), radii)
+    x, y, radius = (values.reshape(-1, 1) for values in grid)
+    turns = np.linspace(0, 2 * np.pi, 32, endpoint=False)
+    along = _sample(cv2.GaussianBlur(strength, (0, 0), 2), x + radius * np.cos(turns), y + radius * np.sin(turns))
+    best = (along.sum(axis=1) * radius[:, 0] ** 0.25).argmax()  # of two equal rings, a glint is the smaller
+    return Ellipse(float(x[best, 0]), float(y[best, 0]), 2 * float(radius[best, 0]), 2 * float(radius[best, 0]))
+
+
+def _ridge(strength: Array, x: Array, y: Array) -> tuple[Array, Array]:
+    """The crest of each row of sample positions, and its height. Rows without a clear crest are dropped."""
+    profiles = _sample(strength, x, y)
+    heights = profiles.max(axis=1)
+    clear = heights > max(_FAINTEST_RIDGE, 0.25 * np.percentile(heights, 90))
+    near_crest = np.abs(np.arange(profiles.shape[1]) - profiles.argmax(axis=1)[:, None]) <= 4
+    weights = (np.maximum(profiles - 0.5 * heights[:, None], 0) * near_crest)[clear]
+    crests = [(np.broadcast_to(values, profiles.shape)[clear] * weights).sum(axis=1) for values in (x, y)]
+    return np.column_stack(crests) / weights.sum(axis=1, keepdims=True), heights[clear]
+
+
+def _ring_points(strength: Array, circle: Ellipse) -> Array:
+    turns = np.linspace(0, 2 * np.pi, _RAYS, endpoint=False)[:, None]
+    reach = 4 + 0.05 * circle.major
+    radii = np.arange(max(circle.major / 2 - reach, 1), circle.major / 2 + reach)
+    return _ridge(strength, circle.x + radii * np.cos(turns), circle.y + radii * np.sin(turns))[0]
+
+
+def _margin(maps: EdgeMaps, iris: Ellipse, side: int) -> Margin | None:
+    """The upper lid for `side` -1, the lower for 1. Each bends back towards the corners of the eye."""
+    size = iris.major
+    heights = np.arange(-0.04 if side < 0 else 0.12, 0.85, 0.015)
+    grid = np.meshgrid(heights, np.arange(-0.3, 0.31, 0.06), np.arange(0.1 if side < 0 else 0, 0.71, 0.1))
+    height, slope, bend = (values.reshape(-1, 1) for values in grid)
+
+    def curves(across: Array, which: slice | int = slice(None)) -> tuple[Array, Array]:
+        down = side * (height[which] - bend[which] * across**2) + slope[which] * across
+        return iris.x + size * across, iris.y + size * down
+
+    across = np.linspace(-0.7, 0.7, 36)
+    blurred = np.sqrt(cv2.GaussianBlur(maps.eyelid.astype(np.float32), (0, 0), 2))
+    scores = _sample(blurred, *curves(across)).mean(axis=1)
+    best = int(scores.argmax())
+    if scores[best] ** 2 < _FAINTEST_LID:
+        return None
+    x, y = curves(np.arange(-0.9, 0.9, 1 / size), best)
+    points, strengths = _ridge(maps.eyelid, x[:, None], y[:, None] + np.arange(-7, 8))
+    return fit_margin(points, iris, strengths)
+
+
+def _support(strength: Array, ring: Ellipse, opening: Array) -> float:
+    """The mean edge strength along the part of a ring that the lids leave open."""
+    x, y = outline(ring, _RAYS).T
+    visible = _sample(opening, x, y) > 0
+    return float(_sample(strength, x, y)[visible].mean() / 255) if visible.any() else 0.0

@@ -1,0 +1,46 @@
+"""Stages that are segmentation networks, run by ONNX Runtime."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated
+
+from ocupipe import Disc, ModelFolder, Photo, Plugin, Sighting, Stage, models
+from ocupipe.stages import Locator
+
+SHIPPED = Path(__file__).parent.parent / "models"
+
+
+class LocatorNetwork(Plugin):
+    """Looks at the whole frame, shrunk. `model` is one that the pipeline `auto` trained."""
+
+    kind = "locator"
+    name = "network"
+
+    model: ModelFolder = SHIPPED / "auto"
+
+    def check(self) -> None:
+        models.verify(self.model, "by-content", {})
+
+    def locate(self, photo: Photo) -> Sighting:
+        from ocupipe_plugins.networks.runtime import locate
+
+        return photo.remember(self, lambda: locate(photo.pixels, self.model))
+
+
+class DiscNetwork(Plugin):
+    """The disc as the cup network outlines it. `model` is one that the pipeline `fundus` trained."""
+
+    kind = "disc"
+    name = "network"
+
+    locator: Annotated[Locator, Stage("locator")] = LocatorNetwork()
+    model: ModelFolder = SHIPPED / "fundus"
+
+    def check(self) -> None:
+        models.verify(self.model, "cup-network", {})
+
+    def find(self, photo: Photo) -> Disc:
+        from ocupipe_plugins.fundus.network import segment
+
+        return segment(photo, self.locator, self.model).disc

@@ -1,0 +1,68 @@
+"""Runs a trained network on a window of an image."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+
+from ocupipe import Array, Ellipse, Sighting, models
+from ocupipe.geometry import largest_component, moment_ellipse
+from ocupipe.window import Window
+from ocupipe_plugins.networks import views
+
+NETWORK_FILE = "network.onnx"
+_FEWEST_REGION_PIXELS = 12
+
+
+@dataclass(frozen=True)
+class Prediction:
+    chances: Array
+    """(classes, rows, columns), summing to 1 at each pixel."""
+    whole: Array
+    """The outputs for the image as a whole."""
+
+
+@cache
+def _session(folder: Path, _version: str | None) -> onnxruntime.InferenceSession:
+    onnxruntime.disable_telemetry_events()
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = options.inter_op_num_threads = 1
+    options.log_severity_level = 3
+    return onnxruntime.InferenceSession((folder / NETWORK_FILE).read_bytes(), options, ["CPUExecutionProvider"])
+
+
+def predict(folder: Path, image: Array, *, mirrored: bool = False) -> Prediction:
+    """Run on a standardised image. If `mirrored`, the network sees its mirror image, and the answer is turned back."""
+    batch = np.ascontiguousarray(image[None, :, :, ::-1] if mirrored else image[None])
+    (scores,), (whole,) = _session(folder, models.digest(folder)).run(None, {"image": batch})
+    if mirrored:
+        scores, whole[views.SIDE_OUTPUT] = scores[:, :, ::-1], -whole[views.SIDE_OUTPUT]
+    odds = np.exp(scores - scores.max(axis=0))
+    return Prediction(odds / odds.sum(axis=0), whole)
+
+
+def agreement(*maps: Array) -> float:
+    """Soft intersection over union: 1 only if every map is sure of every pixel, and all say the same."""
+    return float(np.minimum.reduce(maps).sum() / max(np.maximum.reduce(maps).sum(), 1e-6))
+
+
+def locate(pixels: Array, folder: Path) -> Sighting:
+    rows, columns, size = *pixels.shape[:2], views.LOCATOR_SIZE
+    window = Window.around((columns - 1) / 2, (rows - 1) / 2, max(rows, columns) / size, size, size)
+    covered = window.covered(pixels.shape)
+    seen = predict(folder, views.standardise(window.cut(pixels), covered))
+    index = int(seen.whole[: views.SIDE_OUTPUT].argmax())
+    subject, chance = views.LOCATOR_SUBJECTS[index], seen.chances[index] * covered
+    # A faint best guess is still worth a close look: the network that takes it has the last word.
+    marked = largest_component(chance > max(0.5 * chance.max(), 0.1))
+    region = moment_ellipse(marked)
+    if subject is None or region is None or marked.sum() < _FEWEST_REGION_PIXELS:
+        return Sighting(subject, None)
+    if subject == "ir":  # the lids hide an iris's top and bottom, but not its width
+        width = float(marked.any(axis=0).sum())
+        region = Ellipse(region.x, region.y, width, width)
+    return Sighting(subject, window.to_image(region), float(seen.whole[views.SIDE_OUTPUT]))

@@ -1,0 +1,33 @@
+"""How an image is framed and scaled for each network. Training and analysis both take it from here."""
+
+from __future__ import annotations
+
+import cv2
+import numpy as np
+
+from ocupipe.values import Array, Subject
+
+LOCATOR_SIZE = 160
+"""The locator sees the whole frame in a square of this many pixels."""
+LOCATOR_SUBJECTS: tuple[Subject | None, ...] = (None, "fundus", "ir")
+"""The locator's first three whole-image outputs, and also its pixel classes: nothing, disc, iris."""
+SIDE_OUTPUT = 3
+"""The whole-image output that holds the log odds of a right eye."""
+DISC_VIEW_SIZE = 160
+DISC_DIAMETER = 100
+IRIS_DIAMETER = 128
+
+
+def grey(rgb: Array) -> Array:
+    return cv2.cvtColor(rgb, cv2.COLOR_RGB2GRAY)
+
+
+def standardise(pixels: Array, covered: Array) -> Array:
+    """A (3, rows, columns) float32 input with exposure and colour cast removed, and zero outside the frame."""
+    if pixels.ndim == 2:
+        pixels = cv2.cvtColor(pixels, cv2.COLOR_GRAY2RGB)
+    mean, deviation = (values.ravel() for values in cv2.meanStdDev(pixels, mask=covered.astype(np.uint8)))
+    # Sharing half the variance keeps a nearly empty channel, often blue, from turning into loud noise.
+    scale = np.sqrt((deviation**2 + np.mean(deviation**2)) / 2) + 1
+    planes = pixels.transpose(2, 0, 1).astype(np.float32)
+    return np.asarray((planes - mean[:, None, None]) / scale[:, None, None] * covered, np.float32)
