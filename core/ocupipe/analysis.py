@@ -80,7 +80,7 @@ def analyse(job: Job, pipeline: Pipeline, limits: Limits) -> Outcome:
         outcome = _measured(finding, (rows, columns))
         if job.draw:
             artifacts = {"overlay": Artifact(drawing.overlay(decoded.pixels, finding), ".jpg")}
-            for name, plane in (("mask", finding.mask), ("edges", finding.edges and finding.edges.combined)):
+            for name, plane in (("mask", finding.mask), ("edges", finding.edges.combined if finding.edges else None)):
                 if plane is not None:
                     artifacts[name] = Artifact(drawing.png(plane), ".png")
             outcome = replace(outcome, artifacts=artifacts)

@@ -47,7 +47,9 @@ def _files_in(path: Path, out: Path | None) -> list[tuple[Path, str]]:
     if not path.is_dir():
         return [(path, "")]
     if out and os.path.realpath(out) == os.path.realpath(path):
-        raise UsageError(f"--out {out} is the folder being measured; name another, or the overlays would be measured next")
+        raise UsageError(
+            f"--out {out} is the folder being measured; name another, or the overlays would be measured next"
+        )
     nested = out if out and lies_in(out, path) else None
     names = sorted(below for below, _ in walk(path, unreadable))
     return [(path / below, below) for below in names if not (nested and lies_in(path / below, nested))]
@@ -82,12 +84,16 @@ def _record(
     identity = reconcile([*header, *(read_name(folder, below) if folder else ())])
     conflicts = [identity.conflict]
     if identity.eye and outcome.apparent_eye not in (None, identity.eye):
-        conflicts.append(f"eye is {identity.eye} in the {identity.eye_source}, but the picture looks like {outcome.apparent_eye}")
+        conflicts.append(
+            f"eye is {identity.eye} in the {identity.eye_source}, but the picture looks like {outcome.apparent_eye}"
+        )
     artifacts = {}
     for name, artifact in outcome.artifacts.items():
         assert out is not None
         unique = hashlib.sha256(os.fsencode(f"{file.absolute()}{sha256}{pipeline.fingerprint}")).hexdigest()[:12]
-        target = out / f"{file.stem.encode(errors='replace')[:150].decode(errors='ignore')}-{unique}-{name}{artifact.suffix}"
+        target = (
+            out / f"{file.stem.encode(errors='replace')[:150].decode(errors='ignore')}-{unique}-{name}{artifact.suffix}"
+        )
         write_private(target, artifact.content)
         artifacts[name] = printable(str(target))
     return {

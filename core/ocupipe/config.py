@@ -31,7 +31,7 @@ class Folder(Settings):
     date_format: str | None = None
     time_format: str = "%H%M%S"
     eye_names: dict[str, Eye] = Field(default_factory=dict)
-    mm_per_pixel: float | None = Field(None, gt=0)
+    mm_per_pixel: float | None = Field(default=None, gt=0)
 
     @field_validator("name_pattern", mode="before")
     @classmethod
@@ -73,19 +73,19 @@ def _round_trip(form: str) -> datetime:
 
 
 class Limits(Settings):
-    megapixels: float = Field(100, gt=0)
-    megabytes: float = Field(500, gt=0)
-    seconds: float = Field(60, gt=0)
-    tries: int = Field(2, ge=1)
+    megapixels: float = Field(default=100, gt=0)
+    megabytes: float = Field(default=500, gt=0)
+    seconds: float = Field(default=60, gt=0)
+    tries: int = Field(default=2, ge=1)
 
 
 class Config(Settings):
-    database: ConfigPath = Field(Path("ocupipe.db"), validate_default=True)
+    database: ConfigPath = Field(default=Path("ocupipe.db"), validate_default=True)
     store: ConfigPath | None = None
     keep_originals: bool = True
-    workers: int | None = Field(None, ge=1)
-    settle_seconds: float = Field(1, ge=0)
-    scan_seconds: float = Field(4, gt=0)
+    workers: int | None = Field(default=None, ge=1)
+    settle_seconds: float = Field(default=1, ge=0)
+    scan_seconds: float = Field(default=4, gt=0)
     limits: Limits = Limits()
     folders: tuple[Folder, ...] = ()
     plugin_dirs: Annotated[tuple[ConfigPath, ...], BeforeValidator(_listed)] = ()

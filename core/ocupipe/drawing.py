@@ -43,7 +43,10 @@ def overlay(rgb: Array, finding: Finding) -> bytes:
     if ellipses:
         outer = max(ellipses, key=lambda ellipse: ellipse.major)
         close = Window.around(outer.x, outer.y, 1.7 * outer.major / _SIDE, _SIDE, _SIDE)
-    left, right = (np.where(view.covered(rgb.shape)[..., None], view.cut(rgb), np.uint8(_PAPER)) for view in (whole, close))
+    left, right = (
+        np.where(view.covered(rgb.shape)[..., None], view.cut(rgb), np.array(_PAPER, np.uint8))
+        for view in (whole, close)
+    )
     corners = close.points_to_image(np.array([[0, 0], [_SIDE, 0], [_SIDE, _SIDE], [0, _SIDE], [0, 0]]))
     _line(left, whole, corners, _INK, 1)
     for name, shape in finding.shapes.items():

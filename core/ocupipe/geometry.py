@@ -87,7 +87,7 @@ def moment_ellipse(mask: Array) -> Ellipse | None:
 
 def overlap(first: Array, second: Array) -> float:
     """Intersection over union of two boolean masks."""
-    return float(np.count_nonzero(first & second) / max(np.count_nonzero(first | second), 1))
+    return int(np.count_nonzero(first & second)) / max(int(np.count_nonzero(first | second)), 1)
 
 
 def vertical_ratio(cup: Array, disc: Array) -> float:

@@ -90,7 +90,9 @@ class Catalogue:
                     models.verify(owner.model, part.name, inputs)
                 except UsageError as error:
                     file = self.config.source.file
-                    line = f"ocupipe train {owner.name} FOLDER..." + (f" --config {shlex.quote(str(file))}" if file else "")
+                    line = f"ocupipe train {owner.name} FOLDER..." + (
+                        f" --config {shlex.quote(str(file))}" if file else ""
+                    )
                     raise UsageError(f"the pipeline {owner.name} cannot run: {error}. Train it with: {line}") from None
         return pipeline
 

@@ -78,7 +78,8 @@ class Registry:
 def _import_file(file: Path) -> ModuleType:
     name = f"ocupipe_local_{file.stem}"
     spec = importlib.util.spec_from_file_location(name, file)
-    assert spec is not None and spec.loader is not None
+    assert spec is not None
+    assert spec.loader is not None
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     return module

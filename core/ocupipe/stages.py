@@ -66,7 +66,9 @@ class Edges(Named, Protocol):
     learns: ClassVar[bool]
     """Whether `fit` must run before `detect` can."""
 
-    def fit(self, views: Sequence[Callable[[], tuple[Array, Array]]], channels: Sequence[Channels], seed: int) -> Weights:
+    def fit(
+        self, views: Sequence[Callable[[], tuple[Array, Array]]], channels: Sequence[Channels], seed: int
+    ) -> Weights:
         """Learn from views that each give a grey image, as `Channels` takes it, and its infrared mask."""
 
     def detect(self, grey: Array, channels: Sequence[Channels], weights: Weights) -> EdgeMaps:

@@ -42,7 +42,7 @@ class Window:
     @property
     def _origin(self) -> Array:
         """The image coordinates of the window's pixel (0, 0)."""
-        return np.array([self.left, self.top]) + self.step / 2 - 0.5
+        return np.array([self.left + self.step / 2 - 0.5, self.top + self.step / 2 - 0.5])
 
     def points_to_image(self, points: Array) -> Array:
         return np.asarray(points * self.step + self._origin)
@@ -85,11 +85,15 @@ class Window:
         """As `cut`, for values that must not be mixed."""
         return self._sample(mask, self.step, self._origin, cv2.INTER_NEAREST)
 
-    def paste(self, values: Array, shape: tuple[int, ...]) -> Array:
-        """The window's `values`, interpolated onto an image of `shape` that is zero elsewhere."""
+    def paste(self, values: Array, shape: tuple[int, ...], *, smooth: bool = True) -> Array:
+        """The window's `values` on an image of `shape` that is zero elsewhere. If `smooth`, they are interpolated."""
         padded = cv2.copyMakeBorder(values, 1, 1, 1, 1, cv2.BORDER_REPLICATE)
         x, y = self._origin - self.step
-        return cv2.warpAffine(padded, np.array([[self.step, 0, x], [0, self.step, y]]), (shape[1], shape[0]))
+        matrix, flags = (
+            np.array([[self.step, 0, x], [0, self.step, y]]),
+            cv2.INTER_LINEAR if smooth else cv2.INTER_NEAREST,
+        )
+        return cv2.warpAffine(padded, matrix, (shape[1], shape[0]), flags=flags)
 
     def _sample(self, image: Array, step: float, origin: Array, interpolation: int) -> Array:
         matrix = np.array([[step, 0, origin[0]], [0, step, origin[1]]])

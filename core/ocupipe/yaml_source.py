@@ -55,7 +55,9 @@ def read_yaml(file: Path) -> tuple[Any, Source]:
         cure = "; put text with backslashes in 'single quotes'" if "double-quoted" in (error.context or "") else ""
         raise UsageError(f"{file}{line}: not valid YAML: {error.problem}{cure}") from None
     except yaml.reader.ReaderError as error:
-        raise UsageError(f"{file} is not UTF-8 text ({error.reason} at byte {error.position}); save it as UTF-8") from None
+        raise UsageError(
+            f"{file} is not UTF-8 text ({error.reason} at byte {error.position}); save it as UTF-8"
+        ) from None
 
 
 def _plain(node: yaml.Node, place: Place, source: Source) -> Any:

@@ -33,7 +33,9 @@ def status(as_json: JsonOption = False, config: ConfigOption = None) -> None:
 
 
 def demo(
-    out: Annotated[Path | None, typer.Option(metavar="DIR", help="A new folder to work in; default: a temporary one.")] = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="A new folder to work in; default: a temporary one.")
+    ] = None,
 ) -> None:
     """Start the daemon on a scratch folder, drop two images in, and show what it stored."""
     from ocupipe_daemon.demonstration import demonstrate

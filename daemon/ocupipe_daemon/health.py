@@ -39,7 +39,7 @@ def read_health(config: Config) -> Health:
         health.alive = daemon_is_alive(config.database)
         with Database(config.database) as database, database.reading() as connection:
             counted = connection.execute(select(outcomes.c.status, func.count()).group_by(outcomes.c.status))
-            health.counts = {status: count for status, count in counted}
+            health.counts = dict(counted.all())
             health.backlog = health.counts.pop(PENDING, 0)
             if beat := connection.execute(select(daemon)).first():
                 health.heartbeat_at = beat.heartbeat_at

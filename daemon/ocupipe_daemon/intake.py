@@ -55,7 +55,9 @@ class Intake:
 
     @property
     def idle(self) -> bool:
-        return all(watcher.scanned.is_set() for watcher in self.watchers.values()) and not (self.unread or self._departed)
+        return all(watcher.scanned.is_set() for watcher in self.watchers.values()) and not (
+            self.unread or self._departed
+        )
 
     def look_again_later(self, folder_id: int, path: str) -> None:
         for delay in _SECOND_LOOKS:
@@ -83,7 +85,8 @@ class Intake:
         """Record up to `most` settled files in one short transaction, and return how many."""
         if not self._settled or most <= 0:
             return 0
-        taken, deadline = [], time.monotonic() + _SECONDS_PER_ROUND
+        taken: list[_Candidate] = []
+        deadline = time.monotonic() + _SECONDS_PER_ROUND
         try:
             with self._ledger.database.writing() as connection:
                 while self._settled and len(taken) < most and not (taken and time.monotonic() > deadline):
@@ -133,7 +136,9 @@ class Intake:
         inode = inode_at(path)
         if not unchanged():
             return
-        file = Arrival(key, expected, inode or "", content, None if content is None else hashlib.sha256(content).hexdigest())
+        file = Arrival(
+            key, expected, inode or "", content, None if content is None else hashlib.sha256(content).hexdigest()
+        )
         if self._ledger.arrive(connection, folder_id, file, refusal, -rank, inode_at):
             self.last_arrival_at[folder_id] = now()
             if refusal and refusal.status == "rejected":  # on Windows, the camera may still hold it open

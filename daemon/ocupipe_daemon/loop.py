@@ -81,7 +81,9 @@ class Loop:
             return
         for task in self._ledger.next_tasks(2 * len(self._in_hand) + self._pool.room):
             # A copy waits for its twin's answer.
-            if self._pool.room <= 0 or any((task.sha256, task.pipeline) == (t.sha256, t.pipeline) for t in self._in_hand):
+            if self._pool.room <= 0 or any(
+                (task.sha256, task.pipeline) == (t.sha256, t.pipeline) for t in self._in_hand
+            ):
                 continue
             if status := self._ledger.settle_from_earlier(task):
                 self._note(task, status)
@@ -105,7 +107,10 @@ class Loop:
     def _report_health(self) -> None:
         states = {}
         for folder_id, watcher in self.intake.watchers.items():
-            times = {"last_scan_at": watcher.last_scan_at, "last_arrival_at": self.intake.last_arrival_at.get(folder_id)}
+            times = {
+                "last_scan_at": watcher.last_scan_at,
+                "last_arrival_at": self.intake.last_arrival_at.get(folder_id),
+            }
             states[folder_id] = {"problem": watcher.problem} | {name: at for name, at in times.items() if at}
         self._ledger.report_health(self.intake.unread, states)
         self._last_heartbeat = time.monotonic()

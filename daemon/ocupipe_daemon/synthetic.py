@@ -11,9 +11,15 @@ COLUMNS, ROWS = 640, 480
 
 
 def synthetic_eye(
-    x: float = 330, y: float = 245, iris: float = 210, pupil: float = 76, upper: float = 80, lower: float = 96, seed: int = 0
+    x: float = 330,
+    y: float = 245,
+    iris: float = 210,
+    pupil: float = 76,
+    upper: float = 80,
+    lower: float = 96,
+    seed: int = 0,
 ) -> Array:
-    """A grey 640 × 480 frame. `iris` and `pupil` are diameters; the lids pass `upper` above and `lower` below (x, y)."""
+    """A grey frame. `iris` and `pupil` are diameters; the lids pass `upper` above and `lower` below (x, y)."""
     rng = np.random.default_rng(seed)
     down, across = np.indices((ROWS, COLUMNS), np.float32) - np.array([y, x], np.float32)[:, None, None]
     radius, angle = np.hypot(across, down), np.arctan2(down, across)
@@ -54,4 +60,4 @@ def synthetic_eye(
     picture *= 1 - lashes / 255
     for side in (-1, 1):
         picture += 255 * step(4 - np.hypot(across - 11 * side, down - 8), 1)
-    return np.clip(cv2.GaussianBlur(picture, (0, 0), 0.8) + 1.5 * grain(0.5), 0, 255).astype(np.uint8)
+    return np.asarray(np.clip(cv2.GaussianBlur(picture, (0, 0), 0.8) + 1.5 * grain(0.5), 0, 255), np.uint8)

@@ -13,7 +13,7 @@ class Mean(Plugin):
     kind = "smoothing"
     name = "mean"
 
-    size: int = Field(20, ge=1, le=256)
+    size: int = Field(default=20, ge=1, le=256)
 
     def smooth(self, values: Array) -> Array:
         import cv2
@@ -27,7 +27,7 @@ class Gaussian(Plugin):
     kind = "smoothing"
     name = "gaussian"
 
-    sigma: float = Field(6, gt=0, le=64)
+    sigma: float = Field(default=6, gt=0, le=64)
 
     def smooth(self, values: Array) -> Array:
         import cv2

@@ -13,8 +13,8 @@ class Slic(Plugin):
     kind = "superpixels"
     name = "slic"
 
-    count: int = Field(100, ge=4, le=10_000)
-    compactness: float = Field(10, gt=0)
+    count: int = Field(default=100, ge=4, le=10_000)
+    compactness: float = Field(default=10, gt=0)
 
     def segment(self, pixels: Array) -> Array:
         from skimage.segmentation import slic
@@ -29,9 +29,9 @@ class Felzenszwalb(Plugin):
     kind = "superpixels"
     name = "felzenszwalb"
 
-    scale: float = Field(5, gt=0)
-    sigma: float = Field(0.8, ge=0)
-    min_size: int = Field(200, ge=1)
+    scale: float = Field(default=5, gt=0)
+    sigma: float = Field(default=0.8, ge=0)
+    min_size: int = Field(default=200, ge=1)
 
     def segment(self, pixels: Array) -> Array:
         from skimage.segmentation import felzenszwalb
@@ -46,8 +46,8 @@ class Watershed(Plugin):
     kind = "superpixels"
     name = "watershed"
 
-    count: int = Field(100, ge=4, le=10_000)
-    compactness: float = Field(0.001, ge=0)
+    count: int = Field(default=100, ge=4, le=10_000)
+    compactness: float = Field(default=0.001, ge=0)
 
     def segment(self, pixels: Array) -> Array:
         from skimage.filters import sobel

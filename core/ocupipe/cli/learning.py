@@ -33,7 +33,9 @@ def train(
     catalogue = Catalogue(load_config(config))
     catalogue.get(pipeline)
     sets = [read_labelled(folder, "train") for folder in folders]
-    model = training.train(catalogue, pipeline, sets, seed=seed, steps=steps, from_scratch=from_scratch, hold_out=hold_out)
+    model = training.train(
+        catalogue, pipeline, sets, seed=seed, steps=steps, from_scratch=from_scratch, hold_out=hold_out
+    )
     say(f"Wrote the model to {model}")
     if pipeline in catalogue.registry.pipelines:
         say(f"{pipeline} keeps its shipped model. To use the new one, add this under `pipelines` in the config:")

@@ -28,7 +28,9 @@ def edge_counts(truth: Array, strength: Array) -> Array:
 
 def _thinned(edges: Array) -> Array:
     x, y, columns, rows = cv2.boundingRect(edges.astype(np.uint8))
-    return np.argwhere(skeletonize(edges[y : y + rows, x : x + columns])) + np.array([y, x]) if rows else np.empty((0, 2))
+    return (
+        np.argwhere(skeletonize(edges[y : y + rows, x : x + columns])) + np.array([y, x]) if rows else np.empty((0, 2))
+    )
 
 
 def _most_matches(wanted: KDTree, detected: KDTree, reach: float) -> int:

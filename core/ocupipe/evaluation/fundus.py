@@ -39,12 +39,20 @@ class FundusScorer:
         vcdr = next((m.value for m in finding.measurements if m.name == "vcdr"), None)
         if finding.mask is None or vcdr is None:
             raise UsageError("a fundus method must give a mask and a vcdr to be scored, or bring its own scorer")
-        disc, cup = overlap(truth > 0, finding.mask > 0), overlap(truth == FundusClass.CUP, finding.mask == FundusClass.CUP)
+        disc, cup = (
+            overlap(truth > 0, finding.mask > 0),
+            overlap(truth == FundusClass.CUP, finding.mask == FundusClass.CUP),
+        )
         figures, main_error = {"disc_dice": _dice(disc), "disc_found": float(disc > 0.5)}, 1 - disc
         if truth.any() and truth.max() != FundusClass.WHOLE_DISC:
             expert = vertical_ratio(truth == FundusClass.CUP, truth > 0)
             error, main_error = vcdr - expert, 1 - cup
-            figures |= {"cup_dice": _dice(cup), "cup_overlap_error": 1 - cup, "vcdr_error": abs(error), "vcdr_bias": error}
+            figures |= {
+                "cup_dice": _dice(cup),
+                "cup_overlap_error": 1 - cup,
+                "vcdr_error": abs(error),
+                "vcdr_bias": error,
+            }
             if expert >= _LARGE_CUP:
                 figures["large_cup_bias"] = error
             if example.glaucoma is not None:
@@ -62,7 +70,9 @@ class FundusScorer:
             ill, well = np.array(self._ratios[True]).T, np.array(self._ratios[False]).T
             ours, experts = _auc(ill, well).tolist()
             rng = np.random.default_rng(0)
-            resampled = _auc(*(g[:, rng.integers(g.shape[1], size=(_BOOTSTRAP_SAMPLES, g.shape[1]))] for g in (ill, well)))
+            resampled = _auc(
+                *(g[:, rng.integers(g.shape[1], size=(_BOOTSTRAP_SAMPLES, g.shape[1]))] for g in (ill, well))
+            )
             low, high = np.percentile(resampled[1] - resampled[0], [2.5, 97.5]).tolist()
             figures |= {"vcdr_auc": ours, "expert_vcdr_auc": experts, "auc_shortfall": experts - ours}
             figures |= {"auc_shortfall_low": low, "auc_shortfall_high": high}

@@ -33,10 +33,17 @@ def read_whole_jpeg(data: bytes, colours: str = "RGB") -> Array:
     return np.asarray(simplejpeg.decode_jpeg(data, colours, strict=False))
 
 
-def check_codestream(data: bytes, *, holes: bool = True) -> None:
-    """For JPEG 2000 and lossless JPEG: the end marker must be there. With `holes`, so must all before it."""
+def check_jpeg_2000(data: bytes) -> None:
     end = data.rfind(_END_MARKER)
-    if end < 0 or (holes and bytes(512) in data[max(data.find(b"\xff\x4f\xff\x51"), 0) : end]):
+    if end < 0 or bytes(512) in data[max(data.find(b"\xff\x4f\xff\x51"), 0) : end]:
+        raise Rejected(_UNWRITTEN)
+
+
+def check_lossless_jpeg(data: bytes, samples_per_row: int) -> None:
+    """Black is coded as zeros here, so only several rows' worth of them within the picture are a hole."""
+    end = data.rfind(_END_MARKER)
+    within = data[data.find(b"\xff\xda") + 64 : end - 64].strip(b"\0")
+    if end < 0 or bytes(max(512, samples_per_row // 2)) in within:
         raise Rejected(_UNWRITTEN)
 
 
@@ -46,17 +53,21 @@ def check_uncompressed(samples: Array, *, planar: bool = False) -> None:
     Black borders are normal, so zeros alone prove nothing. Unwritten ones cut through a lit picture, stop it
     in the middle of a row, or stop it along a straight line with no border to match at its other end.
     """
-    if planar and samples.ndim == 3:
-        # One colour follows another, so the last is the one left unwritten. It may be dark, but not empty.
-        if samples[..., 0].any() and not samples[..., -1].any():
-            raise Rejected(_UNWRITTEN)
-        samples = samples[..., -1]
-    level = samples if samples.ndim == 2 else reduce(np.maximum, np.moveaxis(samples, 2, 0))
+    planes = list(np.moveaxis(np.atleast_3d(samples), 2, 0))
+    # With `planar`, one colour follows another. The last may be dark, but not empty.
+    if planar and planes[0].any() and not planes[-1].any():
+        raise Rejected(_UNWRITTEN)
+    floor = 0.06 * float(samples[:: max(1, len(samples) // 64)].max())
+    for level in planes if planar else [reduce(np.maximum, planes)]:
+        _check_plane(level, level > floor)
+
+
+def _check_plane(level: Array, lit: Array) -> None:
     rows = np.flatnonzero(level.any(axis=1))
     if len(rows) < 8:
         return
-    lit = level > 0.06 * level[rows[:: max(1, len(rows) // 64)]].max()
-    thin_hole = ((level[2:-2] == 0) & lit[:-4] & lit[4:]).sum(axis=1).max() >= 128
+    slits = ((level[2:-2] == 0) & lit[:-4] & lit[4:]).tobytes()
+    thin_hole = b"\1" * 128 in slits
     gaps = np.flatnonzero(np.diff(rows[1:-1]) > 1) + 1
     wide_hole = any((lit[rows[gap - 1]] & lit[rows[gap + 2]]).mean() > 0.15 for gap in gaps)
     last, whole_row = rows[-1], lit[rows[-2]]

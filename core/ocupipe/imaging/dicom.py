@@ -12,12 +12,14 @@ import numpy as np
 from ocupipe.config import Limits
 from ocupipe.errors import Rejected, Skipped
 from ocupipe.identity import BOTH_EYES, HEADER, Claim, Field, iso_moment
-from ocupipe.imaging.damage import check_codestream, check_uncompressed, read_whole_jpeg
+from ocupipe.imaging.damage import check_jpeg_2000, check_lossless_jpeg, check_uncompressed, read_whole_jpeg
 from ocupipe.imaging.pixels import Decoded, check_size, to_rgb
 from ocupipe.values import Array
 
 # Ophthalmic photography in 8 and 16 bits, visible-light photography, and secondary capture.
-_PHOTOGRAPHS = {f"1.2.840.10008.5.1.4.1.1.{end}" for end in ("77.1.5.1", "77.1.5.2", "77.1.4", "7", "7.2", "7.3", "7.4")}
+_PHOTOGRAPHS = {
+    f"1.2.840.10008.5.1.4.1.1.{end}" for end in ("77.1.5.1", "77.1.5.2", "77.1.4", "7", "7.2", "7.3", "7.4")
+}
 _EYES = {"R": "OD", "L": "OS", "B": BOTH_EYES}
 logging.getLogger("pydicom").disabled = True  # its messages quote header values
 
@@ -59,9 +61,10 @@ def _pixels(dataset: Any) -> Array:
         frame = encaps.get_frame(dataset.PixelData, 0, number_of_frames=1)
         if syntax == uid.JPEGBaseline8Bit:
             read_whole_jpeg(frame)
+        elif syntax in uid.JPEG2000TransferSyntaxes:
+            check_jpeg_2000(frame)
         else:
-            # Lossless JPEG may well code a black border as zeros.
-            check_codestream(frame, holes=syntax in uid.JPEG2000TransferSyntaxes)
+            check_lossless_jpeg(frame, dataset.Columns * dataset.SamplesPerPixel)
     # GDCM aborts the process on some damaged data, so it gets only what Pillow cannot decode.
     by_pillow = syntax in (uid.JPEGBaseline8Bit, uid.JPEG2000, uid.JPEG2000Lossless) and (
         dataset.BitsAllocated == 8 or dataset.SamplesPerPixel == 1
@@ -79,7 +82,9 @@ def _claims(dataset: Any) -> list[Claim]:
         return str(dataset.get(keyword) or "").strip()
 
     moments = [text("AcquisitionDateTime")]
-    moments += [text(f"{of}Date") and text(f"{of}Date") + text(f"{of}Time") for of in ("Acquisition", "Content", "Study")]
+    moments += [
+        text(f"{of}Date") and text(f"{of}Date") + text(f"{of}Time") for of in ("Acquisition", "Content", "Study")
+    ]
     values: dict[Field, str | None] = {
         "patient": text("PatientID"),
         "eye": _EYES.get(text("ImageLaterality").upper()) or _EYES.get(text("Laterality").upper()),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import zlib
 from typing import Any
 
 import cv2
@@ -11,13 +12,15 @@ from PIL import ExifTags, Image, ImageOps, ImageSequence, UnidentifiedImageError
 
 from ocupipe.config import Limits
 from ocupipe.errors import Rejected
-from ocupipe.imaging.damage import check_codestream, check_uncompressed, read_whole_jpeg
+from ocupipe.imaging.damage import check_jpeg_2000, check_uncompressed, read_whole_jpeg
 from ocupipe.imaging.pixels import Decoded, check_size, to_rgb
 from ocupipe.values import Array
 
 _FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "JPEG2000")
 _SIGNATURES = (b"\xff\xd8\xff", b"\x89PNG", b"II*\0", b"MM\0*", b"\0\0\0\x0cjP  ", b"\xff\x4f\xff\x51")
 _PNG_DEPTH_AT = 24
+_DEFLATE = (8, 32946)
+_STRIP_STARTS, _STRIP_LENGTHS = ExifTags.Base.StripOffsets, ExifTags.Base.StripByteCounts
 Image.MAX_IMAGE_PIXELS = None  # the setting `limits.megapixels` takes its place
 cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
 
@@ -41,7 +44,7 @@ def read_raster(data: bytes, limits: Limits) -> Decoded | None:
         image.verify()
         image = Image.open(io.BytesIO(data), formats=_FORMATS)
     elif image.format == "JPEG2000":
-        check_codestream(data)
+        check_jpeg_2000(data)
     tags: Any = dict(getattr(image, "tag_v2", {}))
     # Pillow keeps only the top 8 of 16 colour bits, which is next to nothing of 12 stored in 16.
     deep = image.mode in ("RGB", "RGBA") and (
@@ -54,6 +57,13 @@ def read_raster(data: bytes, limits: Limits) -> Decoded | None:
         check_uncompressed(samples[::-1])
     elif image.format == "TIFF" and tags.get(ExifTags.Base.Compression, 1) == 1:
         _check_tiff(samples, tags)
+    elif image.format == "TIFF" and tags[ExifTags.Base.Compression] in _DEFLATE:
+        # libtiff stops once it has enough pixels, before the checksum.
+        for start, length in zip(tags.get(_STRIP_STARTS, ()), tags.get(_STRIP_LENGTHS, ()), strict=True):
+            strip = zlib.decompressobj()
+            strip.decompress(data[start : start + length], 2 * samples.nbytes)
+            if not strip.eof:
+                raise Rejected("The image is damaged or incomplete: a strip of the TIFF does not end.")
     if not deep and image.mode not in ("RGB", "L", "F") and not image.mode.startswith("I"):
         samples = np.asarray(ImageOps.exif_transpose(image).convert("RGB"))
     return Decoded(to_rgb(samples))

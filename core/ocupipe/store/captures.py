@@ -16,6 +16,7 @@ from ocupipe.store.database import now
 from ocupipe.store.schema import captures, folders, images, outcomes
 
 NOT_A_PICTURE = ("rejected", "skipped")
+_Capture = Row[*tuple[Any, ...]]
 _NAMING = {"name_pattern", "date_format", "time_format", "eye_names"}
 
 # Built once: composing a statement costs several times what running it does.
@@ -97,7 +98,7 @@ def record_arrival(
 
 def _find_moved(
     connection: Connection, file: Arrival, where: dict[str, Any], inode_at: Callable[[str], str | None]
-) -> Row[Any] | None:
+) -> _Capture | None:
     """The capture of this same content whose file is no longer where it was."""
     gone = connection.execute(_GONE_WITH_CONTENT, where).first()
     if gone and gone.path == file.path:
@@ -112,7 +113,7 @@ def _find_moved(
     return gone
 
 
-def _completes(file: Arrival, capture: Row[Any]) -> bool:
+def _completes(file: Arrival, capture: _Capture) -> bool:
     """Whether the capture was this same file, read before all of it was written."""
     start = memoryview(file.content or b"")[: capture.written_bytes]
     return file.content is not None and hashlib.sha256(start).hexdigest() == capture.written_sha256
@@ -151,7 +152,7 @@ def refresh_identity(connection: Connection, capture_id: int, name_claims: Seque
     _set_identity(connection, capture, _claims(capture.name_claims) if name_claims is None else name_claims)
 
 
-def _set_identity(connection: Connection, capture: Row[Any], name_claims: Sequence[Claim]) -> None:
+def _set_identity(connection: Connection, capture: _Capture, name_claims: Sequence[Claim]) -> None:
     identity = reconcile([*name_claims, *_claims(capture.header_claims or [])])
     values = {"capture": capture.id, "name_claims": name_claims, "picture": capture.picture}
     connection.execute(_UPDATE, values | asdict(identity))

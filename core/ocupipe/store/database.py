@@ -90,7 +90,9 @@ class Database:
             source.backup(target)
 
     def _connect(self) -> sqlite3.Connection:
-        connection = sqlite3.connect(self.file, _SECONDS_TO_WAIT_FOR_LOCK, isolation_level=None, check_same_thread=False)
+        connection = sqlite3.connect(
+            self.file, _SECONDS_TO_WAIT_FOR_LOCK, isolation_level=None, check_same_thread=False
+        )
         connection.execute("PRAGMA foreign_keys = ON")
         return connection
 

@@ -14,7 +14,17 @@ from ocupipe.pipelines import Pipeline
 from ocupipe.store import captures as history
 from ocupipe.store.captures import NOT_A_PICTURE, Arrival
 from ocupipe.store.database import Database, now
-from ocupipe.store.schema import PENDING, analyses, captures, daemon, fingerprints, folders, images, measurements, outcomes
+from ocupipe.store.schema import (
+    PENDING,
+    analyses,
+    captures,
+    daemon,
+    fingerprints,
+    folders,
+    images,
+    measurements,
+    outcomes,
+)
 from ocupipe.store.vault import Vault
 
 _OF_CAPTURE = select(outcomes).where(outcomes.c.capture_id == bindparam("capture"))
@@ -70,7 +80,9 @@ class Ledger:
         """Each recorded file's signature by path. It is empty for one that is worth reading again."""
         complete: list[ColumnElement[bool]] = []
         for name in self.folders[folder_id].pipeline:
-            unchanged = (outcomes.c.fingerprint == self._pipelines[name].fingerprint) & (outcomes.c.limits == self._limits)
+            unchanged = (outcomes.c.fingerprint == self._pipelines[name].fingerprint) & (
+                outcomes.c.limits == self._limits
+            )
             final = outcomes.c.status.not_in(("rejected", "failed")) | ((outcomes.c.status == "failed") & unchanged)
             complete.append(exists().where(outcomes.c.capture_id == captures.c.id, outcomes.c.pipeline == name, final))
         query = select(captures.c.path, captures.c.signature, *complete)
@@ -95,7 +107,14 @@ class Ledger:
         return new
 
     def _open(
-        self, connection: Connection, capture_id: int, folder: Folder, priority: float, refusal: Outcome | None, *, again: bool
+        self,
+        connection: Connection,
+        capture_id: int,
+        folder: Folder,
+        priority: float,
+        refusal: Outcome | None,
+        *,
+        again: bool,
     ) -> bool:
         """Give the capture a row for each of the folder's pipelines. Returns whether any of them now waits."""
         rows = {row.pipeline: row for row in connection.execute(_OF_CAPTURE, {"capture": capture_id})}
@@ -122,7 +141,7 @@ class Ledger:
             return [Task(*row) for row in connection.execute(self._next, {"count": count})]
 
     def settle_from_earlier(self, task: Task) -> str | None:
-        """If this content has been analysed under this fingerprint, give the task that outcome and return its status."""
+        """If the content has an analysis under this fingerprint, give the task that one and return its status."""
         content = {"sha256": task.sha256, "fingerprint": self._pipelines[task.pipeline].fingerprint}
         with self.database.reading() as connection:
             analysis = connection.execute(_ANALYSIS, content).first()
@@ -155,7 +174,9 @@ class Ledger:
             self._release(task.sha256)
         return status
 
-    def _close(self, connection: Connection, task: Task, status: str, reason: str | None, analysis_id: int | None) -> None:
+    def _close(
+        self, connection: Connection, task: Task, status: str, reason: str | None, analysis_id: int | None
+    ) -> None:
         under = {"fingerprint": self._pipelines[task.pipeline].fingerprint, "limits": self._limits}
         ending = {"status": status, "reason": reason, "analysis_id": analysis_id}
         connection.execute(_UPDATE_OUTCOME, _key(task) | ending | under)
@@ -186,7 +207,9 @@ class Ledger:
             return int(earlier.id)
         plain = ("status", "reason", "subject", "shapes", "confidence", "apparent_eye", "seconds")
         artifacts = {name: self.vault.put(artifact) for name, artifact in outcome.artifacts.items()}
-        row = content | {name: getattr(outcome, name) for name in plain} | {"artifacts": artifacts, "analysed_at": now()}
+        row = (
+            content | {name: getattr(outcome, name) for name in plain} | {"artifacts": artifacts, "analysed_at": now()}
+        )
         analysis_id: int = connection.execute(_INSERT_ANALYSIS, row).scalar_one()
         if values := [{"analysis_id": analysis_id, "name": n, "value": v} for n, v in outcome.measurements.items()]:
             connection.execute(_INSERT_MEASUREMENT, values)

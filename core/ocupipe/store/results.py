@@ -25,8 +25,10 @@ def read_results(config: Config) -> Iterator[dict[str, Any]]:
     columns = ", ".join((*_AS_STORED, "folder", "path", "analysis_id", "mm_per_pixel", "shapes", "artifacts"))
     with Database(config.database) as database, database.reading() as connection:
         for row in connection.execute(text(f"SELECT {columns} FROM results ORDER BY capture_id, pipeline")):
-            query = select(measurements.c.name, measurements.c.value).where(measurements.c.analysis_id == row.analysis_id)
-            values = {name: value for name, value in connection.execute(query)} if row.analysis_id else {}
+            query = select(measurements.c.name, measurements.c.value).where(
+                measurements.c.analysis_id == row.analysis_id
+            )
+            values = dict(connection.execute(query).all()) if row.analysis_id else {}
             artifacts = json.loads(row.artifacts or "{}")
             yield {
                 "file": str(Path(row.folder, row.path)),

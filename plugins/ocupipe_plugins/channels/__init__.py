@@ -25,7 +25,7 @@ class CannyChannel(Plugin):
     kind = "channels"
     name = "canny"
 
-    low: float = Field(2, gt=0)
+    low: float = Field(default=2, gt=0)
 
     def compute(self, grey: Array) -> Array:
         from ocupipe_plugins.channels.filters import canny
@@ -39,8 +39,8 @@ class AnisotropicDiffusion(Plugin):
     kind = "channels"
     name = "anisotropic-diffusion"
 
-    steps: int = Field(12, ge=1, le=1000)
-    sensitivity: float = Field(0.12, gt=0)
+    steps: int = Field(default=12, ge=1, le=1000)
+    sensitivity: float = Field(default=0.12, gt=0)
 
     def compute(self, grey: Array) -> Array:
         from ocupipe_plugins.channels.filters import diffuse, equalise, with_gradients

@@ -45,7 +45,7 @@ def with_gradients(image: Array) -> Array:
     planes = [image]
     for sigma in _SCALES:
         smooth = cv2.GaussianBlur(image, (0, 0), sigma)
-        magnitude, angle = cv2.cartToPolar(*(cv2.Sobel(smooth, cv2.CV_32F, dx, 1 - dx) for dx in (1, 0)))
+        magnitude, angle = cv2.cartToPolar(cv2.Sobel(smooth, cv2.CV_32F, 1, 0), cv2.Sobel(smooth, cv2.CV_32F, 0, 1))
         # Relative to its surroundings, a faint lid margin counts as much as a strong one.
         magnitude /= cv2.blur(magnitude, (17, 17)) + 0.08
         position = np.where(angle >= np.pi, angle - np.pi, angle) * (_ORIENTATIONS / np.pi)
@@ -59,4 +59,6 @@ def with_gradients(image: Array) -> Array:
 def canny(grey: Array, lows: Iterable[float]) -> list[Array]:
     """Boolean edges for each low threshold, given in grey levels (of 255) a pixel."""
     dx, dy = cv2.spatialGradient(_bytes(cv2.GaussianBlur(grey, (0, 0), 2**0.5)))
-    return [cv2.Canny(dx, dy, _SOBEL_GAIN * low, _SOBEL_GAIN * low * _HIGH_OVER_LOW, L2gradient=True) > 0 for low in lows]
+    return [
+        cv2.Canny(dx, dy, _SOBEL_GAIN * low, _SOBEL_GAIN * low * _HIGH_OVER_LOW, L2gradient=True) > 0 for low in lows
+    ]

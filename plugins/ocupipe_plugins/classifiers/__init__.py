@@ -14,7 +14,7 @@ class LinearSvm(Plugin):
     kind = "classifier"
     name = "linear-svm"
 
-    costs: tuple[PositiveFloat, ...] = Field((0.0001, 0.001, 0.01, 0.1, 1.0), min_length=1)
+    costs: tuple[PositiveFloat, ...] = Field(default=(0.0001, 0.001, 0.01, 0.1, 1.0), min_length=1)
 
     def fit(self, features: Array, is_cup: Array, seed: int) -> Weights:
         from ocupipe_plugins.classifiers.fitting import fit_linear_svm
@@ -32,8 +32,8 @@ class RbfSvm(Plugin):
     kind = "classifier"
     name = "rbf-svm"
 
-    costs: tuple[PositiveFloat, ...] = Field((0.3, 1.0, 3.0), min_length=1)
-    samples: int = Field(6000, ge=10)
+    costs: tuple[PositiveFloat, ...] = Field(default=(0.3, 1.0, 3.0), min_length=1)
+    samples: int = Field(default=6000, ge=10)
 
     def fit(self, features: Array, is_cup: Array, seed: int) -> Weights:
         from ocupipe_plugins.classifiers.fitting import fit_rbf_svm
@@ -54,8 +54,8 @@ class RandomForest(Plugin):
     kind = "classifier"
     name = "random-forest"
 
-    trees: int = Field(60, ge=1)
-    smallest_leaf: int = Field(8, ge=1)
+    trees: int = Field(default=60, ge=1)
+    smallest_leaf: int = Field(default=8, ge=1)
 
     def fit(self, features: Array, is_cup: Array, seed: int) -> Weights:
         from ocupipe_plugins.classifiers.fitting import fit_random_forest

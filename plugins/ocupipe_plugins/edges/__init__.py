@@ -20,16 +20,18 @@ class StructuredForest(Plugin):
     learns: ClassVar[bool] = True
 
     # Used in training only.
-    trees: int = Field(8, ge=1, le=64)
-    patches_per_tree: int = Field(200_000, ge=100, le=2_000_000)
-    feature_share: float = Field(0.25, gt=0, le=1)
-    smallest_leaf: int = Field(8, ge=1)
+    trees: int = Field(default=8, ge=1, le=64)
+    patches_per_tree: int = Field(default=200_000, ge=100, le=2_000_000)
+    feature_share: float = Field(default=0.25, gt=0, le=1)
+    smallest_leaf: int = Field(default=8, ge=1)
     # Used in detection only.
-    trees_per_location: int = Field(4, ge=1, le=64)
-    stride: int = Field(2, ge=2, le=16, multiple_of=2)
+    trees_per_location: int = Field(default=4, ge=1, le=64)
+    stride: int = Field(default=2, ge=2, le=16, multiple_of=2)
     combine: Literal["average", "medoid"] = "average"
 
-    def fit(self, views: Sequence[Callable[[], tuple[Array, Array]]], channels: Sequence[Channels], seed: int) -> Weights:
+    def fit(
+        self, views: Sequence[Callable[[], tuple[Array, Array]]], channels: Sequence[Channels], seed: int
+    ) -> Weights:
         from ocupipe_plugins.edges.training import train_forests
 
         return train_forests(views, channels, self, seed)
@@ -47,7 +49,9 @@ class CannyEdges(Plugin):
     name = "canny"
     learns: ClassVar[bool] = False
 
-    def fit(self, views: Sequence[Callable[[], tuple[Array, Array]]], channels: Sequence[Channels], seed: int) -> Weights:
+    def fit(
+        self, views: Sequence[Callable[[], tuple[Array, Array]]], channels: Sequence[Channels], seed: int
+    ) -> Weights:
         return {}
 
     def detect(self, grey: Array, channels: Sequence[Channels], weights: Weights) -> EdgeMaps:

@@ -46,7 +46,14 @@ def detect_edges(grey: Array, channels: Sequence[Channels], weights: Weights, se
 
 @njit(cache=True)
 def _find_leaves(
-    stack: Array, step: int, voters: int, roots: Array, offsets: Array, feature: Array, threshold: Array, following: Array
+    stack: Array,
+    step: int,
+    voters: int,
+    roots: Array,
+    offsets: Array,
+    feature: Array,
+    threshold: Array,
+    following: Array,
 ) -> Array:
     """(rows, columns, voters): the leaves reached at every `step`th place. Neighbouring places use other trees."""
     flat, padding = stack.ravel(), 2 * MARGIN // SHRINK

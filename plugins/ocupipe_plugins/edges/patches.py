@@ -49,7 +49,7 @@ def planes_of(grey: Array, channels: Sequence[Channels]) -> Array:
             )
         for plane in np.moveaxis(np.atleast_3d(computed), 2, 0):
             half = cv2.resize(plane, None, fx=1 / SHRINK, fy=1 / SHRINK, interpolation=cv2.INTER_AREA)
-            halves.append(cv2.copyMakeBorder(half, *[MARGIN // SHRINK] * 4, cv2.BORDER_REPLICATE))
+            halves.append(np.pad(half, MARGIN // SHRINK, "edge"))
     return np.stack([triangle_blur(half, radius) for radius in (1, 4) for half in halves])
 
 

@@ -39,7 +39,10 @@ class _Patches:
 
 
 def train_forests(
-    views: Sequence[Callable[[], tuple[Array, Array]]], channels: Sequence[Channels], settings: StructuredForest, seed: int
+    views: Sequence[Callable[[], tuple[Array, Array]]],
+    channels: Sequence[Channels],
+    settings: StructuredForest,
+    seed: int,
 ) -> Weights:
     rng = np.random.default_rng(seed)
     views = [views[index] for index in rng.permutation(len(views))]
@@ -77,7 +80,11 @@ def train_forests(
 
 
 def _collect(
-    views: Sequence[Callable[[], tuple[Array, Array]]], channels: Sequence[Channels], ranges: Array, wanted: int, rng: Generator
+    views: Sequence[Callable[[], tuple[Array, Array]]],
+    channels: Sequence[Channels],
+    ranges: Array,
+    wanted: int,
+    rng: Generator,
 ) -> tuple[Array, dict[str, _Patches]]:
     """Every view's stack end to end, and about `wanted` patches for each detector."""
     stacks = bytearray()
@@ -89,7 +96,9 @@ def _collect(
         busy = cv2.blur(np.hypot(*np.gradient(smooth)), (LABEL, LABEL))[::SHRINK, ::SHRINK]
         for name in BOUNDARIES:
             y, x, labels = _sample(mask, name, busy, -(-wanted // len(views)), rng)
-            found[name].append((len(stacks) + y * stack.strides[0] + x * stack.strides[1], np.full(len(y), stack.strides[0]), labels))
+            found[name].append(
+                (len(stacks) + y * stack.strides[0] + x * stack.strides[1], np.full(len(y), stack.strides[0]), labels)
+            )
         stacks += stack.data
     pools = {name: _Patches(*map(np.concatenate, zip(*found.pop(name), strict=True))) for name in BOUNDARIES}
     if unmarked := [name for name, pool in pools.items() if not pool.labels.any()]:
@@ -109,7 +118,10 @@ def _sample(mask: Array, name: str, busy: Array, count: int, rng: Generator) -> 
         beside_iris = holds(mask == IrClass.IRIS) & ~holds(mask == IrClass.SKIN)
         usable &= ~holds(mask == IrClass.SKIN_OR_SCLERA) | beside_iris
     places = []
-    for allowed, weights in ((usable & on_edge, np.ones(busy.shape)), (usable & ~on_edge, busy + 0.5 * busy.mean() + 1e-9)):
+    for allowed, weights in (
+        (usable & on_edge, np.ones(busy.shape)),
+        (usable & ~on_edge, busy + 0.5 * busy.mean() + 1e-9),
+    ):
         candidates = np.flatnonzero(allowed)
         keys = rng.exponential(size=len(candidates)) / weights.ravel()[candidates]
         places.append(candidates[np.argsort(keys)[: -(-count // 2)]])

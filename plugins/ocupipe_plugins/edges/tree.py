@@ -59,7 +59,7 @@ def _centre(vectors: Array) -> Array:
 
 
 @njit(cache=True, fastmath=True)
-def _two_classes(centred: Array, start: int) -> Array:
+def _two_classes(centred: Array, start: np.intp) -> Array:
     """Which side of the mean each vector lies on along the first principal component (by power iteration)."""
     direction, some = centred[start].copy(), centred[:_SAMPLES_FOR_PCA]
     for _ in range(6):
@@ -101,7 +101,7 @@ def _histograms(values: Array, classes: Array) -> tuple[Array, Array, Array]:
     for index in range(features):
         while (high[index] - low[index]) >> shifts[index] >= _LEVELS:
             shifts[index] += 1
-    counts = np.zeros((features, _LEVELS, 2), np.uint16)
+    counts = np.zeros((features, _LEVELS, 2), np.int16)
     for sample in range(count):
         side = np.uint8(classes[sample])
         for index in range(features):
@@ -118,8 +118,8 @@ def _best_split(values: Array, classes: Array, smallest: int, n_log_n: Array) ->
     for index in range(len(counts)):
         left = left_ones = 0
         for level in range(_LEVELS):
-            left_ones += np.int32(counts[index, level, 1])
-            left += np.int32(counts[index, level, 0]) + np.int32(counts[index, level, 1])
+            left_ones += counts[index, level, 1]
+            left += counts[index, level, 0] + counts[index, level, 1]
             right, right_ones = count - left, ones - left_ones
             if right < smallest:
                 break
@@ -163,7 +163,9 @@ def grow_tree(
         if best < 0:
             continue
         feature = offered[best]
-        goes_left = _read(stack, corners[members], pitches[members], depth, features[feature : feature + 1])[:, 0] < threshold
+        goes_left = (
+            _read(stack, corners[members], pitches[members], depth, features[feature : feature + 1])[:, 0] < threshold
+        )
         chosen[node], thresholds[node], children[node] = feature, threshold, nodes
         open_nodes.append((nodes, level + 1, members[goes_left]))
         open_nodes.append((nodes + 1, level + 1, members[~goes_left]))

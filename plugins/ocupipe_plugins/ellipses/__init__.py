@@ -25,8 +25,8 @@ class Ransac(Plugin):
     kind = "ellipse"
     name = "ransac"
 
-    tolerance: float = Field(0.04, gt=0)
-    trials: int = Field(50, ge=1, le=100_000)
+    tolerance: float = Field(default=0.04, gt=0)
+    trials: int = Field(default=50, ge=1, le=100_000)
 
     def fit(self, points: Array) -> Ellipse | None:
         from ocupipe_plugins.ellipses.fitting import fit_ransac

@@ -44,11 +44,13 @@ def fit_ransac(points: Array, tolerance: float, trials: int) -> Ellipse | None:
     return best
 
 
-def fit_circle(points: Array) -> Ellipse:
+def fit_circle(points: Array, start: Ellipse | None = None) -> Ellipse:
     """The least-squares circle, with far points weighted down. Short arcs fix a circle, but not an ellipse."""
-    design, weights = np.column_stack([2 * points, np.ones(len(points))]), np.ones(len(points))
+    design, circle = np.column_stack([2 * points, np.ones(len(points))]), start
     for _ in range(6):
+        weights = 1 / (1 + (radial_offsets(circle, points) / (0.025 * circle.major)) ** 2) if circle else design[:, 2]
         x, y, rest = np.linalg.lstsq(design * weights[:, None], (points**2).sum(axis=1) * weights)[0].tolist()
         radius = max(rest + x * x + y * y, 1e-6) ** 0.5
-        weights = 1 / np.hypot(1, (np.hypot(*(points - (x, y)).T) - radius) / (0.03 * radius))
-    return Ellipse(x, y, 2 * radius, 2 * radius)
+        circle = Ellipse(x, y, 2 * radius, 2 * radius)
+    assert circle is not None
+    return circle

@@ -18,12 +18,12 @@ _CENTRE_AND_SURROUND = ((2, 5), (2, 6), (3, 6), (3, 7), (4, 7), (4, 8))
 def intensity_maps(rgb: Array) -> Array:
     """(rows, columns, 6): each channel after histogram equalisation, then each less its mean. Units of 255."""
     equalised = cv2.merge([cv2.equalizeHist(channel) for channel in cv2.split(rgb)])
-    return np.asarray(np.dstack([equalised, rgb - np.float32(cv2.mean(rgb)[:3])]) / np.float32(255))
+    return np.asarray(np.dstack([equalised, rgb - np.array(cv2.mean(rgb)[:3], np.float32)]) / np.float32(255))
 
 
 def center_surround_maps(rgb: Array) -> Array:
     """(rows, columns, 18): differences between fine and coarse levels of each channel's Gaussian pyramid."""
-    pyramid = [rgb.astype(np.float32) / 255]
+    pyramid: list[Array] = [rgb.astype(np.float32) / 255]
     while len(pyramid) < _PYRAMID_LEVELS:
         pyramid.append(cv2.pyrDown(pyramid[-1]))
     maps = []
@@ -47,7 +47,7 @@ def region_means_and_variances(maps: Array, labels: Array) -> Array:
 
 def region_centres(labels: Array) -> Array:
     """(superpixels, 2): x and y."""
-    return region_means(np.dstack(np.indices(labels.shape, np.float32)[::-1]), labels)
+    return region_means(np.moveaxis(np.indices(labels.shape, np.float32)[::-1], 0, 2), labels)
 
 
 def distances_from_centre(labels: Array, disc: Ellipse) -> Array:

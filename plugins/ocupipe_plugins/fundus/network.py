@@ -57,7 +57,10 @@ def segment(photo: Photo, locator: Locator, model: Path, fitter: EllipseFitter |
         image = views.standardise(window.cut(photo.pixels), covered)
         plain = predict(model, image)
         guess, disc = disc, window.to_image(_disc([plain], covered, fitter))
-        if framing and np.hypot(disc.x - guess.x, disc.y - guess.y) + abs(disc.diameter - guess.diameter) < 0.1 * disc.diameter:
+        if (
+            framing
+            and np.hypot(disc.x - guess.x, disc.y - guess.y) + abs(disc.diameter - guess.diameter) < 0.1 * disc.diameter
+        ):
             break
     looks = [plain, predict(model, image, mirrored=True)]
     disc = _disc(looks, covered, fitter)

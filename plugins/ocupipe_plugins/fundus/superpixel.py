@@ -32,7 +32,9 @@ def crop_disc(pixels: Array, disc: Ellipse) -> tuple[Window, DiscView]:
 
 def describe(method: SuperpixelCup, view: DiscView) -> tuple[Array, Array]:
     """The superpixel labels, and a row of features for each superpixel."""
-    labels = _checked(method.superpixels.segment(view.pixels), view.pixels.shape[:2], "superpixels", method.superpixels.name)
+    labels = _checked(
+        method.superpixels.segment(view.pixels), view.pixels.shape[:2], "superpixels", method.superpixels.name
+    )
     labels = np.unique(labels, return_inverse=True)[1].reshape(labels.shape)
     around = neighbours(labels)
     return labels, np.hstack([_with_context(features, view, labels, around) for features in method.features])
@@ -46,7 +48,9 @@ def _with_context(features: Features, view: DiscView, labels: Array, around: Arr
 
 def _checked(values: Array, shape: tuple[object, ...], kind: str, name: str) -> Array:
     if np.shape(values) != shape or not np.isfinite(values).all():
-        raise ValueError(f"the {kind} plugin {name} must give finite values of shape {shape}, and gave {np.shape(values)}")
+        raise ValueError(
+            f"the {kind} plugin {name} must give finite values of shape {shape}, and gave {np.shape(values)}"
+        )
     return values
 
 
@@ -91,7 +95,9 @@ def train(method: SuperpixelCup, examples: Sequence[Example], seed: int) -> Weig
     is_cup = np.concatenate(truths or [np.zeros(0, bool)])
     each = min(is_cup.sum(), (~is_cup).sum())
     if each < 10:
-        raise UsageError(f"the masks give only {is_cup.sum()} cup and {(~is_cup).sum()} rim superpixels; 10 of each are needed")
+        raise UsageError(
+            f"the masks give only {is_cup.sum()} cup and {(~is_cup).sum()} rim superpixels; 10 of each are needed"
+        )
     rng = np.random.default_rng(seed)
     kept = np.sort(np.concatenate([rng.choice(np.flatnonzero(is_cup == side), each, replace=False) for side in (0, 1)]))
     features = np.concatenate(rows)[kept]

@@ -37,9 +37,9 @@ class Blank(BaseGate):
 
     name = "blank"
 
-    darkest: float = Field(24, ge=0, le=255)
-    brightest: float = Field(235, ge=0, le=255)
-    fewest_pixels: int = Field(48, ge=1)
+    darkest: float = Field(default=24, ge=0, le=255)
+    brightest: float = Field(default=235, ge=0, le=255)
+    fewest_pixels: int = Field(default=48, ge=1)
 
     def before(self, photo: Photo) -> None:
         from ocupipe_plugins.gates.quality import brightness_range
@@ -66,7 +66,9 @@ class SubjectGate(LookingGate):
         if subject is None:
             raise Ungradable(NOT_AN_EYE)
         if subject != self.expected:
-            raise Ungradable(f"The picture is {_PICTURES[subject]}, but this pipeline measures {_PICTURES[self.expected]}.")
+            raise Ungradable(
+                f"The picture is {_PICTURES[subject]}, but this pipeline measures {_PICTURES[self.expected]}."
+            )
 
 
 class Resolution(LookingGate):
@@ -74,7 +76,7 @@ class Resolution(LookingGate):
 
     name = "resolution"
 
-    fewest_pixels: float = Field(40, ge=0)
+    fewest_pixels: float = Field(default=40, ge=0)
 
     def before(self, photo: Photo) -> None:
         # The first look is rough, so only a clear case is refused on it.
@@ -97,10 +99,10 @@ class ImageQuality(LookingGate):
 
     name = "quality"
 
-    least_brightness: float = Field(42, ge=0, le=255)
-    least_contrast: float = Field(0.15, ge=0, le=1)
-    most_burnt_share: float = Field(0.55, ge=0, le=1)
-    least_sharpness: float = Field(1.22, ge=0)
+    least_brightness: float = Field(default=42, ge=0, le=255)
+    least_contrast: float = Field(default=0.15, ge=0, le=1)
+    most_burnt_share: float = Field(default=0.55, ge=0, le=1)
+    least_sharpness: float = Field(default=1.22, ge=0)
 
     def before(self, photo: Photo) -> None:
         from ocupipe_plugins.gates.quality import judge
@@ -122,7 +124,7 @@ class Anatomy(BaseGate):
 
     name = "anatomy"
 
-    least_pupil_visible: float = Field(0.4, ge=0, le=1)
+    least_pupil_visible: float = Field(default=0.4, ge=0, le=1)
 
     def after(self, photo: Photo, finding: Finding) -> None:
         from ocupipe_plugins.gates.anatomy import check_fundus, check_infrared
@@ -142,8 +144,10 @@ class Confidence(BaseGate):
 
     name = "confidence"
 
-    least: float = Field(0.5, ge=0, le=1)
+    least: float = Field(default=0.5, ge=0, le=1)
 
     def after(self, photo: Photo, finding: Finding) -> None:
         if finding.confidence is not None and finding.confidence < self.least:
-            raise Ungradable(f"The segmentation is unstable: its confidence is {finding.confidence:.2f}, below {self.least:g}.")
+            raise Ungradable(
+                f"The segmentation is unstable: its confidence is {finding.confidence:.2f}, below {self.least:g}."
+            )

@@ -35,7 +35,9 @@ def check_fundus(pixels: Array, disc: Ellipse, cup: Ellipse) -> None:
         raise Ungradable("The segmentation is implausible: the cup reaches outside the disc.")
 
 
-def check_infrared(shape: tuple[int, ...], iris: Ellipse, pupil: Ellipse, mask: Array | None, least_visible: float) -> None:
+def check_infrared(
+    shape: tuple[int, ...], iris: Ellipse, pupil: Ellipse, mask: Array | None, least_visible: float
+) -> None:
     if _beyond_frame(pupil, shape) > 0.1 or _beyond_frame(iris, shape) > 0.3:
         raise Ungradable("The pupil or the iris is cut by the edge of the picture.")
     if mask is not None and np.count_nonzero(mask == IrClass.PUPIL) < least_visible * pupil.area:

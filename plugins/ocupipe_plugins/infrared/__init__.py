@@ -25,6 +25,7 @@ class IrisEdges(Method):
     locator: Annotated[Locator, Stage("locator")]
     channels: tuple[Annotated[Channels, Stage("channels")], ...] = Field(min_length=1)
     edges: Annotated[Edges, Stage("edges")]
+    thin_edges: bool = True
     ellipse: Annotated[EllipseFitter, Stage("ellipse")]
     model: ModelFolder
 

@@ -56,7 +56,7 @@ def eye_window(iris: Ellipse, diameter: int, shape: tuple[int, ...]) -> Window:
     return Window.around(iris.x, iris.y, iris.major / diameter, *size).within(shape)
 
 
-def fit_ring(points: Array, fitter: EllipseFitter, missing: str) -> Ellipse:
+def fit_ring(points: Array, fitter: EllipseFitter, missing: str, rough: Ellipse | None = None) -> Ellipse:
     """The pupil's or the limbus's ellipse from the arcs that show.
 
     Two short arcs fit ellipses of almost any height, so the hidden directions are filled in, lightly, from the
@@ -64,12 +64,12 @@ def fit_ring(points: Array, fitter: EllipseFitter, missing: str) -> Ellipse:
     """
     if len(points) < _FEWEST_POINTS:
         raise Ungradable(missing)
-    circle = fit_circle(points)
+    circle = fit_circle(points, rough)
     points = points[np.abs(radial_offsets(circle, points)) < 0.1 * circle.major]
     turns = np.arctan2(points[:, 1] - circle.y, points[:, 0] - circle.x) / (2 * np.pi)
     seen = np.isin(np.arange(_SECTORS), np.round(turns * _SECTORS) % _SECTORS)
     hidden = ~(seen | np.roll(seen, 1) | np.roll(seen, -1))
-    filling = np.repeat(outline(circle, _SECTORS)[hidden], max(1, len(points) // 100), axis=0)
+    filling = np.repeat(outline(circle, _SECTORS)[hidden], max(1, round(len(points) / (~hidden).sum() / 3)), axis=0)
     ellipse = fitter.fit(np.concatenate([points, filling])) if len(points) >= _FEWEST_POINTS else None
     if ellipse is None:
         raise Ungradable(missing)

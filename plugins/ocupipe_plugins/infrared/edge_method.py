@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import astuple, replace
 from functools import partial
@@ -10,15 +11,18 @@ from typing import TYPE_CHECKING
 import cv2
 import numpy as np
 
-from ocupipe import Array, EdgeMaps, Finding, Photo
+from ocupipe import Array, EdgeMaps, Ellipse, Finding, Photo
 from ocupipe.labelled import Example, LabelledSet
 from ocupipe.values import Weights
+from ocupipe.window import Window
+from ocupipe_plugins.edges.thinning import thin
 from ocupipe_plugins.infrared import anatomy, tracing
 from ocupipe_plugins.networks import augment, views
 from ocupipe_plugins.networks.tasks import Source, marked_region, vary_eye
 
 if TYPE_CHECKING:
-    from ocupipe_plugins.infrared import IrisEdges
+    from ocupipe_plugins.edges.thinning import thin
+from ocupipe_plugins.infrared import IrisEdges
 
 IRIS_DIAMETER = 144
 """The detectors meet every iris at about this width, so a patch always covers the same part of an eye."""
@@ -27,23 +31,39 @@ _VIEWS_PER_IMAGE = 1.5
 
 def _stretched(plane: Array) -> Array:
     low, high = np.percentile(plane[::2, ::2], [0.5, 97])
-    return np.clip((plane - np.float32(low)) * np.float32(0.9 / max(high - low, 1)), 0, 1)
+    return np.asarray(np.clip((plane - np.float32(low)) * np.float32(0.9 / max(high - low, 1)), 0, 1))
 
 
 def analyse(method: IrisEdges, photo: Photo, weights: Weights) -> Finding:
-    grey, guess = views.grey(photo.pixels), anatomy.sighted_iris(photo, method.locator)
-    window = anatomy.eye_window(guess, IRIS_DIAMETER, grey.shape)
-    maps = method.edges.detect(_stretched(window.cut(grey)), method.channels, weights)
-    eye, confidence = tracing.trace_eye(maps, window, window.from_image(guess), method.ellipse)
-    edges = EdgeMaps(*(window.paste(strength, grey.shape) for strength in astuple(maps)))
-    return anatomy.infrared_finding(grey.shape, eye, confidence, edges)
+    window, guess, maps = detect(method, photo, weights)
+    eye, confidence = tracing.trace_eye(maps, window, guess, method.ellipse)
+    return anatomy.infrared_finding(
+        photo.pixels.shape, eye, confidence, in_image(method, maps, window, photo.pixels.shape)
+    )
+
+
+def detect(method: IrisEdges, photo: Photo, weights: Weights) -> tuple[Window, Ellipse, EdgeMaps]:
+    """The window round the eye and, in its pixels, the locator's guess at the iris and the soft edge maps."""
+    guess = anatomy.sighted_iris(photo, method.locator)
+    window = anatomy.eye_window(guess, IRIS_DIAMETER, photo.pixels.shape)
+    maps = method.edges.detect(_stretched(window.cut(views.grey(photo.pixels))), method.channels, weights)
+    return window, window.from_image(guess), maps
+
+
+def in_image(method: IrisEdges, maps: EdgeMaps, window: Window, shape: tuple[int, ...]) -> EdgeMaps:
+    maps = thin(maps) if method.thin_edges else maps
+    # Lines one pixel wide would fall between the pixels of a smaller image.
+    width = np.ones((math.ceil(1 / window.step),) * 2, np.uint8)
+    return EdgeMaps(*(window.paste(cv2.dilate(strength, width), shape, smooth=False) for strength in astuple(maps)))
 
 
 def training_views(sets: Sequence[LabelledSet], seed: int) -> list[Callable[[], tuple[Array, Array]]]:
     """Randomly varied views. Each set gives them by the square root of its size, so small sets are heard."""
     sizes = np.array([len(labelled.examples) for labelled in sets])
     counts = np.ceil(_VIEWS_PER_IMAGE * sizes.sum() * np.sqrt(sizes) / np.sqrt(sizes).sum()).astype(int)
-    chosen = [s.examples[index % len(s.examples)] for s, count in zip(sets, counts, strict=True) for index in range(count)]
+    chosen = [
+        s.examples[index % len(s.examples)] for s, count in zip(sets, counts, strict=True) for index in range(count)
+    ]
     return [partial(_view, example, (seed, index)) for index, example in enumerate(chosen)]
 
 
@@ -51,7 +71,9 @@ def _view(example: Example, seed: tuple[int, int]) -> tuple[Array, Array]:
     rng = np.random.default_rng(seed)
     pixels, mask = example.load()
     iris = marked_region(example, mask, "ir")
-    window = anatomy.eye_window(replace(iris, major=iris.major * np.exp(rng.normal(0, 0.06))), IRIS_DIAMETER, mask.shape)
+    window = anatomy.eye_window(
+        replace(iris, major=iris.major * np.exp(rng.normal(0, 0.06))), IRIS_DIAMETER, mask.shape
+    )
     plane, mask = window.cut(views.grey(pixels)), window.cut_labels(mask)
     if rng.random() < 0.6:
         plane, mask = vary_eye(rng, Source(plane, mask, window.from_image(iris), "ir"))

@@ -6,6 +6,8 @@ lashes cannot sway; then closely, through the ridge points next to that shape.
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import cv2
 import numpy as np
 
@@ -17,22 +19,26 @@ from ocupipe_plugins.infrared.anatomy import NO_IRIS, NO_PUPIL, Anatomy, Margin,
 
 _RAYS = 120
 _FAINTEST_RIDGE = 12
-_FAINTEST_LID = 6
+_FAINTEST_LID = 25
+_CLEAR_LIMBUS = 50
 
 
 def trace_eye(maps: EdgeMaps, window: Window, guess: Ellipse, fitter: EllipseFitter) -> tuple[Anatomy, float]:
     """The eye's shapes, and how strongly the maps bear out the pupil and the limbus, from 0 to 1."""
     size = guess.major
-    rough = _best_circle(maps.limbus, guess, 0.08 * size, 0.2 * size, np.arange(0.42, 0.6, 0.015) * size)
-    iris = fit_ring(_ring_points(maps.limbus, rough), fitter, NO_IRIS)
-    rough = _best_circle(maps.pupil, iris, 0.1 * size, 0.12 * size, np.arange(0.05, 0.42, 0.015) * size)
-    pupil = fit_ring(_ring_points(maps.pupil, rough), fitter, NO_PUPIL)
-    upper, lower = (_margin(maps, iris, side) for side in (-1, 1))
+    rough = _best_circle(maps.pupil, guess, 0.12 * size, 0.26 * size, np.arange(0.05, 0.42, 0.015) * size)
+    pupil = fit_ring(_ring_points(maps.pupil, rough), fitter, NO_PUPIL, rough)
+    # The guess is good across the eye, but the lids pull it up or down.
+    near = replace(guess, y=pupil.y)
+    rough = _best_circle(maps.limbus, near, 0.04 * size, 0.07 * size, np.arange(0.47, 0.57, 0.015) * size)
+    upper, lower = (_margin(maps, rough, side) for side in (-1, 1))
     y, x = np.arange(window.height)[:, None], np.arange(window.width)
-    opening = np.ones((window.height, window.width))
+    opening = np.full((window.height, window.width), size)
     for margin, side in ((upper, -1), (lower, 1)):
         if margin:
             opening = np.minimum(opening, side * (margin.at(x) - y))
+    limbus = _ring_points(maps.limbus, rough)
+    iris = fit_ring(limbus[_sample(opening, *limbus.T) > 2] if len(limbus) else limbus, fitter, NO_IRIS, rough)
     confidence = np.sqrt(_support(maps.pupil, pupil, opening) * _support(maps.limbus, iris, opening))
     return Anatomy(window, pupil, iris, upper, lower, opening), float(confidence)
 
@@ -74,22 +80,32 @@ def _margin(maps: EdgeMaps, iris: Ellipse, side: int) -> Margin | None:
     """The upper lid for `side` -1, the lower for 1. Each bends back towards the corners of the eye."""
     size = iris.major
     heights = np.arange(-0.04 if side < 0 else 0.12, 0.85, 0.015)
-    grid = np.meshgrid(heights, np.arange(-0.3, 0.31, 0.06), np.arange(0.1 if side < 0 else 0, 0.71, 0.1))
+    grid = np.meshgrid(heights, np.arange(-0.36, 0.37, 0.06), np.arange(0.1 if side < 0 else 0, 0.71, 0.1))
     height, slope, bend = (values.reshape(-1, 1) for values in grid)
 
     def curves(across: Array, which: slice | int = slice(None)) -> tuple[Array, Array]:
         down = side * (height[which] - bend[which] * across**2) + slope[which] * across
         return iris.x + size * across, iris.y + size * down
 
+    def in_frame(x: Array, y: Array) -> Array:
+        return np.asarray((x > 0) & (x < maps.eyelid.shape[1]) & (y > 0) & (y < maps.eyelid.shape[0]))
+
     across = np.linspace(-0.7, 0.7, 36)
     blurred = np.sqrt(cv2.GaussianBlur(maps.eyelid.astype(np.float32), (0, 0), 2))
     scores = _sample(blurred, *curves(across)).mean(axis=1)
-    best = int(scores.argmax())
-    if scores[best] ** 2 < _FAINTEST_LID:
-        return None
+    # A crease looks like a lid. But a lid that far out would bare more of the limbus than the map shows.
+    turns = np.linspace(0.1, np.pi - 0.1, 24)
+    rim_x, rim_y = iris.x + size * np.cos(turns) / 2, iris.y + side * size * np.sin(turns) / 2
+    limbus = _sample(cv2.dilate(maps.limbus, np.ones((9, 9), np.uint8)), rim_x, rim_y)
+    shows = np.clip(np.sqrt(limbus) - _CLEAR_LIMBUS**0.5, -5, 1) * in_frame(rim_x, rim_y)
+    bared = side * (curves(np.cos(turns) / 2)[1] - rim_y) > 0
+    best = int((scores + (bared * shows).mean(axis=1)).argmax())
     x, y = curves(np.arange(-0.9, 0.9, 1 / size), best)
     points, strengths = _ridge(maps.eyelid, x[:, None], y[:, None] + np.arange(-7, 8))
-    return fit_margin(points, iris, strengths)
+    # Some curve always scores best. A lid is one that the map bears out wherever it crosses the iris in the frame.
+    crossing = (np.abs(x - iris.x) < size / 2) & in_frame(x, y)
+    borne_out = strengths[np.abs(points[:, 0] - iris.x) < size / 2].sum() / max(crossing.sum(), 1)
+    return fit_margin(points, iris, strengths) if borne_out >= _FAINTEST_LID else None
 
 
 def _support(strength: Array, ring: Ellipse, opening: Array) -> float:

@@ -154,7 +154,7 @@ def lower_lid(plane: Array, mask: Array, share: float) -> tuple[Array, Array]:
     margin = np.where(opening.any(axis=0), np.minimum(margin, opening.argmax(axis=0)), margin)
     margin = cv2.blur(margin[None].astype(np.float32), (15, 1))[0] - 2
     lowered = margin + share * np.maximum(rows.max() + 2 - np.ptp(rows) * 0.12 * across**2 - margin, 0)
-    grid_y, grid_x = np.indices(mask.shape, np.float32)
+    grid_x, grid_y = np.meshgrid(*(np.arange(size, dtype=np.float32) for size in mask.shape[::-1]))
     lid = grid_y <= lowered
     # The lashes move with the margin; the skin behind them stretches.
     depth = lowered - grid_y

@@ -48,7 +48,7 @@ def fit(task: Task, steps: int, rate: float, seed: int, start: Path | None, chec
         optimiser.param_groups[0]["lr"] = rate * warmth * (0.51 + 0.49 * math.cos(math.pi * step / steps))
         rng = np.random.default_rng([seed, step])  # so that a resumed run draws what an unbroken one would
         optimiser.zero_grad()
-        _loss(network, task, [task.draw(rng) for _ in range(BATCH)]).backward()  # type: ignore[no-untyped-call]
+        _loss(network, task, [task.draw(rng) for _ in range(BATCH)]).backward()
         torch.nn.utils.clip_grad_norm_(network.parameters(), 2.0)
         optimiser.step()
         average.update_parameters(network)
@@ -72,9 +72,9 @@ def _loss(network: Segmenter, task: Task, samples: list[Sample]) -> Tensor:
     choices = allowed.sum(1)
     for region in task.regions:
         # A pixel counts towards a region's overlap only if its label puts it surely in or surely out.
-        inside = sum(allowed[:, index] for index in region)
+        inside = allowed[:, list(region)].sum(1)
         truth = inside == choices
-        found = sum(chances[:, index] for index in region) * (truth | (inside == 0))
+        found = chances[:, list(region)].sum(1) * (truth | (inside == 0))
         shared, size = (found * truth).sum((1, 2)), truth.sum((1, 2))
         dice = (2 * shared + 1) / (found.sum((1, 2)) + size + 1)
         loss = loss + ((1 - dice) * (size > 0)).mean()

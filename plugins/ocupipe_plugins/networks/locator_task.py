@@ -126,7 +126,7 @@ def _random_frame(rng: Generator) -> Array:
 
 def _scattered_shapes(rng: Generator) -> Array:
     clouds = np.dstack([augment.smooth_noise(rng, (SIZE, SIZE), int(rng.integers(2, 40))) for _ in range(3)])
-    pixels = np.clip(rng.uniform(0, 255, 3) + rng.uniform(0, 50) * clouds, 0, 255).astype(np.uint8)
+    pixels: Array = np.clip(rng.uniform(0, 255, 3) + rng.uniform(0, 50) * clouds, 0, 255).astype(np.uint8)
     for _ in range(int(augment.log_uniform(rng, 1, 80)) - 1):
         colour, (start, end) = rng.uniform(0, 255, 3).tolist(), rng.integers(0, SIZE, (2, 2)).tolist()
         if rng.random() < 0.5:

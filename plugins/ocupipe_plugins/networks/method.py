@@ -36,5 +36,7 @@ class NetworkMethod(Method):
 
         steps = run.steps or (_FINE_TUNING_STEPS if run.start else self.steps_from_scratch)
         rate, start = (_FINE_TUNING_RATE, run.start / NETWORK_FILE) if run.start else (_RATE, None)
-        fitting.export(fitting.fit(self.task(sets), steps, rate, run.seed, start, run.checkpoint), run.folder / NETWORK_FILE)
+        fitting.export(
+            fitting.fit(self.task(sets), steps, rate, run.seed, start, run.checkpoint), run.folder / NETWORK_FILE
+        )
         return {"steps": steps, "started_from": run.start and models.digest(run.start)}

@@ -83,9 +83,7 @@ def marked_region(example: Example, mask: Array, subject: Subject) -> Ellipse:
     return region if subject == "fundus" else Ellipse(region.x, region.y, width, width)
 
 
-def cut_source(
-    example: Example, subject: Subject, window_for: Callable[[Ellipse, tuple[int, ...]], Window]
-) -> Source:
+def cut_source(example: Example, subject: Subject, window_for: Callable[[Ellipse, tuple[int, ...]], Window]) -> Source:
     pixels, mask = example.load()
     region = marked_region(example, mask, subject)
     window = window_for(region, mask.shape).within(mask.shape)
@@ -104,7 +102,9 @@ class CupTask(Task):
     regions = ((1, 2), (2,))
 
     def prepare(self, example: Example, subject: Subject) -> Source:
-        return cut_source(example, subject, lambda disc, _: Window.around(disc.x, disc.y, disc.diameter / 120, 320, 320))
+        return cut_source(
+            example, subject, lambda disc, _: Window.around(disc.x, disc.y, disc.diameter / 120, 320, 320)
+        )
 
     def draw(self, rng: Generator) -> Sample:
         source, size = self.choose(rng), views.DISC_VIEW_SIZE

@@ -1,0 +1,34 @@
+"""What the benchmark scripts share. Import it first: it holds the numerical libraries to one thread."""
+
+import argparse
+import os
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "OPENCV_FOR_THREADS_NUM"):
+    os.environ.setdefault(variable, "1")
+
+from ocupipe.config import Config  # noqa: E402
+from ocupipe.pipelines import Catalogue  # noqa: E402
+
+
+def data_parser(description: str | None) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("data", type=Path, help="a folder with fundus/<set> and ir/<set> labelled folders")
+    return parser
+
+
+def catalogue(**pipelines: dict[str, Any]) -> Catalogue:
+    return Catalogue(Config(pipelines=pipelines))
+
+
+def print_header(*names: str) -> None:
+    print()
+    print_row(names)
+    print_row(["---"] * len(names))
+
+
+def print_row(cells: Iterable[object]) -> None:
+    shown: Sequence[str] = ["" if c is None else f"{c:.3f}" if isinstance(c, float) else str(c) for c in cells]
+    print(f"| {' | '.join(shown)} |", flush=True)

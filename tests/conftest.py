@@ -1,0 +1,35 @@
+import os
+from pathlib import Path
+
+# As in a worker. Set before any numerical library is imported.
+for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "OPENCV_FOR_THREADS_NUM"):
+    os.environ.setdefault(variable, "1")
+
+import pytest  # noqa: E402
+from hypothesis import settings  # noqa: E402
+
+from ocupipe.config import Config  # noqa: E402
+from ocupipe.pipelines import Catalogue  # noqa: E402
+from support.clinic import Clinic  # noqa: E402
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def shipped():
+    return Catalogue(Config())
+
+
+@pytest.fixture
+def clinic(tmp_path):
+    made = Clinic(tmp_path)
+    yield made
+    made.close()
+
+
+@pytest.fixture(scope="session")
+def data():
+    if not os.environ.get("OCUPIPE_DATA"):
+        pytest.skip("OCUPIPE_DATA does not name a folder of labelled sets")
+    return Path(os.environ["OCUPIPE_DATA"])

@@ -1,0 +1,167 @@
+import json
+import shutil
+
+import pytest
+
+from ocupipe import Photo, UsageError, models
+from ocupipe.config import Config
+from ocupipe.labelled import read_labelled
+from ocupipe.pipelines import Catalogue
+from ocupipe.training import train
+from ocupipe_plugins.networks import SHIPPED
+from support.clinic import json_lines, ocupipe
+from support.pictures import drawn_disc, drawn_eye, labelled_folder, retina, rgb
+
+STRANGERS_CHANNEL = """
+from ocupipe import Plugin, hookimpl
+
+class Huge(Plugin):
+    kind = "channels"
+    name = "huge"
+
+    def compute(self, grey):
+        return -1e6 * grey
+
+@hookimpl
+def ocupipe_plugins():
+    return [Huge]
+"""
+FIXED_DISC = """
+from ocupipe import Disc, Ellipse, Plugin, hookimpl
+
+class Fixed(Plugin):
+    kind = "disc"
+    name = "fixed"
+
+    def find(self, photo):
+        return Disc(Ellipse(80, 80, 100, 100))
+
+@hookimpl
+def ocupipe_plugins():
+    return [Fixed]
+"""
+
+
+@pytest.fixture(scope="module")
+def discs(tmp_path_factory):
+    return labelled_folder(tmp_path_factory.mktemp("labelled") / "discs", drawn_disc, 12)
+
+
+@pytest.fixture(scope="module")
+def eyes(tmp_path_factory):
+    return labelled_folder(tmp_path_factory.mktemp("labelled") / "eyes", drawn_eye, 8)
+
+
+def site(root, plugin, pipeline):
+    (root / "plugins").mkdir()
+    (root / "plugins/mine.py").write_text(plugin)
+    (root / "config.yaml").write_text(f"plugin_dirs: [plugins]\npipelines:\n  mine: {pipeline}")
+
+
+def test_a_pipeline_is_refused_then_trained_then_evaluated(tmp_path, discs):
+    site(tmp_path, FIXED_DISC, "{extends: fundus-superpixel, features: [mean-intensity], disc: fixed, gates: []}")
+    refused = ocupipe("run", discs, "--pipeline", "mine", cwd=tmp_path)
+    assert (refused.returncode, "ocupipe train mine FOLDER" in refused.stderr) == (2, True)
+    assert ocupipe("train", "mine", discs, cwd=tmp_path).returncode == 0
+    (figures,) = json_lines(ocupipe("evaluate", "mine", discs, "--json", cwd=tmp_path))
+    assert (figures["images"], figures["measured"]) == (3, 1)
+    assert figures["cup_dice"] > 0.85
+    assert figures["auc_shortfall_low"] <= figures["auc_shortfall"] <= figures["auc_shortfall_high"]
+    assert (tmp_path / figures["plots"][0]).read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_forest_learns_from_a_strangers_channel_whatever_its_range(tmp_path, eyes):
+    forest = "{use: structured-forest, trees: 2, patches_per_tree: 6000, combine: medoid}"
+    site(tmp_path, STRANGERS_CHANNEL, f"{{extends: ir-forest, channels: [huge, canny], edges: {forest}}}")
+    trained = ocupipe("train", "mine", eyes, cwd=tmp_path)
+    assert trained.returncode == 0, trained.stderr
+    (figures,) = json_lines(ocupipe("evaluate", "mine", eyes, "--json", cwd=tmp_path))
+    assert min(figures["edge_ap"], figures["iris_iou"], figures["pupil_iou"]) > 0.8
+    assert (tmp_path / figures["plots"][0]).exists()
+
+
+def test_one_seed_gives_one_model_and_a_shipped_model_is_never_overwritten(tmp_path, discs, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    before, sets = models.digest(SHIPPED / "fundus-superpixel"), [read_labelled(discs, "train")]
+    digests = [models.digest(train(Catalogue(Config()), "fundus-superpixel", sets, seed=seed)) for seed in (1, 1, 2)]
+    assert digests[0] == digests[1] != digests[2]
+    assert [path.name for path in (tmp_path / "models").iterdir()] == ["fundus-superpixel"]
+    aimed = Config(pipelines={"mine": {"extends": "fundus-superpixel", "model": SHIPPED / "fundus-superpixel"}})
+    with pytest.raises(UsageError, match="shipped model"):
+        train(Catalogue(aimed), "mine", sets)
+    assert models.digest(SHIPPED / "fundus-superpixel") == before
+
+
+def test_training_never_replaces_a_folder_of_other_files(discs):
+    catalogue = Catalogue(Config(pipelines={"mine": {"extends": "fundus-superpixel", "model": discs}}))
+    with pytest.raises(UsageError, match="not a model's"):
+        train(catalogue, "mine", [read_labelled(discs, "train")])
+
+
+def test_the_wrong_kind_of_folder_is_refused(tmp_path, eyes, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(UsageError, match="are of infrared images"):
+        train(Catalogue(Config()), "fundus-superpixel", [read_labelled(eyes, "train")])
+
+
+@pytest.mark.parametrize("name", ["fundus", "ir", "auto"])
+def test_fine_tuning_goes_on_from_the_shipped_network(tmp_path, discs, eyes, name):
+    pytest.importorskip("torch", reason="the train extra is not installed")
+    config = Config(pipelines={"mine": {"extends": name, "model": tmp_path / "mine", "gates": []}})
+    folders = {"fundus": [discs], "ir": [eyes], "auto": [discs, eyes]}[name]
+    model = train(Catalogue(config), "mine", [read_labelled(folder, "train") for folder in folders], steps=2)
+    started_from = json.loads((model / "model.json").read_text())["training"]["started_from"]
+    assert started_from == models.digest(SHIPPED / name) != models.digest(model)
+    assert b"site-packages" not in (model / "network.onnx").read_bytes()
+    pixels = retina() if name == "fundus" else rgb(drawn_eye(0)[0])
+    before, after = (Catalogue(config).ready(which).method.measure(Photo(pixels)) for which in (name, "mine"))
+    assert (before.mask == after.mask).mean() > 0.98
+
+
+def test_a_damaged_or_newer_model_is_refused(tmp_path):
+    model = shutil.copytree(SHIPPED / "fundus-superpixel", tmp_path / "model")
+    config = Config(pipelines={"mine": {"extends": "fundus-superpixel", "model": model}})
+    (model / "weights.npz").write_bytes(b"cut short")
+    with pytest.raises(UsageError, match="missing or damaged"):
+        Catalogue(config).ready("mine")
+    (model / "model.json").write_text('{"format": 99}')
+    with pytest.raises(UsageError, match="later ocupipe"):
+        Catalogue(config).ready("mine")
+
+
+def test_the_shipped_models_are_data_and_fit_in_40_mb():
+    files = list(SHIPPED.glob("*/*"))
+    assert {file.suffix for file in files} == {".json", ".npz", ".onnx"}
+    assert sum(file.stat().st_size for file in files) < 40e6
+
+
+@pytest.mark.parametrize(
+    "resave",
+    [
+        lambda text: "\ufeff" + text.replace("\n", "\r\n") + "\r\n,,,\r\n",
+        lambda text: text.replace(",", ";").replace("/", "\\"),
+        lambda text: text.replace("image,mask,split", "Image, Mask, Split").replace("train", "Train "),
+    ],
+)
+def test_labels_saved_by_a_spreadsheet_read_the_same(tmp_path, discs, resave):
+    folder = shutil.copytree(discs, tmp_path / "copy")
+    clean = read_labelled(folder, "train")
+    (folder / "labels.csv").write_bytes(resave((folder / "labels.csv").read_text()).encode())
+    assert read_labelled(folder, "train") == clean
+
+
+@pytest.mark.parametrize(
+    ("table", "phrase"),
+    [
+        ("image,split\n", "needs the column 'mask'"),
+        ("image,mask,split\nimages/99.png,masks/0.png,train", "line 2: there is no file"),
+        ("image,mask,split,glaucoma\nimages/0.png,masks/0.png,train,maybe", "line 2: glaucoma is 'maybe'"),
+        ("image,mask,split\nimages/0.png,images/0.png,train", "holds the value"),
+        ("image,mask,split\nimages/0.png,masks/0.png,test", "splits with masks: test"),
+    ],
+)
+def test_a_faulty_table_is_refused_with_its_cause(tmp_path, discs, table, phrase):
+    folder = shutil.copytree(discs, tmp_path / "copy")
+    (folder / "labels.csv").write_text(table)
+    with pytest.raises(UsageError, match=phrase):
+        read_labelled(folder, "train")
