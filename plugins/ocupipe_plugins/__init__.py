@@ -61,7 +61,7 @@ def ocupipe_pipelines() -> dict[str, dict[str, Any]]:
             "classifier": "linear-svm",
             "smoothing": "mean",
             "ellipse": "direct",
-            "gates": _gates("fundus", 0.5),
+            "gates": _gates("fundus", 0.65),
         },
         "ir-forest": {
             "method": "iris-edges",
@@ -69,10 +69,10 @@ def ocupipe_pipelines() -> dict[str, dict[str, Any]]:
             "channels": ["intensity", "canny", "anisotropic-diffusion"],
             "edges": "structured-forest",
             "ellipse": "ransac",
-            "gates": _gates("ir", 0.1),
+            "gates": _gates("ir", 0.25),
         },
         "fundus": {"method": "cup-network", "locator": "network", "ellipse": "direct", "gates": _gates("fundus", 0.4)},
-        "ir": {"method": "iris-network", "locator": "network", "ellipse": "direct", "gates": _gates("ir", 0.4)},
+        "ir": {"method": "iris-network", "locator": "network", "ellipse": "direct", "gates": _gates("ir", 0.6)},
         "auto": {"method": "by-content", "fundus": "fundus", "ir": "ir", "gates": ["blank"]},
     }
     return {name: choices | {"model": SHIPPED / name} for name, choices in pipelines.items()}

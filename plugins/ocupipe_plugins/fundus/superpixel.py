@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 CROP = 256
 """The least at which a nine-level pyramid ends in a whole pixel."""
-_CROP_OVER_DISC = 1.1
+_CROP_OVER_DISC = 1.4
 
 
 def crop_disc(pixels: Array, disc: Ellipse) -> tuple[Window, DiscView]:

@@ -56,15 +56,17 @@ def eye_window(iris: Ellipse, diameter: int, shape: tuple[int, ...]) -> Window:
     return Window.around(iris.x, iris.y, iris.major / diameter, *size).within(shape)
 
 
-def fit_ring(points: Array, fitter: EllipseFitter, missing: str, rough: Ellipse | None = None) -> Ellipse:
+def fit_ring(
+    points: Array, fitter: EllipseFitter, missing: str, rough: Ellipse | None = None, near: Ellipse | None = None
+) -> Ellipse:
     """The pupil's or the limbus's ellipse from the arcs that show.
 
     Two short arcs fit ellipses of almost any height, so the hidden directions are filled in, lightly, from the
-    best circle.
+    best circle. `rough` and `near` are for `fit_circle`.
     """
     if len(points) < _FEWEST_POINTS:
         raise Ungradable(missing)
-    circle = fit_circle(points, rough)
+    circle = fit_circle(points, rough, near)
     points = points[np.abs(radial_offsets(circle, points)) < 0.1 * circle.major]
     turns = np.arctan2(points[:, 1] - circle.y, points[:, 0] - circle.x) / (2 * np.pi)
     seen = np.isin(np.arange(_SECTORS), np.round(turns * _SECTORS) % _SECTORS)
@@ -88,6 +90,12 @@ def fit_margin(points: Array, iris: Ellipse, weights: Array | None = None) -> Ma
         coefficients = np.polyfit(x, y, 2, w=np.sqrt(trust))
         trust = prior / (1 + ((np.polyval(coefficients, x) - y) / (0.015 * iris.major)) ** 2)
     return Margin(coefficients, float(x.min()), float(x.max()))
+
+
+def between_lids(upper: Margin, lower: Margin, window: Window) -> Array:
+    """How far each pixel of the window lies inside the nearer lid; negative on the skin."""
+    y, x = np.arange(window.height)[:, None], np.arange(window.width)
+    return np.asarray(np.minimum(y - upper.at(x), lower.at(x) - y))
 
 
 def infrared_finding(shape: tuple[int, ...], eye: Anatomy, confidence: float, edges: EdgeMaps | None = None) -> Finding:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ocupipe import Array, Ellipse, Finding, Photo
+from ocupipe import Array, Ellipse, Finding, Photo, Ungradable
 from ocupipe.geometry import border_points, filled, largest_component
 from ocupipe.stages import EllipseFitter
 from ocupipe.values import IrClass
@@ -34,9 +34,13 @@ def analyse(method: IrisNetwork, photo: Photo) -> Finding:
         guess = window.to_image(iris)
     level = 0.5 - chances[IrClass.SKIN]
     opening = largest_component(level > 0)
-    eye = Anatomy(window, pupil, iris, *_margins(opening, iris), np.where(opening, 1, -1) * np.abs(level))
+    upper, lower = _margins(opening, iris)
+    # Over the iris the network is sure of the lids. Towards the corners, the fitted curves are better.
+    over_iris, seen = filled(iris, opening.shape), np.where(opening, 1, -1) * np.abs(level)
+    beside = np.clip(anatomy.between_lids(upper, lower, window), -0.5, 0.5) if upper and lower else seen
+    eye = Anatomy(window, pupil, iris, upper, lower, np.where(over_iris, seen, beside))
     in_pupil = filled(pupil, opening.shape) & opening
-    in_iris = filled(iris, opening.shape) & opening & ~in_pupil
+    in_iris = over_iris & opening & ~in_pupil
     confidence = agreement(*looks[:, IrClass.PUPIL], in_pupil) * agreement(*looks[:, IrClass.IRIS], in_iris)
     return anatomy.infrared_finding(grey.shape, eye, confidence)
 
@@ -53,10 +57,12 @@ def _looks(model: Path, plane: Array) -> Array:
 def _rings(chances: Array, fitter: EllipseFitter) -> tuple[Ellipse, Ellipse]:
     skin, sclera, iris, pupil = chances
     coloured = largest_component(iris + pupil > 0.5)
-    limbus = border_points(coloured, ~coloured & (sclera > skin), iris + pupil - 0.5)
-    outer = anatomy.fit_ring(limbus, fitter, NO_IRIS)
     dark = largest_component((pupil > 0.5) & coloured)
-    return anatomy.fit_ring(border_points(dark, ~dark & coloured & (iris > skin), pupil - 0.5), fitter, NO_PUPIL), outer
+    if not coloured.any():
+        raise Ungradable(NO_IRIS)
+    inner = anatomy.fit_ring(border_points(dark, ~dark & coloured & (iris > skin), pupil - 0.5), fitter, NO_PUPIL)
+    limbus = border_points(coloured, ~coloured & (sclera > skin), iris + pupil - 0.5)
+    return inner, anatomy.fit_ring(limbus, fitter, NO_IRIS, near=inner)
 
 
 def _margins(opening: Array, iris: Ellipse) -> tuple[Margin | None, Margin | None]:

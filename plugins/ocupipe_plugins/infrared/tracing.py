@@ -15,7 +15,7 @@ from ocupipe import Array, EdgeMaps, Ellipse
 from ocupipe.geometry import outline
 from ocupipe.stages import EllipseFitter
 from ocupipe.window import Window
-from ocupipe_plugins.infrared.anatomy import NO_IRIS, NO_PUPIL, Anatomy, Margin, fit_margin, fit_ring
+from ocupipe_plugins.infrared.anatomy import NO_IRIS, NO_PUPIL, Anatomy, Margin, between_lids, fit_margin, fit_ring
 
 _RAYS = 120
 _FAINTEST_RIDGE = 12
@@ -32,13 +32,9 @@ def trace_eye(maps: EdgeMaps, window: Window, guess: Ellipse, fitter: EllipseFit
     near = replace(guess, y=pupil.y)
     rough = _best_circle(maps.limbus, near, 0.04 * size, 0.07 * size, np.arange(0.47, 0.57, 0.015) * size)
     upper, lower = (_margin(maps, rough, side) for side in (-1, 1))
-    y, x = np.arange(window.height)[:, None], np.arange(window.width)
-    opening = np.full((window.height, window.width), size)
-    for margin, side in ((upper, -1), (lower, 1)):
-        if margin:
-            opening = np.minimum(opening, side * (margin.at(x) - y))
+    opening = between_lids(upper or _wide_open(rough, -1), lower or _wide_open(rough, 1), window)
     limbus = _ring_points(maps.limbus, rough)
-    iris = fit_ring(limbus[_sample(opening, *limbus.T) > 2] if len(limbus) else limbus, fitter, NO_IRIS, rough)
+    iris = fit_ring(limbus[_sample(opening, *limbus.T) > 2] if len(limbus) else limbus, fitter, NO_IRIS, rough, pupil)
     confidence = np.sqrt(_support(maps.pupil, pupil, opening) * _support(maps.limbus, iris, opening))
     return Anatomy(window, pupil, iris, upper, lower, opening), float(confidence)
 
@@ -106,6 +102,13 @@ def _margin(maps: EdgeMaps, iris: Ellipse, side: int) -> Margin | None:
     crossing = (np.abs(x - iris.x) < size / 2) & in_frame(x, y)
     borne_out = strengths[np.abs(points[:, 0] - iris.x) < size / 2].sum() / max(crossing.sum(), 1)
     return fit_margin(points, iris, strengths) if borne_out >= _FAINTEST_LID else None
+
+
+def _wide_open(iris: Ellipse, side: int) -> Margin:
+    """Bounds the mask's sclera where no lid was found. It is never reported as a lid."""
+    reach = 1.5 * iris.major
+    arch = -side * 0.6 * iris.major / reach**2 * np.poly([iris.x - reach, iris.x + reach])
+    return Margin(np.polyadd(arch, [iris.y]), iris.x - reach, iris.x + reach)
 
 
 def _support(strength: Array, ring: Ellipse, opening: Array) -> float:

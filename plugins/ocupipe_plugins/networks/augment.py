@@ -88,7 +88,7 @@ def relight(rng: Generator, pixels: Array, strength: float = 1.0) -> Array:
     if rng.random() < 0.2:
         haze = rng.uniform(0, min(0.45 * strength, 0.75))
         values = (1 - haze) * values + haze * rng.uniform(0.3, 0.9)
-    return np.clip(values * 255 + 0.5, 0, 255).astype(np.uint8)
+    return np.asarray(np.clip(values * 255 + 0.5, 0, 255), np.uint8)
 
 
 def degrade(rng: Generator, pixels: Array, blur: float = 1.6) -> Array:
@@ -164,9 +164,11 @@ def lower_lid(plane: Array, mask: Array, share: float) -> tuple[Array, Array]:
 
 
 def blot_out(rng: Generator, pixels: Array, region: Array) -> Array:
-    """Cover a region with the colour of its surroundings, or with a patch from beside it."""
-    reach = max(3, int(np.sqrt(region.sum()) * rng.uniform(0.2, 0.7)))
+    """Cover a region by painting its surroundings into it, or with their colour, or with a patch from beside it."""
+    reach = max(3, int(np.sqrt(region.sum()) * rng.uniform(0.1, 0.7)))
     grown = cv2.dilate(region.astype(np.uint8), cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (reach, reach)))
+    if rng.random() < 0.35:
+        return cv2.inpaint(pixels, grown, 2, cv2.INPAINT_TELEA)
     ring = cv2.dilate(grown, np.ones((7, 7), np.uint8)) > grown
     cover = np.broadcast_to(np.median(pixels[ring], axis=0) if ring.any() else 0, pixels.shape)
     if rng.random() < 0.4 and region.mean() < 0.05:

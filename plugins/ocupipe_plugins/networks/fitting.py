@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import logging
 import math
 from pathlib import Path
 
 import numpy as np
 import onnx
 import torch
+from onnxscript import optimizer
 from torch import Tensor
 from torch.nn import functional
 from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
@@ -81,12 +83,14 @@ def _loss(network: Segmenter, task: Task, samples: list[Sample]) -> Tensor:
     sides, subjects = torch.tensor([(sample.right_eye, sample.subject) for sample in samples]).T
     side_loss = functional.binary_cross_entropy_with_logits(whole[:, SIDE_OUTPUT], sides.float(), reduction="none")
     subject_loss = functional.cross_entropy(whole[:, :SIDE_OUTPUT], subjects, ignore_index=-1, reduction="none")
-    return loss + 0.1 * (side_loss * (sides >= 0)).mean() + 0.3 * subject_loss.mean()
+    loss += 0.1 * (side_loss * (sides >= 0)).mean() + 0.3 * subject_loss.mean()
+    return loss
 
 
 def export(network: Segmenter, file: Path) -> None:
     """Write ONNX unoptimised, so that it keeps every weight under its name and can be trained further."""
     rows, columns = torch.export.Dim("rows", min=2, max=256), torch.export.Dim("columns", min=2, max=256)
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)  # it warns of torchvision, which is not used
     program = torch.onnx.export(
         network.to(memory_format=torch.contiguous_format),  # type: ignore[call-overload]
         (torch.zeros(1, 3, 160, 192),),
@@ -97,6 +101,9 @@ def export(network: Segmenter, file: Path) -> None:
         verbose=False,
     )
     assert program is not None
+    # Folding constants is all that ONNX Runtime needs in order to fuse the rest as it loads.
+    optimizer.fold_constants(program.model)
+    optimizer.remove_unused_nodes(program.model)
     model = program.model_proto
     # The exporter notes each node's stack trace, with the paths of the machine that trained it.
     for part in (model.graph, *model.graph.node, *model.graph.value_info, *model.graph.initializer):

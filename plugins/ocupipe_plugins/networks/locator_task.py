@@ -64,7 +64,7 @@ class LocatorTask(Task):
         pixels, mask = view.pixels * view.covered[..., None], np.isin(view.mask, (1, 2, 3))
         if disc.diameter > 0.4 * columns:  # the source is itself a crop: what lies past it is not black
             frame = frame & view.covered
-        if rng.random() < 0.07 and 0 < mask.mean() < 0.1:
+        if rng.random() < 0.12 and 0 < mask.mean() < 0.1:
             pixels, mask = augment.blot_out(rng, pixels, mask), np.zeros_like(mask)
         side = source.right_eye(view.mirrored) if mask.any() else -1
         return _finish(rng, augment.recolour(rng, pixels), mask.astype(np.uint8), frame, "fundus", side)
@@ -141,5 +141,9 @@ def _finish(
 ) -> Sample:
     # Poor pictures must still be recognised, so that a gate can say what is wrong with them.
     pixels = augment.degrade(rng, augment.relight(rng, pixels, 1.7), blur=2.5)
+    if rng.random() < 0.04:
+        pixels = cv2.convertScaleAbs(pixels, alpha=rng.uniform(1.5, 5), beta=rng.uniform(0, 60))
+    elif rng.random() < 0.04:
+        pixels = cv2.GaussianBlur(pixels, (0, 0), rng.uniform(2, 7))
     image = views.standardise(pixels, frame)
     return Sample(image, mask * frame, right_eye, views.LOCATOR_SUBJECTS.index(subject))

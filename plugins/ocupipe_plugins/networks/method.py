@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from ocupipe.training import TrainingRun
     from ocupipe_plugins.networks.tasks import Task
 
-_RATE, _FINE_TUNING_RATE = 0.002, 0.0005
+_RATE, _FINE_TUNING_RATE = 0.002, 0.001
 _FINE_TUNING_STEPS = 400
 
 
