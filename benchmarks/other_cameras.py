@@ -41,7 +41,7 @@ def main() -> None:
     for name in options.left_out:
         with tempfile.TemporaryDirectory() as scratch, ExitStack() as patches:
             if options.plain:
-                for change in ("recolour", "relight", "degrade"):
+                for change in ("posterise", "recolour", "relight", "degrade"):
                     patches.enter_context(mock.patch.object(augment, change, lambda _, pixels, *__, **___: pixels))
                 patches.enter_context(mock.patch.object(tasks, "vary_eye", lambda _, eye: (eye.pixels, eye.mask)))
             trial = {"extends": kind, "model": Path(scratch, "model"), "gates": []}

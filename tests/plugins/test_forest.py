@@ -51,7 +51,7 @@ def test_each_true_edge_pixel_is_matched_once_and_only_nearby(rows, expected):
 
 def test_thinning_leaves_the_crest_of_a_ridge():
     ridge = np.tile(200 * np.exp(-(((np.arange(41) - 20) / 3) ** 2)), (30, 1)).astype(np.uint8)
-    assert np.flatnonzero(crests(ridge, 1)[15] > 20).tolist() == [20]
+    assert np.flatnonzero(crests(ridge)[15] > 20).tolist() == [20]
 
 
 def test_cannys_sweep_ranks_a_strong_edge_above_a_faint_one():

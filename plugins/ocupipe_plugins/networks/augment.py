@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 from numpy.random import Generator
+from PIL import Image
 
 from ocupipe.values import Array, IrClass
 
@@ -77,6 +78,11 @@ def recolour(rng: Generator, rgb: Array) -> Array:
     curves = 255 * np.linspace(0, 1, 256)[:, None] ** np.exp(rng.normal(0, 0.18, 3))
     mixed = cv2.transform(rgb, np.exp(rng.normal(0, 0.1, (3, 1))) * mixing)
     return cv2.LUT(mixed, curves.astype(np.uint8)[None])
+
+
+def posterise(rng: Generator, rgb: Array) -> Array:
+    """As in a file with a palette, which spends only a few of its colours on the disc."""
+    return np.asarray(Image.fromarray(rgb).quantize(int(log_uniform(rng, 10, 64))).convert("RGB"))
 
 
 def relight(rng: Generator, pixels: Array, strength: float = 1.0) -> Array:

@@ -117,7 +117,8 @@ class CupTask(Task):
         if rng.random() < 0.15:  # a crop that the disc nearly fills
             reach = views.DISC_DIAMETER * scale * rng.uniform(0.5, 0.75, 4) * (-1, -1, 1, 1)
             covered = covered & augment.box(covered.shape, *(size / 2 + reach))
-        pixels = augment.degrade(rng, augment.relight(rng, augment.recolour(rng, view.pixels)))
+        pixels = augment.posterise(rng, view.pixels) if rng.random() < 0.22 else view.pixels
+        pixels = augment.degrade(rng, augment.relight(rng, augment.recolour(rng, pixels)))
         mask = np.where(covered, view.mask, UNKNOWN).astype(np.uint8)
         return Sample(views.standardise(pixels, covered), mask, source.right_eye(view.mirrored))
 
