@@ -9,10 +9,10 @@ import numpy as np
 
 from ocupipe import Disc, Ellipse, Photo, Ungradable
 from ocupipe.evaluation.fundus import FundusScorer
+from ocupipe.findings import fundus_finding
 from ocupipe.geometry import moment_ellipse
 from ocupipe.labelled import Example, read_labelled
 from ocupipe_plugins.fundus import superpixel
-from ocupipe_plugins.fundus.measurements import fundus_finding
 from ocupipe_plugins.smoothing import Mean
 
 FILTERS = (1, 5, 10, 15, 20, 25)

@@ -10,7 +10,9 @@ from hypothesis import settings  # noqa: E402
 
 from ocupipe.config import Config  # noqa: E402
 from ocupipe.pipelines import Catalogue  # noqa: E402
+from ocupipe.records import Records  # noqa: E402
 from support.clinic import Clinic  # noqa: E402
+from support.screening import Screening  # noqa: E402
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
@@ -26,6 +28,25 @@ def clinic(tmp_path):
     made = Clinic(tmp_path)
     yield made
     made.close()
+
+
+@pytest.fixture(scope="session")
+def first_screening(tmp_path_factory):
+    return Screening.hold(tmp_path_factory.mktemp("screening"))
+
+
+@pytest.fixture
+def screening(first_screening, tmp_path):
+    """A clinic whose daemon has recorded `support.screening.FILES`. Each test has its own copy."""
+    made = first_screening.copy_to(tmp_path)
+    yield made
+    made.close()
+
+
+@pytest.fixture
+def records(screening):
+    with Records.open(screening.root / "config.yaml") as opened:
+        yield opened
 
 
 @pytest.fixture(scope="session")

@@ -13,7 +13,7 @@ from ocupipe.errors import Rejected, Skipped, Ungradable
 from ocupipe.identity import Claim
 from ocupipe.pipelines import Pipeline
 from ocupipe.plugin import Plugin
-from ocupipe.values import Eye, Finding, Photo, Status, Subject
+from ocupipe.values import Array, Eye, Finding, Photo, Status, Subject
 
 
 @dataclass(frozen=True)
@@ -76,14 +76,7 @@ def analyse(job: Job, pipeline: Pipeline, limits: Limits) -> Outcome:
         rows, columns = decoded.pixels.shape[:2]
         preview = Artifact(drawing.preview(decoded.pixels), ".jpg") if job.preview else None
         picture = Picture(decoded.picture, columns, rows, decoded.claims, preview)
-        finding = pipeline.method.measure(Photo(decoded.pixels))
-        outcome = _measured(finding, (rows, columns))
-        if job.draw:
-            artifacts = {"overlay": Artifact(drawing.overlay(decoded.pixels, finding), ".jpg")}
-            for name, plane in (("mask", finding.mask), ("edges", finding.edges.combined if finding.edges else None)):
-                if plane is not None:
-                    artifacts[name] = Artifact(drawing.png(plane), ".png")
-            outcome = replace(outcome, artifacts=artifacts)
+        outcome = outcome_of(pipeline.method.measure(Photo(decoded.pixels)), decoded.pixels, draw=job.draw)
     except (Rejected, Skipped, Ungradable) as error:
         outcome = Outcome.refusal(error)
     except (Exception, SystemExit) as error:
@@ -91,12 +84,18 @@ def analyse(job: Job, pipeline: Pipeline, limits: Limits) -> Outcome:
     return replace(outcome, picture=picture, seconds=time.perf_counter() - started)
 
 
-def _measured(finding: Finding, shape: tuple[int, int]) -> Outcome:
+def outcome_of(finding: Finding, pixels: Array, *, draw: bool) -> Outcome:
+    from ocupipe import drawing
+
     measurements = {measurement.name: measurement.value for measurement in finding.measurements}
     if not measurements or len(measurements) < len(finding.measurements):
         raise ValueError("a finding needs at least one measurement, and each name only once")
-    if finding.mask is not None and finding.mask.shape != shape:
-        raise ValueError(f"the mask has shape {finding.mask.shape}, but the image has {shape}")
+    if finding.mask is not None and finding.mask.shape != pixels.shape[:2]:
+        raise ValueError(f"the mask has shape {finding.mask.shape}, but the image has {pixels.shape[:2]}")
+    artifacts = {"overlay": Artifact(drawing.overlay(pixels, finding), ".jpg")} if draw else {}
+    for name, plane in (("mask", finding.mask), ("edges", finding.edges.combined if finding.edges else None)):
+        if draw and plane is not None:
+            artifacts[name] = Artifact(drawing.png(plane), ".png")
     return Outcome(
         "measured",
         subject=finding.subject,
@@ -104,6 +103,7 @@ def _measured(finding: Finding, shape: tuple[int, int]) -> Outcome:
         shapes={name: shape and _plain(asdict(shape)) for name, shape in finding.shapes.items()},
         confidence=_plain(finding.confidence),
         apparent_eye=finding.apparent_eye,
+        artifacts=artifacts,
     )
 
 

@@ -79,6 +79,13 @@ class Limits(Settings):
     tries: int = Field(default=2, ge=1)
 
 
+class Flags(Settings):
+    vcdr: float = Field(default=0.7, gt=0, le=1)
+    asymmetry: float = Field(default=0.2, gt=0, le=1)
+    rim: float | None = Field(default=0.1, ge=0, le=0.5)
+    rise: float = Field(default=0.14, gt=0, le=1)
+
+
 class Config(Settings):
     database: ConfigPath = Field(default=Path("ocupipe.db"), validate_default=True)
     store: ConfigPath | None = None
@@ -87,6 +94,7 @@ class Config(Settings):
     settle_seconds: float = Field(default=1, ge=0)
     scan_seconds: float = Field(default=4, gt=0)
     limits: Limits = Limits()
+    flags: Flags = Flags()
     folders: tuple[Folder, ...] = ()
     plugin_dirs: Annotated[tuple[ConfigPath, ...], BeforeValidator(_listed)] = ()
     pipelines: dict[str, dict[str, Any]] = Field(default_factory=dict)

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from itertools import chain, islice
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -11,6 +12,7 @@ import typer
 
 ConfigOption = Annotated[Path | None, typer.Option("--config", metavar="FILE", help="[default: ./config.yaml]")]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON, an object to a line.")]
+PatientOption = Annotated[str, typer.Option(metavar="ID", help="The patient's ID, with any leading zeros.")]
 WorkersOption = Annotated[int | None, typer.Option(min=1, metavar="N", help="Worker processes; overrides the config.")]
 
 _HEADLINES = ("vcdr", "hcdr", "area_cdr", "pupil_diameter_", "iris_diameter_", "pupil_iris_ratio", "fissure_height_")
@@ -19,6 +21,25 @@ _HEADLINES = ("vcdr", "hcdr", "area_cdr", "pupil_diameter_", "iris_diameter_", "
 def say(line: str) -> None:
     """Print a line in which names cannot move the cursor or forge another line."""
     print("".join(c if c.isprintable() else ascii(c)[1:-1] for c in line), flush=True)
+
+
+def say_rows(rows: Iterable[Mapping[str, Any]], *, as_json: bool) -> None:
+    """A table whose columns fit its first rows, so that any number of rows can follow."""
+    if as_json:
+        for row in rows:
+            say_json(row)
+        return
+    rest = iter(rows)
+    if not (first := list(islice(rest, 200))):
+        say("(no rows)")
+        return
+
+    def cells(row: Mapping[str, Any]) -> list[str]:
+        return ["-" if v is None else f"{v:.3f}" if isinstance(v, float) else str(v) for v in row.values()]
+
+    widths = [max(map(len, column)) for column in zip(first[0], *map(cells, first), strict=True)]
+    for line in chain([list(first[0])], map(cells, chain(first, rest))):
+        say("  ".join(map(str.ljust, line, widths)).rstrip())
 
 
 def say_json(value: object) -> None:
@@ -35,5 +56,10 @@ def say_result(record: Mapping[str, Any], *, as_json: bool) -> None:
     if record["confidence"] is not None:
         figures += f" confidence={record['confidence']:.2f}"
     columns = [record["file"], record["patient"] or "-", record["eye"] or "-", record["pipeline"], record["status"]]
-    notes = [record["reason"] or figures, record["conflict"] and f"CONFLICT: {record['conflict']}"]
+    notes = [
+        record["reason"] or figures,
+        record.get("flags") and f"flagged for review: {record['flags']}",
+        record.get("review"),
+        record["conflict"] and f"CONFLICT: {record['conflict']}",
+    ]
     say("  ".join(filter(None, [*columns, *notes])))

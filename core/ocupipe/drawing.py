@@ -6,11 +6,10 @@ import cv2
 import numpy as np
 
 from ocupipe.geometry import outline
-from ocupipe.values import Array, Ellipse, Finding, Lid
+from ocupipe.values import DISCLAIMER, Array, Ellipse, Finding, Lid
 from ocupipe.window import Window
 
 _SIDE, _CAPTION = 560, 84
-_PREVIEW_SIDE = 1600
 _INK, _PAPER = (240, 240, 240), (24, 26, 30)
 # RGB. Neither occurs in a retina, and they differ for red-green blind eyes too.
 _OUTER, _INNER, _LID = (70, 240, 130), (60, 140, 255), (255, 200, 60)
@@ -30,8 +29,8 @@ def png(plane: Array) -> bytes:
     return cv2.imencode(".png", plane)[1].tobytes()
 
 
-def preview(rgb: Array) -> bytes:
-    return _jpeg(Window.whole(rgb.shape, max(1, max(rgb.shape) / _PREVIEW_SIDE)).cut(rgb))
+def preview(rgb: Array, longest: int = 1600) -> bytes:
+    return _jpeg(Window.whole(rgb.shape, max(1, max(rgb.shape) / longest)).cut(rgb))
 
 
 def overlay(rgb: Array, finding: Finding) -> bytes:
@@ -43,10 +42,7 @@ def overlay(rgb: Array, finding: Finding) -> bytes:
     if ellipses:
         outer = max(ellipses, key=lambda ellipse: ellipse.major)
         close = Window.around(outer.x, outer.y, 1.7 * outer.major / _SIDE, _SIDE, _SIDE)
-    left, right = (
-        np.where(view.covered(rgb.shape)[..., None], view.cut(rgb), np.array(_PAPER, np.uint8))
-        for view in (whole, close)
-    )
+    left, right = _panel(rgb, whole), _panel(rgb, close)
     corners = close.points_to_image(np.array([[0, 0], [_SIDE, 0], [_SIDE, _SIDE], [0, _SIDE], [0, 0]]))
     _line(left, whole, corners, _INK, 1)
     for name, shape in finding.shapes.items():
@@ -58,6 +54,11 @@ def overlay(rgb: Array, finding: Finding) -> bytes:
             if finding.subject == "fundus":
                 _caliper(right, close, shape, 16 if shape is outer else 34, colour)
     return _jpeg(np.vstack([np.hstack([left, right]), _caption(finding)]))
+
+
+def _panel(rgb: Array, view: Window) -> Array:
+    paper = cv2.rectangle(np.empty((_SIDE, _SIDE, 3), np.uint8), (0, 0), (_SIDE, _SIDE), _PAPER, cv2.FILLED)
+    return cv2.copyTo(view.cut(rgb), view.covered(rgb.shape).astype(np.uint8), paper)
 
 
 def _line(canvas: Array, view: Window, points: Array, colour: tuple[int, int, int], thickness: int) -> None:
@@ -80,7 +81,7 @@ def _caption(finding: Finding) -> Array:
         figures.append(f"confidence {finding.confidence:.2f}")
     band = np.full((_CAPTION, 2 * _SIDE, 3), _PAPER, np.uint8)
     _write(band, "    ".join(figures), 16, 36, 0.75, _INK)
-    _write(band, "For research and evaluation. Not a medical device.", 16, 68, 0.5, (160, 160, 160))
+    _write(band, DISCLAIMER, 16, 68, 0.5, (160, 160, 160))
     x = _SIDE + 16
     for name in (name for name, shape in finding.shapes.items() if shape):
         x += _write(band, name.replace("_", " "), x, 68, 0.6, _COLOURS.get(name, _LID)) + 24
@@ -93,4 +94,6 @@ def _write(canvas: Array, text: str, x: int, y: int, size: float, colour: tuple[
 
 
 def _jpeg(rgb: Array) -> bytes:
-    return cv2.imencode(".jpg", cv2.cvtColor(rgb, cv2.COLOR_RGB2BGR), [cv2.IMWRITE_JPEG_QUALITY, 90])[1].tobytes()
+    # Colour at full resolution, or the thin outlines would fade.
+    options = [cv2.IMWRITE_JPEG_QUALITY, 90, cv2.IMWRITE_JPEG_SAMPLING_FACTOR, cv2.IMWRITE_JPEG_SAMPLING_FACTOR_444]
+    return cv2.imencode(".jpg", cv2.cvtColor(rgb, cv2.COLOR_RGB2BGR), options)[1].tobytes()

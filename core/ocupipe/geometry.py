@@ -31,6 +31,11 @@ def outline(ellipse: Ellipse, count: int = 180) -> Array:
     return np.column_stack([ellipse.x + points.real, ellipse.y + points.imag])
 
 
+def spill(inner: Ellipse, outer: Ellipse) -> float:
+    """How far `inner` reaches outside `outer`, as a share of that one's diameter. Negative if it stays within."""
+    return float(radial_offsets(outer, outline(inner, 60)).max() / outer.diameter)
+
+
 def paint(mask: Array, ellipse: Ellipse, value: int) -> None:
     """Set the pixels whose centres lie in the ellipse."""
     reach = ellipse.major / 2 + 1

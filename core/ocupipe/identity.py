@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 Field = Literal["patient", "eye", "captured_at"]
 FIELDS: tuple[Field, ...] = ("patient", "eye", "captured_at")
-HEADER, NAME, EARLIER_NAME = "header", "name", "earlier name"
+REVIEW, HEADER, NAME, EARLIER_NAME = SOURCES = ("review", "header", "name", "earlier name")
 BOTH_EYES = "both"
 
 
@@ -72,11 +72,12 @@ def iso_moment(moment: datetime, *, with_time: bool) -> str | None:
 
 
 def reconcile(claims: Iterable[Claim]) -> Identity:
-    claims = sorted(claims, key=lambda claim: (HEADER, NAME, EARLIER_NAME).index(claim.source))
+    claims = sorted(claims, key=lambda claim: SOURCES.index(claim.source))
     settled: dict[str, str] = {}
     conflicts = []
     for field in FIELDS:
         relevant = [claim for claim in claims if claim.field == field]
+        relevant = [claim for claim in relevant if claim.source == REVIEW] or relevant
         # A file is named a moment after the picture is taken, so times need only agree on the day.
         versions = {claim.value[:10] if field == "captured_at" else claim.value for claim in relevant}
         if len(versions) > 1:

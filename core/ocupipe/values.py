@@ -20,6 +20,7 @@ Eye = Literal["OD", "OS"]
 Subject = Literal["fundus", "ir"]
 Status = Literal["measured", "ungradable", "rejected", "skipped", "failed"]
 Weights: TypeAlias = "Mapping[str, Array]"
+DISCLAIMER = "For research and evaluation. Not a medical device."
 _Answer = TypeVar("_Answer")
 
 

@@ -18,9 +18,9 @@ def watch(
     config: ConfigOption = None,
 ) -> None:
     """Watch the folders and record each file's outcome, until Ctrl-C or SIGTERM."""
-    from ocupipe_daemon.service import serve
+    from ocupipe_daemon.service import run_daemon
 
-    raise typer.Exit(serve(load_config(config, required=True), once=once, workers=workers))
+    raise typer.Exit(run_daemon(load_config(config, required=True), once=once, workers=workers))
 
 
 def status(as_json: JsonOption = False, config: ConfigOption = None) -> None:
@@ -30,6 +30,17 @@ def status(as_json: JsonOption = False, config: ConfigOption = None) -> None:
     health = read_health(load_config(config, required=True))
     show_health(health, as_json=as_json)
     raise typer.Exit(1 if health.problems else 0)
+
+
+def serve(
+    port: Annotated[int, typer.Option(min=0, max=65535, help="On 127.0.0.1; 0 takes any free port.")] = 8642,
+    no_token: Annotated[bool, typer.Option("--no-token", help="Let anyone on this computer in.")] = False,
+    config: ConfigOption = None,
+) -> None:
+    """Serve the review page to this computer."""
+    from ocupipe_daemon.review.server import serve_page
+
+    serve_page(config, port, with_token=not no_token)
 
 
 def demo(
@@ -45,5 +56,5 @@ def demo(
 
 @hookimpl
 def ocupipe_commands(app: typer.Typer) -> None:
-    for command in (watch, status, demo):
+    for command in (watch, status, serve, demo):
         app.command()(command)

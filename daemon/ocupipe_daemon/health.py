@@ -65,10 +65,11 @@ def show_health(health: Health, *, as_json: bool) -> None:
     if as_json:
         say_json(asdict(health))
         return
-    say(f"daemon: {'alive' if health.alive else 'not running'}, last heard from {_local(health.heartbeat_at)}")
+    say(f"daemon: {'alive' if health.alive else 'not running'}, last heard from {local_time(health.heartbeat_at)}")
     for folder in health.folders:
         say(f"folder {folder['path']}")
-        say(f"  last good scan {_local(folder['last_scan_at'])}, last arrival {_local(folder['last_arrival_at'])}")
+        say(f"  last good scan: {local_time(folder['last_scan_at'])}")
+        say(f"  last arrival: {local_time(folder['last_arrival_at'])}")
     say(f"backlog: {health.backlog}")
     say("outcomes: " + (", ".join(f"{count} {status}" for status, count in health.counts.items()) or "none"))
     say(f"free disk: {health.free_bytes / 1e9:.1f} GB")
@@ -84,5 +85,5 @@ def _age(moment: str | None) -> float:
     return (datetime.now(UTC) - datetime.fromisoformat(moment)).total_seconds() if moment else float("inf")
 
 
-def _local(moment: str | None) -> str:
+def local_time(moment: str | None) -> str:
     return f"{datetime.fromisoformat(moment).astimezone():%Y-%m-%d %H:%M:%S}" if moment else "never"

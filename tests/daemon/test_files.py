@@ -139,7 +139,7 @@ def test_a_copy_is_not_analysed_or_counted_twice(clinic):
     clinic.once()
     assert clinic.analysed() == [1]
     assert sorted(row["duplicate_of"] is None for row in clinic.rows()) == [False, True]
-    assert clinic.query("SELECT * FROM conflicts") == []
+    assert clinic.query("SELECT * FROM identity_problems WHERE is_conflict") == []
 
 
 def test_renames_move_the_capture_and_a_changed_identity_is_a_conflict(clinic):
@@ -166,7 +166,7 @@ def test_swapping_the_names_of_two_eyes_is_two_conflicts(clinic):
     spare.rename(left)
     clinic.once()
     assert clinic.seen("path", "serial", "eye") == [("1_OD.png", 2, None), ("1_OS.png", 1, None)]
-    assert len(clinic.query("SELECT * FROM conflicts")) == 2
+    assert len(clinic.query("SELECT * FROM identity_problems WHERE is_conflict")) == 2
 
 
 def test_every_kind_of_disagreement_is_listed(clinic):
@@ -182,7 +182,9 @@ def test_every_kind_of_disagreement_is_listed(clinic):
     for name, content in files.items():
         clinic.drop(name, content)
     clinic.once()
-    assert {row["path"]: row["conflict"] for row in clinic.query("SELECT * FROM conflicts")} == {
+    assert {
+        row["path"]: row["problem"] for row in clinic.query("SELECT * FROM identity_problems WHERE is_conflict")
+    } == {
         "2_OD.dcm": "patient is 3 in the header, but 2 in the name",
         "4_OD.png": "the same picture is filed under the other eye",
         "4_OS.png": "the same picture is filed under the other eye",

@@ -4,12 +4,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ocupipe import Disc, DiscView, Ellipse
+from ocupipe.findings import fundus_finding
 from ocupipe.geometry import outline, radial_offsets
 from ocupipe_plugins import classifiers, ellipses, smoothing, superpixels
 from ocupipe_plugins.channels import filters
 from ocupipe_plugins.features import maps
 from ocupipe_plugins.fundus import superpixel
-from ocupipe_plugins.fundus.measurements import fundus_finding
 from support.pictures import drawn_disc
 
 GRID = np.kron(np.arange(9).reshape(3, 3), np.ones((10, 10), int))

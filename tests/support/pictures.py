@@ -10,6 +10,7 @@ from skimage import data
 from ocupipe import Ellipse
 from ocupipe.geometry import paint
 from ocupipe_daemon.synthetic import synthetic_eye
+from support.plugins.probe import CUP
 
 
 @cache
@@ -38,6 +39,13 @@ def probe_pixels(serial, order=0):
 def probe_file(serial, order=0, form="PNG"):
     """An image for which the probe plugin reports `serial`, after following `order`."""
     return encoded(probe_pixels(serial, order), form)
+
+
+def cup_file(serial, vcdr, confidence=0.8):
+    """An image in which the probe plugin finds a cup of this ratio."""
+    pixels = probe_pixels(serial, CUP)
+    pixels[0, 2, :2] = round(100 * vcdr), round(100 * confidence)
+    return encoded(pixels, "PNG")
 
 
 def dicom(pixels, syntax=uid.ExplicitVRLittleEndian, frame=None, photometric=None, preamble=True, **tags):

@@ -7,7 +7,7 @@ import sys
 
 import typer
 
-from ocupipe.cli import learning, measuring, records, setup
+from ocupipe.cli import asking, keeping, learning, measuring, setup
 from ocupipe.errors import UsageError
 from ocupipe.registry import Registry
 
@@ -22,9 +22,10 @@ def build_app() -> typer.Typer:
     )
     for command in (
         *(setup.init, setup.check, setup.plugins, measuring.run),
-        *(records.results, records.backup, learning.train, learning.evaluate),
+        *(asking.results, asking.list_, asking.query, asking.export, asking.report),
+        *(keeping.backup, keeping.reprocess, keeping.forget, learning.train, learning.evaluate),
     ):
-        app.command()(command)
+        app.command(command.__name__.rstrip("_"))(command)
     Registry().manager.hook.ocupipe_commands(app=app)
     return app
 

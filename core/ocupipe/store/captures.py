@@ -7,13 +7,14 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from sqlalchemy import Connection, Row, bindparam, delete, exists, insert, select, update
+from sqlalchemy import JSON, Connection, Row, bindparam, delete, exists, func, insert, select, update
 from sqlalchemy.dialects.sqlite import insert as upsert
 
 from ocupipe.config import Folder
-from ocupipe.identity import EARLIER_NAME, NAME, Claim, printable, read_name, reconcile
+from ocupipe.identity import EARLIER_NAME, NAME, REVIEW, Claim, printable, read_name, reconcile
+from ocupipe.store import standings
 from ocupipe.store.database import now
-from ocupipe.store.schema import captures, folders, images, outcomes
+from ocupipe.store.schema import captures, folders, forgotten, images, outcomes, reviews
 
 NOT_A_PICTURE = ("rejected", "skipped")
 _Capture = Row[*tuple[Any, ...]]
@@ -28,10 +29,18 @@ _GONE_WITH_CONTENT = (
     .order_by((captures.c.path == bindparam("path")).desc(), captures.c.id.desc())
     .limit(1)
 )
+_FORGOTTEN = select(forgotten).where(forgotten.c.sha256 == bindparam("sha256"))
+_MENDED = (
+    select(func.json_object("patient", reviews.c.patient, "eye", reviews.c.eye, type_=JSON))
+    .where(reviews.c.capture_id == captures.c.id, reviews.c.action == "mended")
+    .order_by(reviews.c.id.desc())
+    .limit(1)
+    .label("mended")
+)
 _INSERT = insert(captures).returning(captures.c.id)
 _UPDATE = update(captures).where(captures.c.id == bindparam("capture"))
 _WITH_HEADER = select(captures.c.id, captures.c.path, captures.c.name_claims, images.c.header_claims, images.c.picture)
-_WITH_HEADER = _WITH_HEADER.outerjoin(images, images.c.sha256 == captures.c.sha256)
+_WITH_HEADER = _WITH_HEADER.add_columns(_MENDED).outerjoin(images, images.c.sha256 == captures.c.sha256)
 _ONE_WITH_HEADER = _WITH_HEADER.where(captures.c.id == bindparam("capture"))
 
 
@@ -65,8 +74,8 @@ def register_folder(connection: Connection, folder: Folder) -> int:
 
 def record_arrival(
     connection: Connection, folder_id: int, folder: Folder, file: Arrival, inode_at: Callable[[str], str | None]
-) -> tuple[int, bool]:
-    """The capture that this file is, and whether it is new at this path. `inode_at` looks up a path on disk."""
+) -> tuple[int | None, bool]:
+    """The capture that this file is (None if forgotten), and whether it is new here. `inode_at` looks on disk."""
     where = {"folder": folder_id, "path": file.path, "inode": file.inode, "sha256": file.sha256}
     on_disk = {"path": file.path, "signature": file.signature, "inode": file.inode}
     previous = connection.execute(_AT_PATH, where).first()
@@ -75,7 +84,13 @@ def record_arrival(
         return previous.id, False
     if previous:
         replaced = _completes(file, previous) or connection.scalar(select(_is_no_picture(previous.id)))
-        connection.execute(delete(captures).where(captures.c.id == previous.id) if replaced else _gone(previous.id))
+        replaced = replaced and not connection.scalar(select(exists().where(reviews.c.capture_id == previous.id)))
+        if replaced:
+            _delete(connection, previous.id)
+        else:
+            connection.execute(_gone(previous.id))
+    if _is_forgotten(connection, place_hash(file.path, file.sha256)):
+        return None, False
     written = (file.content or b"").rstrip(b"\0")
     claims = read_name(folder, file.path)
     if written and (moved := _find_moved(connection, file, where, inode_at)):
@@ -84,6 +99,8 @@ def record_arrival(
         connection.execute(_UPDATE, {"capture": moved.id, **on_disk})
         refresh_identity(connection, moved.id, list(dict.fromkeys(claims)))
         return moved.id, True
+    if _is_forgotten(connection, file.sha256):
+        return None, False
     whole = file.content is None or len(written) == len(file.content)
     row = {
         "folder_id": folder_id,
@@ -94,6 +111,21 @@ def record_arrival(
         "arrived_at": now(),
     }
     return connection.execute(_INSERT, row | on_disk | asdict(reconcile(claims))).scalar_one(), True
+
+
+def place_hash(path: str, sha256: str | None) -> str:
+    """Stands for one file at one path, without telling either."""
+    return hashlib.sha256(f"{path}\0{sha256}".encode()).hexdigest()
+
+
+def _is_forgotten(connection: Connection, sha256: str | None) -> bool:
+    return connection.execute(_FORGOTTEN, {"sha256": sha256}).first() is not None
+
+
+def _delete(connection: Connection, capture_id: int) -> None:
+    connection.execute(delete(outcomes).where(outcomes.c.capture_id == capture_id))
+    standings.refresh(connection, capture_id)  # another image of that eye may take its place
+    connection.execute(delete(captures).where(captures.c.id == capture_id))
 
 
 def _find_moved(
@@ -109,7 +141,7 @@ def _find_moved(
             if other.sha256 == file.sha256:
                 return other
             if other.picture is None and other.written_bytes >= 1024 and _completes(file, other):
-                connection.execute(delete(captures).where(captures.c.id == other.id))
+                _delete(connection, other.id)
     return gone
 
 
@@ -153,9 +185,11 @@ def refresh_identity(connection: Connection, capture_id: int, name_claims: Seque
 
 
 def _set_identity(connection: Connection, capture: _Capture, name_claims: Sequence[Claim]) -> None:
-    identity = reconcile([*name_claims, *_claims(capture.header_claims or [])])
+    mended = [Claim(field, value, REVIEW) for field, value in (capture.mended or {}).items() if value]
+    identity = reconcile([*mended, *name_claims, *_claims(capture.header_claims or [])])
     values = {"capture": capture.id, "name_claims": name_claims, "picture": capture.picture}
     connection.execute(_UPDATE, values | asdict(identity))
+    standings.refresh(connection, capture.id)
 
 
 def _claims(stored: Iterable[Any]) -> list[Claim]:

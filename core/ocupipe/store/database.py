@@ -52,7 +52,7 @@ class Database:
         self.file = file
         self._engine = create_engine(
             URL.create("sqlite", database=str(file)),
-            creator=self._connect,
+            creator=self.connect,
             hide_parameters=True,  # they are patient data
         )
         try:
@@ -86,14 +86,16 @@ class Database:
 
     def copy_to(self, file: Path) -> None:
         os.close(os.open(file, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
-        with closing(self._connect()) as source, closing(sqlite3.connect(file)) as target:
+        with closing(self.connect()) as source, closing(sqlite3.connect(file)) as target:
             source.backup(target)
 
-    def _connect(self) -> sqlite3.Connection:
+    def connect(self) -> sqlite3.Connection:
+        """A connection of its own, outside any transaction. The caller closes it."""
         connection = sqlite3.connect(
             self.file, _SECONDS_TO_WAIT_FOR_LOCK, isolation_level=None, check_same_thread=False
         )
         connection.execute("PRAGMA foreign_keys = ON")
+        connection.execute("PRAGMA secure_delete = ON")
         return connection
 
     def _revision(self, connection: Connection) -> str | None:

@@ -6,23 +6,20 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from sqlalchemy import ColumnElement, Connection, bindparam, delete, exists, func, insert, select, update
-from sqlalchemy.dialects.sqlite import insert as upsert
 
-from ocupipe.analysis import Outcome, Picture
+from ocupipe.analysis import Outcome
 from ocupipe.config import Config, Folder
 from ocupipe.pipelines import Pipeline
 from ocupipe.store import captures as history
+from ocupipe.store import standings
+from ocupipe.store.analyses import add_analysis, add_fingerprint, add_image, find_analysis
 from ocupipe.store.captures import NOT_A_PICTURE, Arrival
 from ocupipe.store.database import Database, now
 from ocupipe.store.schema import (
     PENDING,
-    analyses,
     captures,
     daemon,
-    fingerprints,
     folders,
-    images,
-    measurements,
     outcomes,
 )
 from ocupipe.store.vault import Vault
@@ -32,12 +29,6 @@ _THIS_OUTCOME = (outcomes.c.capture_id == bindparam("capture")) & (outcomes.c.pi
 _TRIES = select(outcomes.c.tries).where(_THIS_OUTCOME, outcomes.c.status == PENDING)
 _UPDATE_OUTCOME = update(outcomes).where(_THIS_OUTCOME)
 _SET_OUTCOME = insert(outcomes).prefix_with("OR REPLACE")
-_INSERT_ANALYSIS = insert(analyses).returning(analyses.c.id)
-_INSERT_MEASUREMENT = insert(measurements)
-_INSERT_IMAGE = insert(images).prefix_with("OR IGNORE")
-_ANALYSIS = select(analyses.c.id, analyses.c.status, analyses.c.reason).where(
-    analyses.c.sha256 == bindparam("sha256"), analyses.c.fingerprint == bindparam("fingerprint")
-)
 _WAITING = select(outcomes.c.capture_id, outcomes.c.pipeline, captures.c.sha256, captures.c.folder_id, captures.c.path)
 _WAITING = _WAITING.join(captures).where(outcomes.c.status == PENDING)
 _WAITING_FOR_CONTENT = _WAITING.where(captures.c.sha256 == bindparam("sha256")).limit(1)
@@ -61,8 +52,7 @@ class Ledger:
         self._limits = config.limits.model_dump_json()
         with database.writing() as connection:
             for pipeline in pipelines.values():
-                known = {"fingerprint": pipeline.fingerprint, "recipe": pipeline.recipe}
-                connection.execute(upsert(fingerprints).values(known).on_conflict_do_nothing())
+                add_fingerprint(connection, pipeline)
             self.folders = {history.register_folder(connection, folder): folder for folder in config.folders}
             waiting = [Task(*row) for row in connection.execute(_WAITING)]
             for task in waiting:
@@ -102,7 +92,7 @@ class Ledger:
         """Record a file and queue it, or give it its `refusal`. Returns whether it is new at its path."""
         folder = self.folders[folder_id]
         capture_id, new = history.record_arrival(connection, folder_id, folder, file, inode_at)
-        if self._open(connection, capture_id, folder, priority, refusal, again=new) and file.sha256:
+        if capture_id and self._open(connection, capture_id, folder, priority, refusal, again=new) and file.sha256:
             self.vault.hold(file.sha256, file.content or b"")
         return new
 
@@ -129,6 +119,8 @@ class Ledger:
             fresh = {"capture_id": capture_id, "pipeline": name, "tries": 0, "priority": priority}
             connection.execute(_SET_OUTCOME, fresh | state | under)
             waits |= refusal is None
+            if row or refusal:
+                standings.refresh(connection, capture_id)
         return waits
 
     def backlog(self) -> int:
@@ -142,9 +134,8 @@ class Ledger:
 
     def settle_from_earlier(self, task: Task) -> str | None:
         """If the content has an analysis under this fingerprint, give the task that one and return its status."""
-        content = {"sha256": task.sha256, "fingerprint": self._pipelines[task.pipeline].fingerprint}
         with self.database.reading() as connection:
-            analysis = connection.execute(_ANALYSIS, content).first()
+            analysis = find_analysis(connection, task.sha256, self._pipelines[task.pipeline].fingerprint)
         if analysis is None:
             return None
         with self.database.writing() as connection:
@@ -165,9 +156,12 @@ class Ledger:
                 if outcome.status not in NOT_A_PICTURE and self._config.keep_originals:
                     original = self.vault.keep(task.sha256)
                 if outcome.picture:
-                    self._add_image(connection, task.sha256, outcome.picture, original)
+                    add_image(connection, self.vault, task.sha256, outcome.picture, original)
                 analysed = outcome.picture and outcome.status in ("measured", "ungradable")
-                analysis_id = self._add_analysis(connection, task, outcome) if analysed else None
+                fingerprint = self._pipelines[task.pipeline].fingerprint
+                analysis_id = (
+                    add_analysis(connection, self.vault, task.sha256, fingerprint, outcome) if analysed else None
+                )
                 self._close(connection, task, outcome.status, outcome.reason, analysis_id)
                 status = outcome.status
         if original is None:
@@ -179,7 +173,8 @@ class Ledger:
     ) -> None:
         under = {"fingerprint": self._pipelines[task.pipeline].fingerprint, "limits": self._limits}
         ending = {"status": status, "reason": reason, "analysis_id": analysis_id}
-        connection.execute(_UPDATE_OUTCOME, _key(task) | ending | under)
+        if not connection.execute(_UPDATE_OUTCOME, _key(task) | ending | under).rowcount:
+            return  # forgotten meanwhile
         history.refresh_identity(connection, task.capture_id)
         if status in NOT_A_PICTURE:
             history.drop_if_overwritten(connection, task.capture_id)
@@ -188,32 +183,6 @@ class Ledger:
         with self.database.reading() as connection:
             if connection.execute(_WAITING_FOR_CONTENT, {"sha256": sha256}).first() is None:
                 self.vault.release(sha256)
-
-    def _add_image(self, connection: Connection, sha256: str, picture: Picture, original: str | None) -> None:
-        row = {
-            "sha256": sha256,
-            "picture": picture.digest,
-            "width": picture.width,
-            "height": picture.height,
-            "header_claims": picture.claims,
-            "original": original,
-            "preview": picture.preview and self.vault.put(picture.preview),
-        }
-        connection.execute(_INSERT_IMAGE, row)
-
-    def _add_analysis(self, connection: Connection, task: Task, outcome: Outcome) -> int:
-        content = {"sha256": task.sha256, "fingerprint": self._pipelines[task.pipeline].fingerprint}
-        if earlier := connection.execute(_ANALYSIS, content).first():
-            return int(earlier.id)
-        plain = ("status", "reason", "subject", "shapes", "confidence", "apparent_eye", "seconds")
-        artifacts = {name: self.vault.put(artifact) for name, artifact in outcome.artifacts.items()}
-        row = (
-            content | {name: getattr(outcome, name) for name in plain} | {"artifacts": artifacts, "analysed_at": now()}
-        )
-        analysis_id: int = connection.execute(_INSERT_ANALYSIS, row).scalar_one()
-        if values := [{"analysis_id": analysis_id, "name": n, "value": v} for n, v in outcome.measurements.items()]:
-            connection.execute(_INSERT_MEASUREMENT, values)
-        return analysis_id
 
     def report_health(self, unread_files: int, states: Mapping[int, Mapping[str, str | None]]) -> None:
         """`states` holds new values for columns of each folder's row."""

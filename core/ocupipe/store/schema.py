@@ -74,7 +74,7 @@ analyses = Table(
     metadata,
     Column("id", Integer, primary_key=True),
     Column("sha256", ForeignKey("images.sha256"), nullable=False),
-    Column("fingerprint", ForeignKey("fingerprints.fingerprint"), nullable=False),
+    Column("fingerprint", ForeignKey("fingerprints.fingerprint")),  # null for a reviewer's correction
     Column("status", Text, nullable=False),
     Column("reason", Text),
     Column("subject", Text),
@@ -109,6 +109,65 @@ outcomes = Table(
     Column("tries", Integer, nullable=False),
     Column("priority", Float, nullable=False),
     Index("outcomes_by_status", "status", "priority"),
+    sqlite_with_rowid=False,
+)
+
+reviews = Table(
+    "reviews",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("capture_id", ForeignKey("captures.id", ondelete="CASCADE"), nullable=False),
+    Column("reviewer", Text, nullable=False),
+    Column("reviewed_at", Text, nullable=False),
+    Column("action", Text, nullable=False),  # accepted, corrected, rejected, or mended for patient and eye
+    Column("pipeline", Text),
+    Column("analysis_id", ForeignKey("analyses.id")),  # what was accepted, or the corrected outlines
+    Column("patient", Text),
+    Column("eye", Text),
+    Column("note", Text),
+    Index("reviews_by_capture", "capture_id"),
+)
+
+# Derived from the tables above by `standings.refresh`, so that lists of any length come from an index.
+standings = Table(
+    "standings",
+    metadata,
+    Column("capture_id", ForeignKey("captures.id", ondelete="CASCADE"), primary_key=True),
+    Column("pipeline", Text, primary_key=True),
+    Column("status", Text, nullable=False),
+    Column("analysis_id", Integer),
+    Column("review_id", Integer),
+    Column("patient", Text),
+    Column("eye", Text),
+    Column("subject", Text),
+    Column("time", Text, nullable=False),
+    Column("day", Text, nullable=False),
+    Column("merit", Float),
+    Column("chosen", Integer, nullable=False),
+    Column("vcdr", Float),
+    Column("rim", Float),
+    Column("asymmetry", Float),
+    Column("urgency", Integer, nullable=False),
+    Index("standings_by_merit", "patient", "day", "pipeline", "subject", "eye", "merit"),
+    Index("standings_chosen", "patient", "day", "pipeline", "chosen"),
+    Index("standings_by_urgency", "urgency"),
+    sqlite_with_rowid=False,
+)
+
+thresholds = Table(
+    "thresholds",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("vcdr", Float, nullable=False),
+    Column("asymmetry", Float, nullable=False),
+    Column("rim", Float),
+    Column("rise", Float, nullable=False),
+)
+
+forgotten = Table(
+    "forgotten",
+    metadata,
+    Column("sha256", Text, primary_key=True),
     sqlite_with_rowid=False,
 )
 

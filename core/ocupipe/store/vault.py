@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import hashlib
-import os
 import shutil
 from collections.abc import Container
 from contextlib import suppress
 from pathlib import Path
+from uuid import uuid4
 
 from ocupipe.analysis import Artifact
 from ocupipe.files import write_private
@@ -47,6 +47,10 @@ class Vault:
     def release(self, sha256: str) -> None:
         (self._held / sha256).unlink(missing_ok=True)
 
+    def erase(self, sha256: str) -> None:
+        self.release(sha256)
+        (self.root / _name(sha256)).unlink(missing_ok=True)
+
     def put(self, artifact: Artifact) -> str:
         name = _name(hashlib.sha256(artifact.content).hexdigest()) + artifact.suffix
         self._write(self.root / name, artifact.content)
@@ -66,7 +70,7 @@ class Vault:
             return
         for folder in (self.root, self._held, target.parent):
             folder.mkdir(0o700, exist_ok=True)
-        partial = self._held / f".{os.getpid()}.part"
+        partial = self._held / f".{uuid4().hex}.part"
         try:
             write_private(partial, content, durable=True)
             partial.replace(target)

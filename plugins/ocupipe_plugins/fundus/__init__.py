@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from ocupipe.training import TrainingRun
     from ocupipe_plugins.networks.tasks import Task
 
+NO_CUP = "No optic cup can be made out within the disc."
+
 
 class SuperpixelCup(Method):
     """Cheng et al.: classify the disc's superpixels as cup or rim, smooth, and fit an ellipse."""

@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ocupipe import Array, Disc, Ellipse, Finding, Photo, Ungradable
+from ocupipe.findings import fundus_finding
 from ocupipe.geometry import border_points, filled, largest_component
 from ocupipe.stages import EllipseFitter, Locator
 from ocupipe.values import Eye, FundusClass
 from ocupipe.window import Window
 from ocupipe_plugins.ellipses import Direct
-from ocupipe_plugins.fundus.measurements import NO_CUP, fundus_finding
+from ocupipe_plugins.fundus import NO_CUP
 from ocupipe_plugins.networks import views
 from ocupipe_plugins.networks.runtime import Prediction, agreement, predict
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ocupipe import Array, DiscView, Ellipse, Finding, Photo, Ungradable, UsageError
+from ocupipe.findings import fundus_finding
 from ocupipe.geometry import border_points, filled, largest_component, moment_ellipse, overlap
 from ocupipe.labelled import Example
 from ocupipe.progress import track
@@ -15,7 +16,7 @@ from ocupipe.stages import Features
 from ocupipe.values import FundusClass, Weights
 from ocupipe.window import Window
 from ocupipe_plugins.features.maps import neighbours, region_means
-from ocupipe_plugins.fundus.measurements import NO_CUP, fundus_finding
+from ocupipe_plugins.fundus import NO_CUP
 
 if TYPE_CHECKING:
     from ocupipe_plugins.fundus import SuperpixelCup

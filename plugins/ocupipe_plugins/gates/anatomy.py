@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from ocupipe import Array, Ellipse, Ungradable
-from ocupipe.geometry import outline, radial_offsets
+from ocupipe.geometry import outline, spill
 from ocupipe.values import IrClass
 
 
@@ -13,10 +13,6 @@ def _beyond_frame(ellipse: Ellipse, shape: tuple[int, ...]) -> float:
     """How far the ellipse reaches past the frame, as a share of its diameter."""
     left, top = ellipse.x + 0.5 - ellipse.width / 2, ellipse.y + 0.5 - ellipse.height / 2
     return max(-left, -top, left + ellipse.width - shape[1], top + ellipse.height - shape[0]) / ellipse.diameter
-
-
-def _spills(inner: Ellipse, outer: Ellipse) -> float:
-    return float(radial_offsets(outer, outline(inner, 60)).max() / outer.diameter)
 
 
 def _levels_along(pixels: Array, ellipse: Ellipse) -> Array:
@@ -31,7 +27,7 @@ def check_fundus(pixels: Array, disc: Ellipse, cup: Ellipse) -> None:
         raise Ungradable("The optic disc is cut by the edge of the picture.")
     if disc.minor < 0.35 * disc.major or cup.minor < 0.25 * cup.major:
         raise Ungradable("The segmentation is implausible: the disc or the cup is far too narrow.")
-    if _spills(cup, disc) > 0.06:
+    if spill(cup, disc) > 0.06:
         raise Ungradable("The segmentation is implausible: the cup reaches outside the disc.")
 
 
@@ -42,7 +38,7 @@ def check_infrared(
         raise Ungradable("The pupil or the iris is cut by the edge of the picture.")
     if mask is not None and np.count_nonzero(mask == IrClass.PUPIL) < least_visible * pupil.area:
         raise Ungradable("The eye is closed: the lids hide most of the pupil.")
-    if not 0.07 < pupil.major / iris.major < 0.92 or _spills(pupil, iris) > 0.02:
+    if not 0.07 < pupil.major / iris.major < 0.92 or spill(pupil, iris) > 0.02:
         raise Ungradable("The segmentation is implausible: the pupil does not fit the iris.")
     if pupil.minor < 0.45 * pupil.major or iris.minor < 0.55 * iris.major:
         raise Ungradable("The segmentation is implausible: the pupil or the iris is far too narrow.")

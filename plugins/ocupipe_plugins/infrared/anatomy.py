@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ocupipe import Array, EdgeMaps, Ellipse, Finding, Lid, Measurement, Photo, Ungradable
-from ocupipe.geometry import outline, paint, radial_offsets
+from ocupipe import Array, EdgeMaps, Ellipse, Finding, Lid, Photo, Ungradable
+from ocupipe.findings import infrared_finding
+from ocupipe.geometry import outline, radial_offsets
 from ocupipe.stages import EllipseFitter, Locator
-from ocupipe.values import IrClass
 from ocupipe.window import Window
 from ocupipe_plugins.ellipses.fitting import fit_circle
 
@@ -98,26 +98,10 @@ def between_lids(upper: Margin, lower: Margin, window: Window) -> Array:
     return np.asarray(np.minimum(y - upper.at(x), lower.at(x) - y))
 
 
-def infrared_finding(shape: tuple[int, ...], eye: Anatomy, confidence: float, edges: EdgeMaps | None = None) -> Finding:
+def finding_of(eye: Anatomy, shape: tuple[int, ...], confidence: float, edges: EdgeMaps | None = None) -> Finding:
+    opening = eye.window.paste(eye.opening.astype(np.float32), shape) > 0
     pupil, iris = eye.window.to_image(eye.pupil), eye.window.to_image(eye.iris)
-    mask = np.full(shape[:2], IrClass.SCLERA, np.uint8)
-    paint(mask, iris, IrClass.IRIS)
-    paint(mask, pupil, IrClass.PUPIL)
-    mask *= eye.window.paste(eye.opening.astype(np.float32), shape) > 0
-    upper, lower = _lid(eye.upper, eye), _lid(eye.lower, eye)
-    top, bottom = (lid.y_at(pupil.x) if lid else None for lid in (upper, lower))
-    values = {
-        "pupil_diameter_px": pupil.major,
-        "iris_diameter_px": iris.major,
-        "pupil_iris_ratio": pupil.major / iris.major,
-        "pupil_decentration_px": np.hypot(pupil.x - iris.x, pupil.y - iris.y),
-        "iris_visible_share": min(np.count_nonzero(mask == IrClass.IRIS) / max(iris.area - pupil.area, 1), 1),
-        "fissure_height_px": None if top is None or bottom is None else bottom - top,
-        "mrd1_from_pupil_px": None if top is None else pupil.y - top,
-        "mrd2_from_pupil_px": None if bottom is None else bottom - pupil.y,
-    }
-    shapes = {"pupil": pupil, "iris": iris, "upper_lid": upper, "lower_lid": lower}
-    return Finding("ir", [Measurement(*named) for named in values.items()], shapes, mask, edges, confidence)
+    return infrared_finding(opening, pupil, iris, (_lid(eye.upper, eye), _lid(eye.lower, eye)), confidence, edges)
 
 
 def _lid(margin: Margin | None, eye: Anatomy) -> Lid | None:

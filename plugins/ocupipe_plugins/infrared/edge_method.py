@@ -37,9 +37,7 @@ def _stretched(plane: Array) -> Array:
 def analyse(method: IrisEdges, photo: Photo, weights: Weights) -> Finding:
     window, guess, maps = detect(method, photo, weights)
     eye, confidence = tracing.trace_eye(maps, window, guess, method.ellipse)
-    return anatomy.infrared_finding(
-        photo.pixels.shape, eye, confidence, in_image(method, maps, window, photo.pixels.shape)
-    )
+    return anatomy.finding_of(eye, photo.pixels.shape, confidence, in_image(method, maps, window, photo.pixels.shape))
 
 
 def detect(method: IrisEdges, photo: Photo, weights: Weights) -> tuple[Window, Ellipse, EdgeMaps]:

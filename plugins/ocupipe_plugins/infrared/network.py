@@ -42,7 +42,7 @@ def analyse(method: IrisNetwork, photo: Photo) -> Finding:
     in_pupil = filled(pupil, opening.shape) & opening
     in_iris = over_iris & opening & ~in_pupil
     confidence = agreement(*looks[:, IrClass.PUPIL], in_pupil) * agreement(*looks[:, IrClass.IRIS], in_iris)
-    return anatomy.infrared_finding(grey.shape, eye, confidence)
+    return anatomy.finding_of(eye, grey.shape, confidence)
 
 
 def _looks(model: Path, plane: Array) -> Array:

@@ -6,9 +6,10 @@ import sys
 import time
 from pathlib import Path
 
-from ocupipe import Finding, Measurement, Method, Ungradable, hookimpl
+from ocupipe import Disc, Ellipse, Finding, Measurement, Method, Ungradable, hookimpl
+from ocupipe.findings import fundus_finding
 
-RAISE, HANG, CRASH, SLOW, REFUSE, LOOKS_LEFT = 1, 2, 3, 4, 5, 6
+RAISE, HANG, CRASH, SLOW, REFUSE, LOOKS_LEFT, CUP = range(1, 8)
 
 
 class Probe(Method):
@@ -33,6 +34,10 @@ class Probe(Method):
             os.abort() if sys.platform == "win32" else ctypes.string_at(0)
         if order == REFUSE:
             raise Ungradable("Refused as ordered.")
+        if order == CUP:  # the third pixel holds the ratio and the confidence, in hundredths
+            ratio, confidence = photo.pixels[0, 2, :2] / 100
+            cup = Ellipse(20, 20, 32 * ratio + self.offset, 16 * ratio, 90)
+            return fundus_finding((40, 40), Disc(Ellipse(20, 20, 32, 32)), cup, confidence)
         values = [Measurement("serial", high * 256 + low + self.offset), Measurement("disc_height_px", 50)]
         return Finding("fundus", values, apparent_eye="OS" if order == LOOKS_LEFT else None)
 

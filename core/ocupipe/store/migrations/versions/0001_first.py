@@ -1,5 +1,7 @@
 """The first tables and views."""
 
+from importlib.resources import files
+
 from alembic import op
 from sqlalchemy import JSON, Column, Float, ForeignKey, Index, Integer, Text, UniqueConstraint
 
@@ -14,44 +16,6 @@ _LENGTHS = (
     "disc_height", "disc_width", "cup_height", "cup_width", *(f"rim_{hour:02}" for hour in range(1, 13)),
     "pupil_diameter", "iris_diameter", "pupil_decentration", "fissure_height", "mrd1_from_pupil", "mrd2_from_pupil",
 )  # fmt: skip
-
-_RESULTS = """
-CREATE VIEW results AS
-SELECT c.id AS capture_id, f.path AS folder, f.camera, c.path, c.sha256, c.signature IS NOT NULL AS present,
-    o.pipeline, o.fingerprint, o.status, o.reason, o.analysis_id,
-    c.patient, c.patient_source, c.eye, c.eye_source, c.captured_at, c.captured_at_source, c.arrived_at,
-    nullif(substr(
-        coalesce('; ' || c.conflict, '')
-        || CASE WHEN c.patient IS NOT NULL AND (
-            EXISTS (SELECT 1 FROM captures t WHERE t.picture = c.picture AND t.patient < c.patient)
-            OR EXISTS (SELECT 1 FROM captures t WHERE t.picture = c.picture AND t.patient > c.patient)
-        ) THEN '; the same picture is filed under another patient' ELSE '' END
-        || CASE WHEN EXISTS (
-            SELECT 1 FROM captures t WHERE t.picture = c.picture AND t.patient IS c.patient
-            AND t.eye = CASE c.eye WHEN 'OD' THEN 'OS' WHEN 'OS' THEN 'OD' END
-        ) THEN '; the same picture is filed under the other eye' ELSE '' END
-        || CASE WHEN a.apparent_eye <> c.eye
-            THEN '; eye is ' || c.eye || ' in the ' || c.eye_source || ', but the picture looks like ' || a.apparent_eye
-            ELSE '' END,
-    3), '') AS conflict,
-    nullif(
-        (SELECT min(t.id) FROM captures t WHERE t.picture = c.picture AND t.patient IS c.patient AND t.eye IS c.eye),
-        c.id
-    ) AS duplicate_of,
-    a.subject, a.apparent_eye, a.confidence, f.mm_per_pixel,
-    {measurements},
-    a.shapes, a.artifacts, a.analysed_at
-FROM outcomes o
-JOIN captures c ON c.id = o.capture_id
-JOIN folders f ON f.id = c.folder_id
-LEFT JOIN analyses a ON a.id = o.analysis_id
-WHERE o.status <> 'pending'
-"""
-
-_CONFLICTS = """
-CREATE VIEW conflicts AS
-SELECT DISTINCT capture_id, folder, path, patient, eye, conflict FROM results WHERE conflict IS NOT NULL
-"""
 
 
 def _value(name: str) -> str:
@@ -116,7 +80,7 @@ def upgrade() -> None:
         "analyses",
         Column("id", Integer, primary_key=True),
         Column("sha256", Text, ForeignKey("images.sha256"), nullable=False),
-        Column("fingerprint", Text, ForeignKey("fingerprints.fingerprint"), nullable=False),
+        Column("fingerprint", Text, ForeignKey("fingerprints.fingerprint")),
         Column("status", Text, nullable=False),
         Column("reason", Text),
         Column("subject", Text),
@@ -155,7 +119,58 @@ def upgrade() -> None:
         Column("heartbeat_at", Text, nullable=False),
         Column("unread_files", Integer, nullable=False),
     )
+    op.create_table(
+        "reviews",
+        Column("id", Integer, primary_key=True),
+        Column("capture_id", Integer, ForeignKey("captures.id", ondelete="CASCADE"), nullable=False),
+        Column("reviewer", Text, nullable=False),
+        Column("reviewed_at", Text, nullable=False),
+        Column("action", Text, nullable=False),
+        Column("pipeline", Text),
+        Column("analysis_id", Integer, ForeignKey("analyses.id")),
+        Column("patient", Text),
+        Column("eye", Text),
+        Column("note", Text),
+        Index("reviews_by_capture", "capture_id"),
+    )
+    op.create_table(
+        "standings",
+        Column("capture_id", Integer, ForeignKey("captures.id", ondelete="CASCADE"), primary_key=True),
+        Column("pipeline", Text, primary_key=True),
+        Column("status", Text, nullable=False),
+        Column("analysis_id", Integer),
+        Column("review_id", Integer),
+        Column("patient", Text),
+        Column("eye", Text),
+        Column("subject", Text),
+        Column("time", Text, nullable=False),
+        Column("day", Text, nullable=False),
+        Column("merit", Float),
+        Column("chosen", Integer, nullable=False),
+        Column("vcdr", Float),
+        Column("rim", Float),
+        Column("asymmetry", Float),
+        Column("urgency", Integer, nullable=False),
+        Index("standings_by_merit", "patient", "day", "pipeline", "subject", "eye", "merit"),
+        Index("standings_chosen", "patient", "day", "pipeline", "chosen"),
+        Index("standings_by_urgency", "urgency"),
+        sqlite_with_rowid=False,
+    )
+    op.create_table(
+        "thresholds",
+        Column("id", Integer, primary_key=True),
+        Column("vcdr", Float, nullable=False),
+        Column("asymmetry", Float, nullable=False),
+        Column("rim", Float),
+        Column("rise", Float, nullable=False),
+    )
+    op.create_table(
+        "forgotten",
+        Column("sha256", Text, primary_key=True),
+        sqlite_with_rowid=False,
+    )
     columns = [f"{_value(name)} AS {name}" for name in (*_RATIOS, *(f"{length}_px" for length in _LENGTHS))]
     columns += [f"{_value(f'{length}_px')} * f.mm_per_pixel AS {length}_mm" for length in _LENGTHS]
-    op.execute(_RESULTS.format(measurements=",\n    ".join(columns)))
-    op.execute(_CONFLICTS)
+    views = files("ocupipe.store").joinpath("migrations/versions/0001_views.sql").read_text(encoding="utf-8")
+    for view in views.replace("{measurements}", ",\n    ".join(columns)).split(";\n\n"):
+        op.get_bind().exec_driver_sql(view)

@@ -1,18 +1,16 @@
-"""From the outlines of disc and cup to what a clinic reads."""
+"""From outlines to the masks and measurements that a clinic reads, whether a method drew them or a reviewer."""
 
 from __future__ import annotations
 
 import numpy as np
 
-from ocupipe import Array, Disc, Ellipse, Finding, Measurement
 from ocupipe.geometry import paint, unit_coordinates
-from ocupipe.values import FundusClass
+from ocupipe.values import Array, Disc, EdgeMaps, Ellipse, Finding, FundusClass, IrClass, Lid, Measurement
 
-NO_CUP = "No optic cup can be made out within the disc."
 _STEPS_PER_HOUR = 10
 
 
-def fundus_finding(shape: tuple[int, ...], disc: Disc, cup: Ellipse, confidence: float) -> Finding:
+def fundus_finding(shape: tuple[int, ...], disc: Disc, cup: Ellipse, confidence: float | None = None) -> Finding:
     outline = disc.outline
     mask, cup_mask = np.zeros(shape[:2], np.uint8), np.zeros(shape[:2], np.uint8)
     paint(mask, outline, FundusClass.RIM)
@@ -26,13 +24,41 @@ def fundus_finding(shape: tuple[int, ...], disc: Disc, cup: Ellipse, confidence:
         "disc_width_px": outline.width,
         "cup_height_px": cup.height,
         "cup_width_px": cup.width,
-    } | rim_values(outline, cup)
+    } | _rim_values(outline, cup)
     measurements = [Measurement(name, value) for name, value in values.items()]
     shapes = {"disc": outline, "cup": cup}
     return Finding("fundus", measurements, shapes, mask, confidence=confidence, apparent_eye=disc.apparent_eye)
 
 
-def rim_values(disc: Ellipse, cup: Ellipse) -> dict[str, float]:
+def infrared_finding(
+    opening: Array,
+    pupil: Ellipse,
+    iris: Ellipse,
+    lids: tuple[Lid | None, Lid | None],
+    confidence: float | None = None,
+    edges: EdgeMaps | None = None,
+) -> Finding:
+    """`opening` is a boolean image of what lies between the `lids`, the upper and the lower."""
+    mask = np.full(opening.shape, IrClass.SCLERA, np.uint8)
+    paint(mask, iris, IrClass.IRIS)
+    paint(mask, pupil, IrClass.PUPIL)
+    mask *= opening
+    top, bottom = (lid.y_at(pupil.x) if lid else None for lid in lids)
+    values = {
+        "pupil_diameter_px": pupil.major,
+        "iris_diameter_px": iris.major,
+        "pupil_iris_ratio": pupil.major / iris.major,
+        "pupil_decentration_px": np.hypot(pupil.x - iris.x, pupil.y - iris.y),
+        "iris_visible_share": min(np.count_nonzero(mask == IrClass.IRIS) / max(iris.area - pupil.area, 1), 1),
+        "fissure_height_px": None if top is None or bottom is None else bottom - top,
+        "mrd1_from_pupil_px": None if top is None else pupil.y - top,
+        "mrd2_from_pupil_px": None if bottom is None else bottom - pupil.y,
+    }
+    shapes = {"pupil": pupil, "iris": iris, "upper_lid": lids[0], "lower_lid": lids[1]}
+    return Finding("ir", [Measurement(*named) for named in values.items()], shapes, mask, edges, confidence)
+
+
+def _rim_values(disc: Ellipse, cup: Ellipse) -> dict[str, float]:
     """The rim along rays from the disc's centre. Hours are as the picture shows them: 12 is up, 3 is right."""
     hours = np.arange(1, 12 * _STEPS_PER_HOUR + 1) / _STEPS_PER_HOUR
     dx, dy = np.sin(hours * np.pi / 6), -np.cos(hours * np.pi / 6)
