@@ -15,7 +15,7 @@ from skimage import data
 from ocupipe.config import Config, load_config
 from ocupipe.console import say, say_result
 from ocupipe.errors import UsageError
-from ocupipe.store.results import read_results
+from ocupipe.records import Records
 from ocupipe_daemon.synthetic import synthetic_eye
 
 _PATIENCE_SECONDS = 180
@@ -50,6 +50,7 @@ def demonstrate(out: Path | None) -> int:
         return 1
     say("")
     say(f"These rows are in the view `results` of {config.database}")
+    say(f"To see them on the review page: {Path(sys.executable).with_name('ocupipe')} serve --config {file}")
     return 0
 
 
@@ -58,5 +59,6 @@ def _wait_for(count: int, config: Config, daemon: subprocess.Popen[str]) -> list
     deadline = time.monotonic() + _PATIENCE_SECONDS
     while len(records) < count and daemon.poll() is None and time.monotonic() < deadline:
         time.sleep(0.3)
-        records = list(read_results(config))
+        with Records(config) as stored:
+            records = list(stored.find())
     return sorted(records, key=lambda record: record["file"])

@@ -37,7 +37,7 @@ class LetteredPdf(FPDF):
     def _find_fonts(self, wanted: set[str]) -> None:
         # The last of them has a placeholder for every character, which keeps the text there to be copied.
         installed = sorted(font_manager.findSystemFonts(), key=_plainness) if wanted else []
-        for file in map(Path, [*installed, *_BUNDLED.glob("LastResort*.ttf")]):
+        for file in [*map(Path, installed), *_BUNDLED.glob("LastResort*.ttf")]:
             with suppress(Exception):  # a font that cannot be read or embedded is passed over
                 offered = ft2font.FT2Font(str(file)).get_charmap() if wanted else {}
                 if found := {c for c in wanted if ord(c) in offered}:

@@ -87,7 +87,7 @@ class Records:
                     "file": str(Path(row.folder, row.path)),
                     **dict(zip(FIELDS, row, strict=False)),
                     "flagged": bool(row.flagged),
-                    "measurements": with_millimetres(dict(values), row.mm_per_pixel),  # type: ignore[arg-type]
+                    "measurements": with_millimetres(dict(values), row.mm_per_pixel),
                     "shapes": json.loads(row.shapes or "{}"),
                     "artifacts": {name: str(self.vault.root / stored) for name, stored in artifacts.items()},
                 }

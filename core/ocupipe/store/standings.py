@@ -95,7 +95,7 @@ def apply_thresholds(database: Database, flags: Flags) -> None:
     """Make the stored thresholds the config's, and flag every result anew if that changes them."""
     wanted = {"id": 1, **flags.model_dump()}
     with database.reading() as connection:
-        if connection.execute(select(thresholds)).mappings().first() == wanted:
+        if dict(connection.execute(select(thresholds)).mappings().first() or {}) == wanted:
             return
     with database.writing() as connection:
         connection.execute(insert(thresholds).prefix_with("OR REPLACE"), wanted)

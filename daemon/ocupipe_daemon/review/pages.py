@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 import json
 from contextlib import suppress
+from typing import Any
 
 from flask import Blueprint, Response, abort, current_app, flash, redirect, render_template, request, session, url_for
 from flask.typing import ResponseReturnValue
@@ -39,7 +40,7 @@ def follow_thresholds() -> None:
         apply_thresholds(records.database, records.config.flags)
 
 
-def _chosen_filters() -> dict[str, str]:
+def _chosen_filters() -> dict[str, Any]:
     return {
         name: value for name in (*_TEXT_FILTERS, "flagged", "where") if (value := request.args.get(name, "").strip())
     }
@@ -139,9 +140,8 @@ def review(capture_id: int, pipeline: str) -> ResponseReturnValue:
     )
     # `from` keeps the reviewer's place: a review moves this result down the worklist.
     place = request.args.get("from") or f"{record['urgency']}:{capture_id}:{pipeline}"
-    return redirect(
-        url_for(".capture", capture_id=capture_id, pipeline=pipeline, **{"from": place}, **_chosen_filters()), 303
-    )  # type: ignore[arg-type]
+    kept = _chosen_filters() | {"from": place}
+    return redirect(url_for(".capture", capture_id=capture_id, pipeline=pipeline, **kept), 303)
 
 
 @pages.get(f"{_CAPTURE}/picture.jpg")

@@ -8,7 +8,7 @@ import signal
 from pathlib import Path
 
 from flask import Flask, render_template
-from waitress import create_server
+from waitress.server import create_server
 from werkzeug.exceptions import HTTPException
 
 from ocupipe.console import say

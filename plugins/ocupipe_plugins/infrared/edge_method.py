@@ -21,8 +21,7 @@ from ocupipe_plugins.networks import augment, views
 from ocupipe_plugins.networks.tasks import Source, marked_region, vary_eye
 
 if TYPE_CHECKING:
-    from ocupipe_plugins.edges.thinning import thin
-from ocupipe_plugins.infrared import IrisEdges
+    from ocupipe_plugins.infrared import IrisEdges
 
 IRIS_DIAMETER = 144
 """The detectors meet every iris at about this width, so a patch always covers the same part of an eye."""
