@@ -7,7 +7,7 @@ demo: .venv/installed
 	@$(BIN)/ocupipe demo
 
 test: .venv/installed-dev
-	$(BIN)/pytest -n 2
+	$(BIN)/pytest -n 2 --dist loadgroup
 
 # mypy reads PyTorch's types, so this needs the train extra.
 lint: .venv/installed-dev

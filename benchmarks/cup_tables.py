@@ -33,6 +33,7 @@ class Case:
         box = np.s_[top : int(disc.y + 1.5 * disc.major), left : int(disc.x + 1.5 * disc.major)]
         self.example, self.truth, self.disc = example, truth[box].copy(), replace(disc, x=disc.x - left, y=disc.y - top)
         self.window, self.view = superpixel.crop_disc(pixels[box], self.disc)
+        self.photo = Photo(self.view.pixels)
 
 
 def score(cases: list[Case], cup_of: Callable[[Case], Ellipse]) -> dict[str, float]:
@@ -51,11 +52,13 @@ def trained(
 ) -> list[dict[str, float]]:
     method = catalogue(variant={"extends": "fundus-superpixel", **choices}).get("variant").method
     weights = superpixel.train(method, training, seed=0)
-    decisions = {case: superpixel.decision_map(method, case.view, weights) for case in cases}
+    decisions = {case: superpixel.decision_map(method, case.photo, case.view, weights) for case in cases}
 
     def cups(size: int) -> Callable[[Case], Ellipse]:
         smoothed = method.model_copy(update={"smoothing": Mean(size=size)})
-        return lambda case: case.window.to_image(superpixel.cup_from(smoothed, decisions[case], case.view.disc)[0])
+        return lambda case: case.window.to_image(
+            superpixel.cup_from(smoothed, case.photo, case.view, decisions[case])[0]
+        )
 
     return [score(cases, cups(size)) for size in filters]
 

@@ -5,24 +5,25 @@ from __future__ import annotations
 import time
 import traceback
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ocupipe.config import Limits
-from ocupipe.errors import Rejected, Skipped, Ungradable
+from ocupipe.errors import Rejected, Skipped, Ungradable, WrongAnswer
 from ocupipe.identity import Claim
 from ocupipe.pipelines import Pipeline
 from ocupipe.plugin import Plugin
-from ocupipe.values import Array, Eye, Finding, Photo, Status, Subject
+from ocupipe.values import Array, Eye, Finding, Photo, Sketch, Status, Subject
 
 
 @dataclass(frozen=True)
 class Job:
-    data: bytes
+    data: bytes = field(repr=False)  # a header may name the patient
     pipeline: str
     draw: bool = False
     preview: bool = False
     named_as_image: bool = True
+    explain: bool = False
 
 
 @dataclass(frozen=True)
@@ -71,27 +72,30 @@ def analyse(job: Job, pipeline: Pipeline, limits: Limits) -> Outcome:
     from ocupipe.imaging import decode
 
     started, picture = time.perf_counter(), None
+    sketches: list[Sketch] | None = [] if job.explain else None
     try:
         decoded = decode(job.data, limits, named_as_image=job.named_as_image)
         rows, columns = decoded.pixels.shape[:2]
         preview = Artifact(drawing.preview(decoded.pixels), ".jpg") if job.preview else None
         picture = Picture(decoded.picture, columns, rows, decoded.claims, preview)
-        outcome = outcome_of(pipeline.method.measure(Photo(decoded.pixels)), decoded.pixels, draw=job.draw)
+        outcome = outcome_of(pipeline.method.measure(Photo(decoded.pixels, sketches)), decoded.pixels, draw=job.draw)
     except (Rejected, Skipped, Ungradable) as error:
         outcome = Outcome.refusal(error)
+    except WrongAnswer as error:
+        outcome = Outcome("failed", f"T{str(error)[1:]}.")
     except (Exception, SystemExit) as error:
         outcome = Outcome("failed", f"{_culprit(error, pipeline)} raised {type(error).__name__}: {error}")
+    if sketches:  # also of a refused image: they show why
+        from ocupipe.explaining import draw_stages
+
+        stages = {name: Artifact(png, ".png") for name, png in draw_stages(sketches, outcome.reason).items()}
+        outcome = replace(outcome, artifacts={**outcome.artifacts, **stages})
     return replace(outcome, picture=picture, seconds=time.perf_counter() - started)
 
 
 def outcome_of(finding: Finding, pixels: Array, *, draw: bool) -> Outcome:
     from ocupipe import drawing
 
-    measurements = {measurement.name: measurement.value for measurement in finding.measurements}
-    if not measurements or len(measurements) < len(finding.measurements):
-        raise ValueError("a finding needs at least one measurement, and each name only once")
-    if finding.mask is not None and finding.mask.shape != pixels.shape[:2]:
-        raise ValueError(f"the mask has shape {finding.mask.shape}, but the image has {pixels.shape[:2]}")
     artifacts = {"overlay": Artifact(drawing.overlay(pixels, finding), ".jpg")} if draw else {}
     for name, plane in (("mask", finding.mask), ("edges", finding.edges.combined if finding.edges else None)):
         if draw and plane is not None:
@@ -99,8 +103,8 @@ def outcome_of(finding: Finding, pixels: Array, *, draw: bool) -> Outcome:
     return Outcome(
         "measured",
         subject=finding.subject,
-        measurements=measurements,
-        shapes={name: shape and _plain(asdict(shape)) for name, shape in finding.shapes.items()},
+        measurements={measurement.name: measurement.value for measurement in finding.measurements},
+        shapes={name: shape and _plain(vars(shape)) for name, shape in finding.shapes.items()},
         confidence=_plain(finding.confidence),
         apparent_eye=finding.apparent_eye,
         artifacts=artifacts,

@@ -10,12 +10,26 @@ from typing import Annotated, Any
 
 import typer
 
+from ocupipe.config import Config
+from ocupipe.pipelines import Catalogue
+
 ConfigOption = Annotated[Path | None, typer.Option("--config", metavar="FILE", help="[default: ./config.yaml]")]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON, an object to a line.")]
 PatientOption = Annotated[str, typer.Option(metavar="ID", help="The patient's ID, with any leading zeros.")]
 WorkersOption = Annotated[int | None, typer.Option(min=1, metavar="N", help="Worker processes; overrides the config.")]
+SchedulerOption = Annotated[
+    str | None, typer.Option(metavar="ADDRESS", help="Analyse on this Dask cluster, such as tls://host:8786.")
+]
 
 _HEADLINES = ("vcdr", "hcdr", "area_cdr", "pupil_diameter_", "iris_diameter_", "pupil_iris_ratio", "fissure_height_")
+
+
+def open_catalogue(config: Config) -> Catalogue:
+    """The config's pipelines, after a word on standard error about each faulty plugin."""
+    catalogue = Catalogue(config)
+    for problem in catalogue.problems:
+        typer.echo(f"Warning: {problem}", err=True)
+    return catalogue
 
 
 def say(line: str) -> None:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 import cv2
 import numpy as np
 
@@ -10,7 +12,7 @@ from ocupipe.values import DISCLAIMER, Array, Ellipse, Finding, Lid
 from ocupipe.window import Window
 
 _SIDE, _CAPTION = 560, 84
-_INK, _PAPER = (240, 240, 240), (24, 26, 30)
+INK, PAPER = (240, 240, 240), (24, 26, 30)
 # RGB. Neither occurs in a retina, and they differ for red-green blind eyes too.
 _OUTER, _INNER, _LID = (70, 240, 130), (60, 140, 255), (255, 200, 60)
 _COLOURS = {"disc": _OUTER, "iris": _OUTER, "cup": _INNER, "pupil": _INNER}
@@ -42,22 +44,27 @@ def overlay(rgb: Array, finding: Finding) -> bytes:
     if ellipses:
         outer = max(ellipses, key=lambda ellipse: ellipse.major)
         close = Window.around(outer.x, outer.y, 1.7 * outer.major / _SIDE, _SIDE, _SIDE)
-    left, right = _panel(rgb, whole), _panel(rgb, close)
+    left, right = panel(rgb, whole), panel(rgb, close)
     corners = close.points_to_image(np.array([[0, 0], [_SIDE, 0], [_SIDE, _SIDE], [0, _SIDE], [0, 0]]))
-    _line(left, whole, corners, _INK, 1)
+    _line(left, whole, corners, INK, 1)
+    draw_shapes(right, close, finding.shapes)
     for name, shape in finding.shapes.items():
-        colour = _COLOURS.get(name, _LID)
-        if isinstance(shape, Lid):
-            _line(right, close, np.array(shape.points), colour, 2)
-        elif isinstance(shape, Ellipse):
-            _line(right, close, outline(shape)[np.arange(181) % 180], colour, 2)
-            if finding.subject == "fundus":
-                _caliper(right, close, shape, 16 if shape is outer else 34, colour)
+        if finding.subject == "fundus" and isinstance(shape, Ellipse):
+            _caliper(right, close, shape, 16 if shape is outer else 34, _COLOURS.get(name, _LID))
     return _jpeg(np.vstack([np.hstack([left, right]), _caption(finding)]))
 
 
-def _panel(rgb: Array, view: Window) -> Array:
-    paper = cv2.rectangle(np.empty((_SIDE, _SIDE, 3), np.uint8), (0, 0), (_SIDE, _SIDE), _PAPER, cv2.FILLED)
+def draw_shapes(canvas: Array, view: Window, shapes: Mapping[str, Ellipse | Lid | None]) -> None:
+    for name, shape in shapes.items():
+        if shape:
+            points = np.array(shape.points) if isinstance(shape, Lid) else outline(shape)[np.arange(181) % 180]
+            _line(canvas, view, points, _COLOURS.get(name, _LID), 2)
+
+
+def panel(rgb: Array, view: Window) -> Array:
+    paper = cv2.rectangle(
+        np.empty((view.height, view.width, 3), np.uint8), (0, 0), (view.width, view.height), PAPER, cv2.FILLED
+    )
     return cv2.copyTo(view.cut(rgb), view.covered(rgb.shape).astype(np.uint8), paper)
 
 
@@ -79,16 +86,16 @@ def _caption(finding: Finding) -> Array:
     figures = figures or [f"{name} {value:.3g}" for name, value in list(values.items())[:3]]
     if finding.confidence is not None:
         figures.append(f"confidence {finding.confidence:.2f}")
-    band = np.full((_CAPTION, 2 * _SIDE, 3), _PAPER, np.uint8)
-    _write(band, "    ".join(figures), 16, 36, 0.75, _INK)
-    _write(band, DISCLAIMER, 16, 68, 0.5, (160, 160, 160))
+    band = np.full((_CAPTION, 2 * _SIDE, 3), PAPER, np.uint8)
+    write(band, "    ".join(figures), 16, 36, 0.75, INK)
+    write(band, DISCLAIMER, 16, 68, 0.5, (160, 160, 160))
     x = _SIDE + 16
     for name in (name for name, shape in finding.shapes.items() if shape):
-        x += _write(band, name.replace("_", " "), x, 68, 0.6, _COLOURS.get(name, _LID)) + 24
+        x += write(band, name.replace("_", " "), x, 68, 0.6, _COLOURS.get(name, _LID)) + 24
     return band
 
 
-def _write(canvas: Array, text: str, x: int, y: int, size: float, colour: tuple[int, int, int]) -> int:
+def write(canvas: Array, text: str, x: int, y: int, size: float, colour: tuple[int, int, int]) -> int:
     cv2.putText(canvas, text, (x, y), cv2.FONT_HERSHEY_SIMPLEX, size, colour, 1, cv2.LINE_AA)
     return int(cv2.getTextSize(text, cv2.FONT_HERSHEY_SIMPLEX, size, 1)[0][0])
 

@@ -5,6 +5,14 @@ class UsageError(Exception):
     """Bad usage or configuration: the command exits with status 2."""
 
 
+class WrongAnswer(UsageError):
+    """A plugin returned something that its kind does not allow."""
+
+
+class Outdated(UsageError):
+    """A worker's pipeline is not the one whose fingerprint its results would carry."""
+
+
 class Ungradable(Exception):
     """A sound image that cannot be measured with confidence."""
 

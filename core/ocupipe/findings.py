@@ -12,10 +12,9 @@ _STEPS_PER_HOUR = 10
 
 def fundus_finding(shape: tuple[int, ...], disc: Disc, cup: Ellipse, confidence: float | None = None) -> Finding:
     outline = disc.outline
-    mask, cup_mask = np.zeros(shape[:2], np.uint8), np.zeros(shape[:2], np.uint8)
+    mask = np.zeros(shape[:2], np.uint8)
     paint(mask, outline, FundusClass.RIM)
-    paint(cup_mask, cup, 1)
-    mask += mask & cup_mask
+    paint(mask, cup, FundusClass.CUP, over=FundusClass.RIM)
     values = {
         "vcdr": min(cup.height / outline.height, 1),
         "hcdr": min(cup.width / outline.width, 1),
@@ -49,7 +48,7 @@ def infrared_finding(
         "iris_diameter_px": iris.major,
         "pupil_iris_ratio": pupil.major / iris.major,
         "pupil_decentration_px": np.hypot(pupil.x - iris.x, pupil.y - iris.y),
-        "iris_visible_share": min(np.count_nonzero(mask == IrClass.IRIS) / max(iris.area - pupil.area, 1), 1),
+        "iris_visible_share": min(np.count_nonzero(mask == IrClass.IRIS.value) / max(iris.area - pupil.area, 1), 1),
         "fissure_height_px": None if top is None or bottom is None else bottom - top,
         "mrd1_from_pupil_px": None if top is None else pupil.y - top,
         "mrd2_from_pupil_px": None if bottom is None else bottom - pupil.y,

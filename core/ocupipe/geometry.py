@@ -36,13 +36,14 @@ def spill(inner: Ellipse, outer: Ellipse) -> float:
     return float(radial_offsets(outer, outline(inner, 60)).max() / outer.diameter)
 
 
-def paint(mask: Array, ellipse: Ellipse, value: int) -> None:
-    """Set the pixels whose centres lie in the ellipse."""
+def paint(mask: Array, ellipse: Ellipse, value: int, over: int | None = None) -> None:
+    """Set the pixels whose centres lie in the ellipse; if `over` is given, only those that have that value."""
     reach = ellipse.major / 2 + 1
     x0, x1 = np.clip([ellipse.x - reach, ellipse.x + reach + 1], 0, mask.shape[1]).astype(int)
     y0, y1 = np.clip([ellipse.y - reach, ellipse.y + reach + 1], 0, mask.shape[0]).astype(int)
-    u, v = unit_coordinates(ellipse, np.arange(x0, x1)[None], np.arange(y0, y1)[:, None])
-    mask[y0:y1, x0:x1][u * u + v * v <= 1] = value
+    u, v = unit_coordinates(ellipse, np.arange(x0, x1, dtype="f4")[None], np.arange(y0, y1, dtype="f4")[:, None])
+    box, inside = mask[y0:y1, x0:x1], u * u + v * v <= 1
+    box[inside if over is None else inside & (box == int(over))] = value
 
 
 def filled(ellipse: Ellipse, shape: tuple[int, ...]) -> Array:
@@ -69,7 +70,8 @@ def border_points(inside: Array, outside: Array, level: Array | None = None) -> 
     for dy, dx in ((0, 1), (1, 0)):
         first = (slice(0, inside.shape[0] - dy), slice(0, inside.shape[1] - dx))
         second = (slice(dy, None), slice(dx, None))
-        y, x = np.nonzero((inside[first] & outside[second]) | (outside[first] & inside[second]))
+        crossing = (inside[first] & outside[second]) | (outside[first] & inside[second])
+        y, x = np.divmod(np.flatnonzero(crossing), max(crossing.shape[1], 1))
         share = np.full(len(x), 0.5)
         if level is not None:
             near, far = np.abs(level[y, x]), np.abs(level[y + dy, x + dx])

@@ -49,8 +49,15 @@ def verify(folder: Path, method: str, inputs: Mapping[str, Any]) -> None:
 
 def digest(folder: Path) -> str | None:
     """A short hash of a model's files, or None if there is no model."""
-    if not (folder / MANIFEST).exists():
+    try:
+        facts = (folder / MANIFEST).stat()
+    except (FileNotFoundError, NotADirectoryError):
         return None
+    return _digest(folder, (facts.st_ino, facts.st_size, facts.st_mtime_ns, facts.st_ctime_ns))
+
+
+@cache
+def _digest(folder: Path, _stamp: tuple[int, ...]) -> str:
     return hashlib.sha256(json.dumps(read_manifest(folder)["files"], sort_keys=True).encode()).hexdigest()[:16]
 
 

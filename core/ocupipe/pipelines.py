@@ -18,7 +18,7 @@ from pydantic import ValidationError
 from ocupipe import models
 from ocupipe.config import Config
 from ocupipe.errors import UsageError
-from ocupipe.plugin import Method
+from ocupipe.plugin import Method, plugins_in
 from ocupipe.registry import Registry
 from ocupipe.settings import Place, unknown
 
@@ -46,6 +46,10 @@ class Pipeline:
     def fingerprint(self) -> str:
         return hashlib.sha256(self.recipe.encode()).hexdigest()[:16]
 
+    @cached_property
+    def model_folders(self) -> list[Path]:
+        return sorted({folder for part in self.method.parts() for folder in part.model_folders()})
+
 
 class Catalogue:
     """Every pipeline that a config can name. Making one validates all that the config says about them."""
@@ -56,27 +60,42 @@ class Catalogue:
         self._definitions = {**self.registry.pipelines, **config.pipelines}
         self._built: dict[str, Pipeline] = {}
         self._building: list[str] = []
+        self.problems = list(self.registry.problems)
         for name in config.pipelines:
             if name in self.registry.pipelines:
                 self._refuse(("pipelines", name), "a shipped pipeline has this name; choose another and extend it")
             if not re.fullmatch(r"\w[\w.-]*", name):
                 self._refuse(("pipelines", name), "a pipeline's name takes letters, digits, '.', '_' and '-'")
         for name in config.pipelines:
-            self.get(name)
+            self._validate_early(name)
         for index, folder in enumerate(config.folders):
             for name in folder.pipeline:
                 self._expect(name, ("folders", index, "pipeline"))
 
+    def _validate_early(self, name: str) -> None:
+        """A fault in the config stops every command. A faulty plugin stops only the pipelines that name it."""
+        blamed = self.registry.blamed
+        try:
+            self.get(name)
+        except UsageError as error:
+            if self.registry.blamed == blamed:
+                raise
+            self.problems.append(str(error))
+
     def get(self, name: str) -> Pipeline:
         """The pipeline, trained or not."""
         if name not in self._definitions:
-            raise UsageError("; ".join([unknown("pipeline", name, self._definitions), *self.registry.problems]))
+            raise UsageError(self.registry.explain_missing("pipeline", name, self._definitions))
         if name in self._building:
             self._refuse(("pipelines", name), f"it depends on itself: {' -> '.join([*self._building, name])}")
         if name not in self._built:
             self._building.append(name)
-            self._built[name] = self._build(name)
-            self._building.pop()
+            try:
+                built = self._build(name)
+            finally:
+                self._building.pop()
+            self._refuse_contested(built)
+            self._built[name] = built
         return self._built[name]
 
     def ready(self, name: str) -> Pipeline:
@@ -119,6 +138,13 @@ class Catalogue:
                 method = method.model_copy(update={"model": inherited.model})
         return Pipeline(name, method, own_model)
 
+    def _refuse_contested(self, pipeline: Pipeline) -> None:
+        """A name that two plugins bear is ambiguous, except in the pipelines that ship with the first."""
+        for key in self._definitions[pipeline.name].keys() - {"extends"}:
+            for plugin in plugins_in(pipeline.method if key == "method" else getattr(pipeline.method, key)):
+                if rivalry := self.registry.rivalry(plugin.kind, plugin.name, pipeline.name):
+                    self._refuse(("pipelines", pipeline.name, key), rivalry)
+
     def _choices(self, name: str) -> dict[str, Any]:
         """The definition with what it inherits. A choice replaces its parent's whole."""
         choices = dict(self._definitions[name])
@@ -142,12 +168,12 @@ class Catalogue:
 
     def _method_of(self, name: object) -> Method:
         if not isinstance(name, str) or name not in self._definitions:
-            raise ValueError(unknown("pipeline", name, self._definitions))
+            raise ValueError(self.registry.explain_missing("pipeline", name, self._definitions))
         return self.get(name).method
 
     def _expect(self, name: object, place: Place) -> None:
         if not isinstance(name, str) or name not in self._definitions:
-            self._refuse(place, "; ".join([unknown("pipeline", name, self._definitions), *self.registry.problems]))
+            self._refuse(place, self.registry.explain_missing("pipeline", name, self._definitions))
 
     def _refuse(self, place: Place, message: str) -> NoReturn:
         raise UsageError(self.config.source.complaint(place, message))

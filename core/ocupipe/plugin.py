@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 
 from pydantic import GetCoreSchemaHandler
 from pydantic_core import core_schema
 
 from ocupipe import models
+from ocupipe.contracts import hold_to_contract
 from ocupipe.errors import UsageError
 from ocupipe.settings import ConfigPath, Settings, refuse
 from ocupipe.stages import Gate
@@ -32,33 +34,47 @@ class Plugin(Settings):
     name: ClassVar[str]
     version: ClassVar[str] = "1"
 
+    @classmethod
+    def __pydantic_init_subclass__(cls, **options: Any) -> None:
+        hold_to_contract(cls)
+
     def recipe(self) -> dict[str, Any]:
         """Everything that decides this plugin's results, as JSON values."""
-        recipe: dict[str, Any] = {"use": self.name, "version": self.version}
+        return {"use": self.name, "version": self.version} | self.parameters(models.digest, lambda part: part.recipe())
+
+    def parameters(self, of_model: Callable[[Path], Any], of_plugin: Callable[[Plugin], Any]) -> dict[str, Any]:
+        """The parameters as JSON values. The two functions say what stands for a model and for another plugin."""
+        values = {}
         for name, field in type(self).model_fields.items():
             value = getattr(self, name)
             if _HOLDS_A_MODEL in field.metadata:
-                recipe[name] = models.digest(value)
+                values[name] = of_model(value)
             elif isinstance(value, Plugin):
-                recipe[name] = value.recipe()
-            elif _plugins_in(value):
-                recipe[name] = [plugin.recipe() for plugin in value]
+                values[name] = of_plugin(value)
+            elif plugins_in(value):
+                values[name] = [of_plugin(plugin) for plugin in value]
             else:
-                recipe[name] = self.model_dump(mode="json", include={name})[name]
-        return recipe
+                values[name] = self.model_dump(mode="json", include={name})[name]
+        return values
 
     def parts(self) -> Iterator[Plugin]:
         """This plugin and all those that it uses, however deep."""
         yield self
         for name in type(self).model_fields:
-            for plugin in _plugins_in(getattr(self, name)):
+            for plugin in plugins_in(getattr(self, name)):
                 yield from plugin.parts()
+
+    def model_folders(self) -> list[Path]:
+        """The trained models that this plugin itself names."""
+        return [
+            getattr(self, name) for name, field in type(self).model_fields.items() if _HOLDS_A_MODEL in field.metadata
+        ]
 
     def check(self) -> None:
         """Raise UsageError if this plugin could not run. Called before the first image is read."""
 
 
-def _plugins_in(value: object) -> list[Plugin]:
+def plugins_in(value: object) -> list[Plugin]:
     return [item for item in (value if isinstance(value, list | tuple) else [value]) if isinstance(item, Plugin)]
 
 

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 import cv2
 import numpy as np
 
-from ocupipe.values import Array, Ellipse
+from ocupipe.values import Array, Ellipse, Lid
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,15 @@ class Window:
         x, y = self.points_from_image(np.array([ellipse.x, ellipse.y])).tolist()
         return replace(ellipse, x=x, y=y, major=ellipse.major / self.step, minor=ellipse.minor / self.step)
 
+    def shapes_from_image(self, shapes: Mapping[str, Ellipse | Lid | None]) -> dict[str, Ellipse | Lid]:
+        return {
+            name: self.from_image(shape)
+            if isinstance(shape, Ellipse)
+            else Lid(tuple(map(tuple, self.points_from_image(np.array(shape.points)).tolist())))
+            for name, shape in shapes.items()
+            if shape
+        }
+
     def covered(self, shape: tuple[int, ...]) -> Array:
         """Which of the window's pixels lie over an image of `shape`."""
         x = self.left + (np.arange(self.width) + 0.5) * self.step
@@ -72,6 +82,11 @@ class Window:
         x0, y0 = int(np.clip(x0, 0, image.shape[1] - 1)), int(np.clip(y0, 0, image.shape[0] - 1))
         part = image[y0 : max(int(y1), y0 + 1), x0 : max(int(x1), x0 + 1)]
         step, corner = self.step, np.array([self.left - x0, self.top - y0])
+        if step >= 16 and min(part.shape[:2]) >= step:
+            # Every third pixel each way still leaves dozens to average into each one.
+            rows, columns = part.shape[0] // 3, part.shape[1] // 3
+            part = cv2.resize(part[: 3 * rows, : 3 * columns], (columns, rows), interpolation=cv2.INTER_NEAREST_EXACT)
+            step, corner = step / 3, corner / 3
         # Halving is OpenCV's fast path, and leaves the general averaging little to do.
         while step >= 2 and min(part.shape[:2]) >= 2:
             rows, columns = part.shape[0] // 2, part.shape[1] // 2

@@ -9,18 +9,19 @@ import typer
 
 from ocupipe import hookimpl
 from ocupipe.config import load_config
-from ocupipe.console import ConfigOption, JsonOption, WorkersOption
+from ocupipe.console import ConfigOption, JsonOption, SchedulerOption, WorkersOption
 
 
 def watch(
     once: Annotated[bool, typer.Option("--once", help="Record what is there now, then exit.")] = False,
     workers: WorkersOption = None,
+    scheduler: SchedulerOption = None,
     config: ConfigOption = None,
 ) -> None:
     """Watch the folders and record each file's outcome, until Ctrl-C or SIGTERM."""
     from ocupipe_daemon.service import run_daemon
 
-    raise typer.Exit(run_daemon(load_config(config, required=True), once=once, workers=workers))
+    raise typer.Exit(run_daemon(config, once=once, workers=workers, scheduler=scheduler))
 
 
 def status(as_json: JsonOption = False, config: ConfigOption = None) -> None:

@@ -16,7 +16,7 @@ from ocupipe.config import Config, load_config
 from ocupipe.console import say, say_result
 from ocupipe.errors import UsageError
 from ocupipe.records import Records
-from ocupipe_daemon.synthetic import synthetic_eye
+from ocupipe.synthetic import synthetic_eye
 
 _PATIENCE_SECONDS = 180
 

@@ -20,6 +20,12 @@ log = logging.getLogger(__name__)
 HEARTBEAT_SECONDS = 2
 _MOST_PENDING = 200  # files copied into the store ahead of their analysis
 _ONCE_GIVES_UP_AFTER = 60
+_SECONDS_BETWEEN_TALLIES = 20
+
+
+def cause_of(error: OSError | OperationalError) -> object:
+    """Without the path or the statement."""
+    return error.strerror if isinstance(error, OSError) else error.orig
 
 
 class Loop:
@@ -27,9 +33,10 @@ class Loop:
         self._config, self._ledger, self._pool = config, ledger, pool
         self.intake = Intake(config, ledger)
         self._backlog = ledger.backlog()
-        self._in_hand: set[Task] = set()
+        self._in_hand: set[tuple[str, str]] = set()
         self._answers: deque[tuple[Task, Outcome]] = deque()
         self._last_heartbeat = float("-inf")
+        self._last_tally = time.monotonic()
         self._busy = False
 
     def run(self, stopping: Callable[[], bool], *, once: bool) -> bool:
@@ -49,9 +56,8 @@ class Loop:
                     stuck_since = None
                 except (OSError, OperationalError) as error:
                     # A full disk or a locked database says nothing about any file: keep everything, and wait.
-                    cause = error.strerror if isinstance(error, OSError) else error.orig
                     if not stuck_since:
-                        log.error("cannot record (%s); nothing is lost, and it will be tried again", cause)
+                        log.error("cannot record (%s); nothing is lost, and it will be tried again", cause_of(error))
                     stuck_since = stuck_since or time.monotonic()
                     if once and time.monotonic() - stuck_since > _ONCE_GIVES_UP_AFTER:
                         return False
@@ -67,23 +73,24 @@ class Loop:
             task, outcome = self._answers[0]
             self._note(task, self._ledger.settle(task, outcome))
             self._answers.popleft()
-            self._in_hand.remove(task)
+            self._in_hand.remove((task.sha256, task.pipeline))
         self.intake.notice()
-        self._busy = self.intake.read(_MOST_PENDING - self._backlog) > 0
+        self._busy = self.intake.read(_MOST_PENDING + len(self._in_hand) - self._backlog) > 0
         if self._busy or self._backlog:
             self._dispatch()
             self._backlog = self._ledger.backlog()
         if time.monotonic() - self._last_heartbeat > HEARTBEAT_SECONDS:
             self._report_health()
+        if self._backlog and time.monotonic() - self._last_tally > _SECONDS_BETWEEN_TALLIES:
+            log.info("%d still to do", self._backlog + self.intake.unread)
+            self._last_tally = time.monotonic()
 
     def _dispatch(self) -> None:
         if self._pool.room <= 0:
             return
         for task in self._ledger.next_tasks(2 * len(self._in_hand) + self._pool.room):
             # A copy waits for its twin's answer.
-            if self._pool.room <= 0 or any(
-                (task.sha256, task.pipeline) == (t.sha256, t.pipeline) for t in self._in_hand
-            ):
+            if self._pool.room <= 0 or (task.sha256, task.pipeline) in self._in_hand:
                 continue
             if status := self._ledger.settle_from_earlier(task):
                 self._note(task, status)
@@ -96,7 +103,7 @@ class Loop:
             else:
                 preview = not self._config.keep_originals
                 self._pool.submit(task, Job(data, task.pipeline, True, preview, named_as_image(task.path)))
-            self._in_hand.add(task)
+            self._in_hand.add((task.sha256, task.pipeline))
 
     def _note(self, task: Task, status: str | None) -> None:
         # By number only: a path, a patient or a reason may identify someone.

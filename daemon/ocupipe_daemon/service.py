@@ -3,49 +3,77 @@
 from __future__ import annotations
 
 import signal
+import time
+from collections.abc import Callable
+from pathlib import Path
 
 from sqlalchemy.exc import OperationalError
 
-from ocupipe.config import Config
-from ocupipe.errors import UsageError
-from ocupipe.pipelines import Catalogue
-from ocupipe.pool import Pool
+from ocupipe.errors import Outdated, UsageError
+from ocupipe.pool import open_pool
 from ocupipe.store.database import check_place
-from ocupipe.store.ledger import Ledger, Task
+from ocupipe.store.ledger import Ledger
 from ocupipe.store.standings import open_database
 from ocupipe_daemon.lock import sole_daemon
 from ocupipe_daemon.logs import log, log_crash, start_log
-from ocupipe_daemon.loop import Loop
+from ocupipe_daemon.loop import Loop, cause_of
+from ocupipe_daemon.reloading import Reloader, Setup
 
 
-def run_daemon(config: Config, *, once: bool, workers: int | None) -> int:
-    if not config.folders:
-        raise UsageError(f"{config.source.file} lists no folders to watch")
-    catalogue = Catalogue(config)
-    pipelines = {name: catalogue.ready(name) for folder in config.folders for name in folder.pipeline}
-    check_place(config.database)
+def run_daemon(file: Path | None, *, once: bool, workers: int | None, scheduler: str | None) -> int:
+    if scheduler and not once:
+        raise UsageError("--scheduler needs --once: the daemon that keeps running makes no connection")
     start_log()
-    for problem in catalogue.registry.problems:
-        log.warning("%s", problem)
+    reloader = Reloader(file)
+    check_place(reloader.current.config.database)
     signals: list[int] = []
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda received, _: signals.append(received))
-    with (
-        sole_daemon(config.database),
-        open_database(config, create=True) as database,
-        Pool[Task](config, pipelines.values(), workers) as pool,
-    ):
+    with sole_daemon(reloader.current.config.database):
         try:
-            loop = Loop(config, Ledger(config, database, pipelines), pool)
-            log.info("watching %d folder(s)", len(config.folders))
-            finished = loop.run(lambda: bool(signals), once=once)
+            if once:
+                finished = _work(reloader.current, lambda: bool(signals), workers, scheduler, once=True)
+            else:
+                finished = _keep_working(reloader, lambda: bool(signals), workers)
         except UsageError:
             raise
         except (OperationalError, OSError) as error:
-            log.error("cannot start: %s", error.strerror if isinstance(error, OSError) else error.orig)
+            log.error("cannot start: %s", cause_of(error))
             return 1
         except Exception as error:
             log_crash(error)
             return 1
     log.info("stopped" if finished else "stopped before all was recorded")
     return 0 if finished else 1
+
+
+def _keep_working(reloader: Reloader, stopping: Callable[[], bool], workers: int | None) -> bool:
+    """A change is a restart within the process. The queue is in the database, so it loses nothing."""
+    first = reloader.current
+    while not stopping():
+        try:
+            _work(reloader.current, lambda: stopping() or reloader.took_up_change(), workers)
+        except Outdated as error:
+            log.warning("analysis waits until the pipelines can run as they are now: %s", error)
+            time.sleep(1)
+            while not (stopping() or reloader.took_up_change() or reloader.rebuilt()):
+                time.sleep(1)
+        except (OperationalError, OSError) as error:
+            if reloader.current is first:
+                raise
+            log.error("cannot record (%s); nothing is lost, and it will be tried again", cause_of(error))
+            time.sleep(1)
+    return True
+
+
+def _work(
+    setup: Setup, stopping: Callable[[], bool], workers: int | None, scheduler: str | None = None, *, once: bool = False
+) -> bool:
+    config = setup.config
+    with (
+        open_pool(config, setup.pipelines.values(), workers, scheduler) as pool,
+        open_database(config, create=True) as database,
+    ):
+        loop = Loop(config, Ledger(config, database, setup.pipelines), pool)
+        log.info("watching %d folder(s)", len(config.folders))
+        return loop.run(stopping, once=once)

@@ -19,7 +19,9 @@ class Slic(Plugin):
     def segment(self, pixels: Array) -> Array:
         from skimage.segmentation import slic
 
-        labels: Array = slic(pixels, n_segments=self.count, compactness=self.compactness, start_label=0)
+        labels: Array = slic(
+            pixels.astype("float32"), n_segments=self.count, compactness=self.compactness, start_label=0
+        )
         return labels
 
 

@@ -10,7 +10,7 @@ from ocupipe import Photo, UsageError
 from ocupipe.store import database as module
 from ocupipe.store.database import Database
 from ocupipe.store.schema import REVISION, metadata
-from ocupipe_daemon.synthetic import synthetic_eye
+from ocupipe.synthetic import synthetic_eye
 from support.pictures import retina, rgb
 
 

@@ -9,7 +9,7 @@ from ocupipe.records import Records
 from ocupipe.records.exporting import export
 from ocupipe.records.forgetting import forget
 from ocupipe.records.reviewing import Reviewer
-from ocupipe_daemon.synthetic import synthetic_eye
+from ocupipe.synthetic import synthetic_eye
 from support.clinic import eventually
 from support.pictures import cup_file, dicom, encoded, probe_pixels
 from support.screening import FILES, listed, result_for

@@ -10,7 +10,7 @@ from ocupipe import Photo, Ungradable
 from ocupipe.config import Config, Limits
 from ocupipe.imaging import decode
 from ocupipe.pipelines import Catalogue
-from ocupipe_daemon.synthetic import synthetic_eye
+from ocupipe.synthetic import synthetic_eye
 from support.pictures import encoded, retina, rgb
 
 FUNDUS, INFRARED = ["fundus", "fundus-superpixel"], ["ir", "ir-forest"]

@@ -9,7 +9,7 @@ from skimage import data
 
 from ocupipe import Ellipse
 from ocupipe.geometry import paint
-from ocupipe_daemon.synthetic import synthetic_eye
+from ocupipe.synthetic import synthetic_eye, synthetic_mask
 from support.plugins.probe import CUP
 
 
@@ -83,11 +83,7 @@ def drawn_disc(seed):
 def drawn_eye(seed):
     """The demo's synthetic eye with a pupil of its own, and its mask."""
     pupil = 60 + 6 * (seed % 8)
-    down, across = np.indices((480, 640)) - np.array([245, 330])[:, None, None]
-    radius, arch, corner = np.hypot(down, across), 1 - (across / 252) ** 2, 8 + 17.6
-    opening = (down > corner - (80 + corner) * arch) & (down < corner + (96 - corner) * arch)
-    mask = opening * (1 + (radius < 105) + (radius < pupil / 2))
-    return synthetic_eye(pupil=pupil, seed=seed), mask.astype(np.uint8)
+    return synthetic_eye(pupil=pupil, seed=seed), synthetic_mask(pupil)
 
 
 def labelled_folder(folder, draw, count):

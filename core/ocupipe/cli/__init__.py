@@ -21,12 +21,12 @@ def build_app() -> typer.Typer:
         pretty_exceptions_enable=False,  # those show variables, which may hold patient data
     )
     for command in (
-        *(setup.init, setup.check, setup.plugins, measuring.run),
+        *(setup.init, setup.check, setup.plugins, measuring.run, measuring.compare),
         *(asking.results, asking.list_, asking.query, asking.export, asking.report),
         *(keeping.backup, keeping.reprocess, keeping.forget, learning.train, learning.evaluate),
     ):
         app.command(command.__name__.rstrip("_"))(command)
-    Registry().manager.hook.ocupipe_commands(app=app)
+    Registry().add_commands(app)
     return app
 
 

@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from ocupipe.config import lies_in, load_config
-from ocupipe.console import ConfigOption, PatientOption, WorkersOption, say
+from ocupipe.console import ConfigOption, PatientOption, SchedulerOption, WorkersOption, open_catalogue, say
 from ocupipe.errors import UsageError
 
 
@@ -41,19 +41,21 @@ def reprocess(
     pipeline: Annotated[str | None, typer.Option(metavar="NAME", help="Default: all that the folders name.")] = None,
     patient: Annotated[str | None, typer.Option(metavar="ID", help="Only this patient's images.")] = None,
     workers: WorkersOption = None,
+    scheduler: SchedulerOption = None,
     config: ConfigOption = None,
 ) -> None:
     """Analyse stored images again under a changed pipeline. Earlier analyses and reviews are kept."""
-    from ocupipe.pipelines import Catalogue
+    from ocupipe.pool import open_pool
     from ocupipe.records import Records, reprocessing
 
     with Records.open(config) as records:
-        catalogue, trouble = Catalogue(records.config), False
+        catalogue, trouble = open_catalogue(records.config), False
         names = (
             [pipeline] if pipeline else sorted({name for folder in records.config.folders for name in folder.pipeline})
         )
         for chosen in [catalogue.ready(name) for name in names]:
-            counts = reprocessing.reprocess(records, chosen, patient=patient, workers=workers)
+            with open_pool(records.config, [chosen], workers, scheduler) as pool:
+                counts = reprocessing.reprocess(records, chosen, pool, patient=patient)
             say(f"{chosen.name}: {', '.join(f'{count} {status}' for status, count in counts.items()) or 'up to date'}")
             trouble |= bool(counts.keys() - {"measured", "ungradable"})
     raise typer.Exit(int(trouble))

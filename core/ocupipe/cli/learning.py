@@ -8,8 +8,7 @@ from typing import Annotated
 import typer
 
 from ocupipe.config import load_config
-from ocupipe.console import ConfigOption, JsonOption, say, say_json
-from ocupipe.pipelines import Catalogue
+from ocupipe.console import ConfigOption, JsonOption, open_catalogue, say, say_json
 
 PipelineArgument = Annotated[str, typer.Argument(metavar="PIPELINE")]
 FoldersArgument = Annotated[list[Path], typer.Argument(metavar="FOLDER...", help="Labelled folders.")]
@@ -30,7 +29,7 @@ def train(
     from ocupipe import training
     from ocupipe.labelled import read_labelled
 
-    catalogue = Catalogue(load_config(config))
+    catalogue = open_catalogue(load_config(config))
     catalogue.get(pipeline)
     sets = [read_labelled(folder, "train") for folder in folders]
     model = training.train(
@@ -54,7 +53,7 @@ def evaluate(
     config: ConfigOption = None,
 ) -> None:
     """Score a pipeline against the labels in labelled folders."""
-    method = Catalogue(load_config(config)).ready(pipeline).method
+    method = open_catalogue(load_config(config)).ready(pipeline).method
     from ocupipe import evaluation
     from ocupipe.labelled import read_labelled
 

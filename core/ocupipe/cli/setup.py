@@ -11,11 +11,10 @@ import typer
 from pydantic_core import to_jsonable_python
 
 from ocupipe.config import DEFAULT_FILE, Folder, load_config
-from ocupipe.console import ConfigOption, JsonOption, say, say_json
+from ocupipe.console import ConfigOption, JsonOption, open_catalogue, say, say_json
 from ocupipe.errors import UsageError
 from ocupipe.files import is_clutter, walk
 from ocupipe.identity import FIELDS, read_name, reconcile
-from ocupipe.pipelines import Catalogue
 from ocupipe.plugin import Plugin
 
 
@@ -40,13 +39,11 @@ def check(
     from ocupipe.store.database import check_place
 
     settings = load_config(config, required=True)
-    catalogue = Catalogue(settings)
+    catalogue = open_catalogue(settings)
     for name in {name for folder in settings.folders for name in folder.pipeline}:
         catalogue.ready(name)
     check_place(settings.database)
     say(f"{settings.source.file} is valid.")
-    for problem in catalogue.registry.problems:
-        say(f"Warning: {problem}")
     for folder in settings.folders:
         say(f"{folder.path} -> {', '.join(folder.pipeline)}")
         _show_names(folder, names)
@@ -72,10 +69,7 @@ def _show_names(folder: Folder, most: int) -> None:
 
 def plugins(as_json: JsonOption = False, config: ConfigOption = None) -> None:
     """List the plugins, with their parameters' defaults."""
-    registry = Catalogue(load_config(config)).registry
-    for problem in registry.problems:
-        typer.echo(f"Warning: {problem}", err=True)
-    for plugin in registry:
+    for plugin in open_catalogue(load_config(config)).registry:
         parameters = _defaults(plugin)
         if as_json:
             say_json({"kind": plugin.kind, "name": plugin.name, "version": plugin.version, "parameters": parameters})

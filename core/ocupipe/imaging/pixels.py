@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import cv2
 import numpy as np
+import xxhash
 
 from ocupipe.config import Limits
 from ocupipe.errors import Rejected
@@ -23,7 +23,7 @@ class Decoded:
     @property
     def picture(self) -> str:
         """A hash of the pixels, equal for files that differ only in their headers."""
-        return hashlib.sha256(self.pixels.data).hexdigest()
+        return xxhash.xxh3_128_hexdigest(self.pixels.data)
 
 
 def check_size(columns: int, rows: int, limits: Limits) -> None:

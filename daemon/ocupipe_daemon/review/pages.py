@@ -71,7 +71,7 @@ def _record(capture_id: int, pipeline: str) -> Record:
 def helpers() -> dict[str, object]:
     def link(record: Record, page: str = "capture") -> str:
         kept = _chosen_filters() if page == "capture" and request.endpoint != "pages.patient" else {}
-        return url_for(f"pages.{page}", capture_id=record["capture_id"], pipeline=record["pipeline"], **kept)  # type: ignore[arg-type]
+        return url_for(f"pages.{page}", capture_id=record["capture_id"], pipeline=record["pipeline"], **kept)
 
     return {
         "link": link,
@@ -140,7 +140,7 @@ def review(capture_id: int, pipeline: str) -> ResponseReturnValue:
     )
     # `from` keeps the reviewer's place: a review moves this result down the worklist.
     place = request.args.get("from") or f"{record['urgency']}:{capture_id}:{pipeline}"
-    kept = _chosen_filters() | {"from": place}
+    kept: dict[str, Any] = _chosen_filters() | {"from": place}
     return redirect(url_for(".capture", capture_id=capture_id, pipeline=pipeline, **kept), 303)
 
 

@@ -42,11 +42,6 @@ def planes_of(grey: Array, channels: Sequence[Channels]) -> Array:
     halves = []
     for channel in channels:
         computed = np.asarray(channel.compute(padded), np.float32)
-        if computed.shape[:2] != padded.shape or computed.ndim > 3 or not np.isfinite(computed).all():
-            raise ValueError(
-                f"the channels plugin {channel.name} must give finite values of shape {padded.shape} "
-                f"or {(*padded.shape, 'k')}, and gave shape {computed.shape}"
-            )
         for plane in np.moveaxis(np.atleast_3d(computed), 2, 0):
             half = cv2.resize(plane, None, fx=1 / SHRINK, fy=1 / SHRINK, interpolation=cv2.INTER_AREA)
             halves.append(np.pad(half, MARGIN // SHRINK, "edge"))

@@ -30,7 +30,7 @@ def center_surround_maps(rgb: Array) -> Array:
     for centre, surround in _CENTRE_AND_SURROUND:
         difference = pyramid[centre] - cv2.resize(pyramid[surround], pyramid[centre].shape[1::-1])
         maps.append(cv2.resize(difference, rgb.shape[1::-1]))
-    return np.dstack(maps)
+    return cv2.merge(maps)
 
 
 def region_means(maps: Array, labels: Array) -> Array:
@@ -47,7 +47,8 @@ def region_means_and_variances(maps: Array, labels: Array) -> Array:
 
 def region_centres(labels: Array) -> Array:
     """(superpixels, 2): x and y."""
-    return region_means(np.moveaxis(np.indices(labels.shape, np.float32)[::-1], 0, 2), labels)
+    sums = [np.bincount(labels.ravel(), place.ravel()) for place in np.indices(labels.shape, float)[::-1]]
+    return np.asarray(np.column_stack(sums) / np.bincount(labels.ravel())[:, None])
 
 
 def distances_from_centre(labels: Array, disc: Ellipse) -> Array:
@@ -64,5 +65,5 @@ def neighbours(labels: Array) -> Array:
     found = []
     for own, (x, y) in enumerate(region_centres(labels).round().astype(int)):
         for path in (labels[y, x::-1], labels[y, x:], labels[y::-1, x], labels[y:, x]):
-            found.append(path[np.argmax(path != own)])
+            found.append(path[(path != own).argmax()])
     return np.reshape(found, (-1, 4))

@@ -31,6 +31,7 @@ _SURE_OF_SIDE = 4.0  # log odds
 class Segmentation:
     disc: Disc
     window: Window
+    view: Array
     covered: Array
     cup_chances: tuple[Array, Array]
     """From the plain and from the mirrored look."""
@@ -38,9 +39,12 @@ class Segmentation:
 
 def analyse(method: CupNetwork, photo: Photo) -> Finding:
     found = segment(photo, method.locator, method.model, method.ellipse)
-    cup = _outline(np.mean(found.cup_chances, axis=0), found.covered, method.ellipse)
+    chance = np.mean(found.cup_chances, axis=0)
+    photo.sketch("chance of cup", chance)
+    cup = _outline(chance, found.covered, method.ellipse)
     if cup is None:
         raise Ungradable(NO_CUP)
+    photo.sketch("ellipses", found.view, shapes={"disc": found.window.from_image(found.disc.outline), "cup": cup})
     confidence = agreement(*found.cup_chances, filled(cup, found.covered.shape)) * (found.disc.confidence or 0)
     return fundus_finding(photo.pixels.shape, found.disc, found.window.to_image(cup), confidence)
 
@@ -55,7 +59,8 @@ def segment(photo: Photo, locator: Locator, model: Path, fitter: EllipseFitter |
         covered = window.covered(photo.pixels.shape)
         if not covered.any():
             raise Ungradable(NO_DISC)
-        image = views.standardise(window.cut(photo.pixels), covered)
+        view = window.cut(photo.pixels)
+        image = views.standardise(view, covered)
         plain = predict(model, image)
         guess, disc = disc, window.to_image(_disc([plain], covered, fitter))
         if (
@@ -65,10 +70,11 @@ def segment(photo: Photo, locator: Locator, model: Path, fitter: EllipseFitter |
             break
     looks = [plain, predict(model, image, mirrored=True)]
     disc = _disc(looks, covered, fitter)
+    photo.sketch("chance of disc", _disc_chance(plain), shapes={"disc": disc})
     confidence = agreement(*(_disc_chance(look) * covered for look in looks), filled(disc, covered.shape))
     side = _side(sighting.right_eye_log_odds, float(np.mean([look.whole[views.SIDE_OUTPUT] for look in looks])))
     plain_cup, mirrored_cup = (look.chances[FundusClass.CUP] * covered for look in looks)
-    return Segmentation(Disc(window.to_image(disc), confidence, side), window, covered, (plain_cup, mirrored_cup))
+    return Segmentation(Disc(window.to_image(disc), confidence, side), window, view, covered, (plain_cup, mirrored_cup))
 
 
 def _disc_chance(look: Prediction) -> Array:

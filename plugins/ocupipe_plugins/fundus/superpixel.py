@@ -12,7 +12,6 @@ from ocupipe.findings import fundus_finding
 from ocupipe.geometry import border_points, filled, largest_component, moment_ellipse, overlap
 from ocupipe.labelled import Example
 from ocupipe.progress import track
-from ocupipe.stages import Features
 from ocupipe.values import FundusClass, Weights
 from ocupipe.window import Window
 from ocupipe_plugins.features.maps import neighbours, region_means
@@ -33,48 +32,41 @@ def crop_disc(pixels: Array, disc: Ellipse) -> tuple[Window, DiscView]:
 
 def describe(method: SuperpixelCup, view: DiscView) -> tuple[Array, Array]:
     """The superpixel labels, and a row of features for each superpixel."""
-    labels = _checked(
-        method.superpixels.segment(view.pixels), view.pixels.shape[:2], "superpixels", method.superpixels.name
-    )
+    labels = method.superpixels.segment(view.pixels)
     labels = np.unique(labels, return_inverse=True)[1].reshape(labels.shape)
-    around = neighbours(labels)
-    return labels, np.hstack([_with_context(features, view, labels, around) for features in method.features])
+    around, columns = neighbours(labels), []
+    for features in method.features:
+        columns.append(own := features.describe(view, labels))
+        if features.with_context:
+            columns.append(own[around].reshape(len(own), -1))
+    return labels, np.hstack(columns)
 
 
-def _with_context(features: Features, view: DiscView, labels: Array, around: Array) -> Array:
-    own = np.asarray(features.describe(view, labels))
-    _checked(own, (len(around), own.shape[-1] if own.ndim == 2 else "k"), "features", features.name)
-    return np.hstack([own, own[around].reshape(len(own), -1)]) if features.with_context else own
-
-
-def _checked(values: Array, shape: tuple[object, ...], kind: str, name: str) -> Array:
-    if np.shape(values) != shape or not np.isfinite(values).all():
-        raise ValueError(
-            f"the {kind} plugin {name} must give finite values of shape {shape}, and gave {np.shape(values)}"
-        )
-    return values
-
-
-def decision_map(method: SuperpixelCup, view: DiscView, weights: Weights) -> Array:
+def decision_map(method: SuperpixelCup, photo: Photo, view: DiscView, weights: Weights) -> Array:
     labels, features = describe(method, view)
+    photo.sketch("superpixels", view.pixels, labels=labels)
     values = method.classifier.decide(weights, (features - weights["feature_mean"]) / weights["feature_scale"])
-    return np.asarray(_checked(values, (len(features),), "classifier", method.classifier.name)[labels], np.float32)
+    decisions = np.asarray(values, np.float32)[labels]
+    photo.sketch("decision values", decisions, shapes={"disc": view.disc})
+    return decisions
 
 
-def cup_from(method: SuperpixelCup, decisions: Array, disc: Ellipse) -> tuple[Ellipse, float]:
+def cup_from(method: SuperpixelCup, photo: Photo, view: DiscView, decisions: Array) -> tuple[Ellipse, float]:
     """The cup in the crop, and its overlap with the region that it was fitted to."""
-    smooth = _checked(method.smoothing.smooth(decisions), decisions.shape, "smoothing", method.smoothing.name)
-    region = largest_component((smooth > method.threshold) & filled(disc, decisions.shape))
+    smooth = method.smoothing.smooth(decisions)
+    region = largest_component((smooth > method.threshold) & filled(view.disc, decisions.shape))
+    photo.sketch("smoothing, and the largest component", smooth, labels=region, shapes={"disc": view.disc})
     cup = method.ellipse.fit(border_points(region, ~region))
     if cup is None:
         raise Ungradable(NO_CUP)
+    photo.sketch("ellipse", view.pixels, labels=region, shapes={"disc": view.disc, "cup": cup})
     return cup, overlap(region, filled(cup, region.shape))
 
 
 def analyse(method: SuperpixelCup, photo: Photo, weights: Weights) -> Finding:
     disc = method.disc.find(photo)
     window, view = crop_disc(photo.pixels, disc.outline)
-    cup, fit = cup_from(method, decision_map(method, view, weights), view.disc)
+    cup, fit = cup_from(method, photo, view, decision_map(method, photo, view, weights))
     confidence = fit * (1 if disc.confidence is None else disc.confidence)
     return fundus_finding(photo.pixels.shape, disc, window.to_image(cup), confidence)
 

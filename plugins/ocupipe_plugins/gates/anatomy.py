@@ -36,7 +36,7 @@ def check_infrared(
 ) -> None:
     if _beyond_frame(pupil, shape) > 0.1 or _beyond_frame(iris, shape) > 0.3:
         raise Ungradable("The pupil or the iris is cut by the edge of the picture.")
-    if mask is not None and np.count_nonzero(mask == IrClass.PUPIL) < least_visible * pupil.area:
+    if mask is not None and np.count_nonzero(mask == IrClass.PUPIL.value) < least_visible * pupil.area:
         raise Ungradable("The eye is closed: the lids hide most of the pupil.")
     if not 0.07 < pupil.major / iris.major < 0.92 or spill(pupil, iris) > 0.02:
         raise Ungradable("The segmentation is implausible: the pupil does not fit the iris.")

@@ -50,9 +50,8 @@ def sighted_iris(photo: Photo, locator: Locator) -> Ellipse:
     return sighting.region
 
 
-def eye_window(iris: Ellipse, diameter: int, shape: tuple[int, ...]) -> Window:
-    """The eye from corner to corner, as far as the frame goes, with the iris `diameter` pixels wide."""
-    size = round(2.5 * diameter), round(1.625 * diameter)
+def eye_window(iris: Ellipse, diameter: int, size: tuple[int, int], shape: tuple[int, ...]) -> Window:
+    """A view of `size`, as far as the frame goes, in which the iris is `diameter` pixels wide."""
     return Window.around(iris.x, iris.y, iris.major / diameter, *size).within(shape)
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import astuple, replace
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 
 IRIS_DIAMETER = 144
 """The detectors meet every iris at about this width, so a patch always covers the same part of an eye."""
+_VIEW_SIZE = (360, 234)
 _VIEWS_PER_IMAGE = 1.5
 
 
@@ -36,14 +37,28 @@ def _stretched(plane: Array) -> Array:
 def analyse(method: IrisEdges, photo: Photo, weights: Weights) -> Finding:
     window, guess, maps = detect(method, photo, weights)
     eye, confidence = tracing.trace_eye(maps, window, guess, method.ellipse)
-    return anatomy.finding_of(eye, photo.pixels.shape, confidence, in_image(method, maps, window, photo.pixels.shape))
+    finding = anatomy.finding_of(
+        eye, photo.pixels.shape, confidence, in_image(method, maps, window, photo.pixels.shape)
+    )
+    if photo.sketches is not None:
+        photo.sketch("fits", window.cut(photo.pixels), shapes=window.shapes_from_image(finding.shapes))
+    return finding
 
 
 def detect(method: IrisEdges, photo: Photo, weights: Weights) -> tuple[Window, Ellipse, EdgeMaps]:
     """The window round the eye and, in its pixels, the locator's guess at the iris and the soft edge maps."""
     guess = anatomy.sighted_iris(photo, method.locator)
-    window = anatomy.eye_window(guess, IRIS_DIAMETER, photo.pixels.shape)
-    maps = method.edges.detect(_stretched(window.cut(views.grey(photo.pixels))), method.channels, weights)
+    window = anatomy.eye_window(guess, IRIS_DIAMETER, _VIEW_SIZE, photo.pixels.shape)
+    grey = _stretched(window.cut(views.grey(photo.pixels)))
+    for channels in method.channels if photo.sketches is not None else ():
+        planes = np.moveaxis(np.atleast_3d(channels.compute(grey)), 2, 0)
+        for number, plane in enumerate(planes[:2], 1):
+            photo.sketch(
+                f"channel {channels.name}" + (f", {number} of {len(planes)}" if len(planes) > 1 else ""), plane
+            )
+    maps = method.edges.detect(grey, method.channels, weights)
+    for name, strength in vars(maps).items():
+        photo.sketch(f"{name} edges", strength)
     return window, window.from_image(guess), maps
 
 
@@ -51,7 +66,9 @@ def in_image(method: IrisEdges, maps: EdgeMaps, window: Window, shape: tuple[int
     maps = thin(maps) if method.thin_edges else maps
     # Lines one pixel wide would fall between the pixels of a smaller image.
     width = np.ones((math.ceil(1 / window.step),) * 2, np.uint8)
-    return EdgeMaps(*(window.paste(cv2.dilate(strength, width), shape, smooth=False) for strength in astuple(maps)))
+    return EdgeMaps(
+        *(window.paste(cv2.dilate(strength, width), shape, smooth=False) for strength in vars(maps).values())
+    )
 
 
 def training_views(sets: Sequence[LabelledSet], seed: int) -> list[Callable[[], tuple[Array, Array]]]:
@@ -69,7 +86,7 @@ def _view(example: Example, seed: tuple[int, int]) -> tuple[Array, Array]:
     pixels, mask = example.load()
     iris = marked_region(example, mask, "ir")
     window = anatomy.eye_window(
-        replace(iris, major=iris.major * np.exp(rng.normal(0, 0.06))), IRIS_DIAMETER, mask.shape
+        replace(iris, major=iris.major * np.exp(rng.normal(0, 0.06))), IRIS_DIAMETER, _VIEW_SIZE, mask.shape
     )
     plane, mask = window.cut(views.grey(pixels)), window.cut_labels(mask)
     if rng.random() < 0.6:

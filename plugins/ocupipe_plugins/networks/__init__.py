@@ -25,7 +25,14 @@ class LocatorNetwork(Plugin):
     def locate(self, photo: Photo) -> Sighting:
         from ocupipe_plugins.networks.runtime import locate
 
-        return photo.remember(self, lambda: locate(photo.pixels, self.model))
+        def look() -> Sighting:
+            sighting = locate(photo.pixels, self.model)
+            photo.sketch(
+                f"first look: {sighting.subject or 'no eye'}", photo.pixels, shapes={"region": sighting.region}
+            )
+            return sighting
+
+        return photo.remember(self, look)
 
 
 class DiscNetwork(Plugin):

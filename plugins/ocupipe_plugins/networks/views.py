@@ -16,6 +16,7 @@ SIDE_OUTPUT = 3
 DISC_VIEW_SIZE = 160
 DISC_DIAMETER = 100
 IRIS_DIAMETER = 128
+IRIS_VIEW_SIZE = (224, 192)
 
 
 def grey(rgb: Array) -> Array:
@@ -29,5 +30,7 @@ def standardise(pixels: Array, covered: Array) -> Array:
     mean, deviation = (values.ravel() for values in cv2.meanStdDev(pixels, mask=covered.astype(np.uint8)))
     # Sharing half the variance keeps a nearly empty channel, often blue, from turning into loud noise.
     scale = np.sqrt((deviation**2 + np.mean(deviation**2)) / 2) + 1
-    planes = pixels.transpose(2, 0, 1).astype(np.float32)
-    return np.asarray((planes - mean[:, None, None]) / scale[:, None, None] * covered, np.float32)
+    planes = pixels.transpose(2, 0, 1).astype(np.float32, order="C")
+    planes -= mean.astype(np.float32)[:, None, None]
+    planes *= covered / scale.astype(np.float32)[:, None, None]
+    return planes

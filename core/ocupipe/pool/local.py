@@ -6,6 +6,7 @@ A worker says when it is ready, and gets no job before that. So a slow or failed
 from __future__ import annotations
 
 import ctypes
+import json
 import multiprocessing
 import os
 import signal
@@ -13,19 +14,20 @@ import sys
 import threading
 import time
 from collections import deque
-from collections.abc import Collection, Hashable
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
-from typing import Generic, Self, TypeVar
+from typing import Any, Generic
 
+from ocupipe import models
 from ocupipe.analysis import Job, Outcome, analyse
 from ocupipe.config import Config
-from ocupipe.errors import UsageError
+from ocupipe.errors import Outdated, UsageError
 from ocupipe.pipelines import Catalogue, Pipeline
+from ocupipe.pool import Key, Pool
 
-Key = TypeVar("Key", bound=Hashable)
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "OPENCV_FOR_THREADS_NUM")
 _MOST_FAILED_STARTS = 5
 _PR_SET_PDEATHSIG = 1
@@ -40,21 +42,17 @@ class _Worker(Generic[Key]):
     deadline: float = 0.0
 
 
-class Pool(Generic[Key]):
-    """Submit jobs while there is `room`, and `collect` their outcomes. Use it from one thread."""
+class LocalPool(Pool[Key]):
+    """`recipes` holds, by name, the recipe that each pipeline must have when a worker builds it from `config`."""
 
-    def __init__(self, config: Config, pipelines: Collection[Pipeline], workers: int | None = None) -> None:
-        self._config = config
-        self._fingerprints = {pipeline.name: pipeline.fingerprint for pipeline in pipelines}
+    def __init__(self, config: Config, recipes: Mapping[str, str], workers: int | None = None) -> None:
+        self._config, self._recipes = config, recipes
         self._size = workers or config.workers or min(os.cpu_count() or 1, 4)
         self._workers: list[_Worker[Key]] = []
         self._waiting: deque[tuple[Key, Job]] = deque()
         self._failed_starts = 0
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
+    def close(self) -> None:
         for worker in list(self._workers):
             self._discard(worker)
 
@@ -71,7 +69,6 @@ class Pool(Generic[Key]):
         self._dispatch()
 
     def collect(self, timeout: float) -> list[tuple[Key, Outcome]]:
-        """The outcomes that are in within `timeout` seconds. A crash or a hang is a `failed` outcome."""
         pipes = [worker.pipe for worker in self._workers]
         if not pipes:
             time.sleep(timeout)
@@ -120,7 +117,7 @@ class Pool(Generic[Key]):
     def _start(self) -> _Worker[Key]:
         context = multiprocessing.get_context("spawn")  # a fork after OpenCV has started threads hangs
         ours, theirs = context.Pipe()
-        process = context.Process(target=_work, args=(theirs, self._config, self._fingerprints), daemon=True)
+        process = context.Process(target=_work, args=(theirs, self._config, self._recipes), daemon=True)
         process.start()
         theirs.close()
         return _Worker(process, ours)
@@ -133,23 +130,42 @@ class Pool(Generic[Key]):
         worker.pipe.close()
 
 
-def _work(pipe: Connection, config: Config, fingerprints: dict[str, str]) -> None:
+def _work(pipe: Connection, config: Config, recipes: Mapping[str, str]) -> None:
     _follow_parent()
     os.environ.update(dict.fromkeys(_THREAD_VARIABLES, "1"))
     os.dup2(2, 1)  # a plugin's print must not land among the JSON lines
     with suppress(EOFError, OSError):
         try:
             catalogue = Catalogue(config)
-            pipelines = {name: catalogue.ready(name) for name in fingerprints}
-            if changed := [name for name in pipelines if pipelines[name].fingerprint != fingerprints[name]]:
-                raise UsageError(f"the model or a plugin of {changed[0]} changed while it was in use; start again")
+            pipelines = {name: _as_expected(catalogue.ready(name), recipe) for name, recipe in recipes.items()}
+            digests = {folder: models.digest(folder) for each in pipelines.values() for folder in each.model_folders}
+            pipe.send("ready")
+            while True:
+                job = pipe.recv()
+                outcome = analyse(job, pipelines[job.pipeline], config.limits)
+                if changed := [folder for folder, digest in digests.items() if models.digest(folder) != digest]:
+                    raise UsageError(f"the model in {changed[0]} changed while it was in use")
+                pipe.send(outcome)
         except UsageError as error:
-            pipe.send(error)
-            return
-        pipe.send("ready")
-        while True:
-            job = pipe.recv()
-            pipe.send(analyse(job, pipelines[job.pipeline], config.limits))
+            pipe.send(Outdated(str(error)))
+
+
+def _as_expected(pipeline: Pipeline, recipe: str) -> Pipeline:
+    if pipeline.recipe != recipe:
+        difference = _difference(json.loads(pipeline.recipe), json.loads(recipe))
+        raise UsageError(f"a worker's fingerprint of {pipeline.name} differs from this command's: {difference}")
+    return pipeline
+
+
+def _difference(theirs: Any, ours: Any, place: str = "") -> str:
+    """The first value in which two unequal recipes differ."""
+    if isinstance(theirs, list) and isinstance(ours, list):
+        theirs, ours = dict(enumerate(theirs)), dict(enumerate(ours))
+    if isinstance(theirs, dict) and isinstance(ours, dict):
+        for key in {**theirs, **ours}:
+            if theirs.get(key) != ours.get(key):
+                return _difference(theirs.get(key), ours.get(key), f"{place}.{key}")
+    return f"it has {theirs!r} as {place.lstrip('.')}, not {ours!r}"
 
 
 def _follow_parent() -> None:

@@ -1,22 +1,26 @@
-"""A drawing of an eye as an infrared camera would see it, for the demo. It shows no real person."""
+"""A drawing of an eye as an infrared camera would see it, for the demo and for checks. It shows no real person."""
 
 from __future__ import annotations
+
+from functools import partial
 
 import cv2
 import numpy as np
 
-from ocupipe import Array
+from ocupipe.values import Array, Ellipse
 
 COLUMNS, ROWS = 640, 480
+IRIS, PUPIL = Ellipse(330, 245, 210, 210), Ellipse(330, 245, 76, 76)
+_UPPER, _LOWER = 80, 96
 
 
 def synthetic_eye(
-    x: float = 330,
-    y: float = 245,
-    iris: float = 210,
-    pupil: float = 76,
-    upper: float = 80,
-    lower: float = 96,
+    x: float = IRIS.x,
+    y: float = IRIS.y,
+    iris: float = IRIS.major,
+    pupil: float = PUPIL.major,
+    upper: float = _UPPER,
+    lower: float = _LOWER,
     seed: int = 0,
 ) -> Array:
     """A grey frame. `iris` and `pupil` are diameters; the lids pass `upper` above and `lower` below (x, y)."""
@@ -31,10 +35,7 @@ def synthetic_eye(
     def step(distance: Array, softness: float) -> Array:
         return np.asarray(0.5 + 0.5 * np.tanh(distance / softness))
 
-    def lids(offset: Array) -> tuple[Array, Array]:
-        arch = 1 - (offset / (1.2 * iris)) ** 2
-        corner = (lower - upper) / 2 + 0.1 * (upper + lower)
-        return corner - (upper + corner) * arch, corner + (lower - corner) * arch
+    lids = partial(_lids, iris, upper, lower)
 
     # Fibres run from the pupil outwards, so their pattern is laid out by angle and radius.
     polar = (radius / 7).astype(np.float32), ((angle + np.pi) * 50).astype(np.float32)
@@ -61,3 +62,17 @@ def synthetic_eye(
     for side in (-1, 1):
         picture += 255 * step(4 - np.hypot(across - 11 * side, down - 8), 1)
     return np.asarray(np.clip(cv2.GaussianBlur(picture, (0, 0), 0.8) + 1.5 * grain(0.5), 0, 255), np.uint8)
+
+
+def synthetic_mask(pupil: float = PUPIL.major) -> Array:
+    """The infrared mask of `synthetic_eye(pupil=pupil)`."""
+    down, across = np.indices((ROWS, COLUMNS)) - np.array([IRIS.y, IRIS.x])[:, None, None]
+    (top, bottom), radius = _lids(IRIS.major, _UPPER, _LOWER, across), np.hypot(down, across)
+    classes = 1 + (radius < IRIS.major / 2) + (radius < pupil / 2)
+    return np.asarray(((down > top) & (down < bottom)) * classes, np.uint8)
+
+
+def _lids(iris: float, upper: float, lower: float, offset: Array) -> tuple[Array, Array]:
+    arch = 1 - (offset / (1.2 * iris)) ** 2
+    corner = (lower - upper) / 2 + 0.1 * (upper + lower)
+    return corner - (upper + corner) * arch, corner + (lower - corner) * arch

@@ -1,0 +1,92 @@
+"""`ocupipe compare`, `run --explain` and `run --resume`."""
+
+import re
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from ocupipe.comparison.page import agreements
+from ocupipe.synthetic import synthetic_eye
+from support.clinic import json_lines, ocupipe
+from support.pictures import cup_file, drawn_eye, encoded, labelled_folder, probe_file, retina
+from support.plugins.probe import RAISE
+
+
+def text_of(page):
+    return " ".join(re.sub(r"<style>.*?</style>|<[^>]*>", " ", page.read_text("utf-8"), flags=re.DOTALL).split())
+
+
+def test_the_page_gives_agreement_changed_flags_and_the_largest_disagreements(clinic):
+    clinic.configure(pipelines={"quick": {"method": "probe"}, "wider": {"method": "probe", "offset": 3.2}})
+    for serial, (name, vcdr) in enumerate({"1_OD": 0.4, "2_OD_&lt;b": 0.65, "3_OD": 0.72, "3_OS": 0.3}.items()):
+        clinic.drop(f"{name}.png", cup_file(serial, vcdr))
+    clinic.drop("notes.txt", b"not an image")
+    assert clinic.command("compare", "quick", "wider", "in").returncode == 0
+    text = text_of(clinic.root / "compare.html")
+    assert "quick and wider on 4 images" in text
+    assert "vcdr 4 +0.100 +0.100 +0.100 0.100" in text
+    assert "Flags that would change: 2" in text
+    assert "2_OD_&amp;lt;b.png 0.65 not flagged 0.75 large cup" in text
+    assert "0.72 large cup, asymmetry 0.82 large cup, thin rim, asymmetry" in text
+    sources = re.findall(r'(?:src|href)="([^;]*)', (clinic.root / "compare.html").read_text("utf-8"))
+    assert sources == ["data:image/png"] * 3 + ["data:image/jpeg"] * 8
+    assert not (clinic.root / "ocupipe.db").exists()
+
+
+def test_limits_of_agreement_lie_1_96_deviations_from_the_bias():
+    pairs = [[{"measurements": {"x": a, "y": None}}, {"measurements": {"x": b, "y": 1}}] for a, b in ((1, 2), (4, 7))]
+    (agreement,) = agreements(pairs)
+    assert (agreement.bias, *agreement.limits) == pytest.approx((2, 2 - 1.96 * 2**0.5, 2 + 1.96 * 2**0.5))
+    assert agreement.means.tolist() == [1.5, 5.5]
+
+
+def test_a_labelled_folder_adds_accuracy_by_split_as_evaluate_has_it(tmp_path):
+    labelled_folder(tmp_path / "eyes", drawn_eye, 4)
+    assert ocupipe("compare", "ir", "fundus", "eyes", "--out", "page.html", cwd=tmp_path).returncode == 0
+    (figures,) = json_lines(ocupipe("evaluate", "ir", "eyes", "--json", cwd=tmp_path))
+    text = text_of(tmp_path / "page.html")
+    assert "on 4 images" in text
+    assert f"eyes, test: 1 images A: ir B: fundus measured 1.000 0.000 iris_iou {figures['iris_iou']:.3f}" in text
+    assert "Outcomes that would change: 4" in text
+
+
+@pytest.mark.parametrize(
+    ("pipeline", "picture", "stages"),
+    [
+        ("fundus-superpixel", retina, ["superpixels", "decision_values", "smoothing", "ellipse"]),
+        ("ir-forest", synthetic_eye, ["channel_intensity", "channel_canny", "pupil_edges", "combined_edges", "fits"]),
+        ("auto", lambda: retina()[:, 110:], ["first_look", "chance_of_disc"]),
+    ],
+    ids=["superpixels", "edges", "refused"],
+)
+def test_explain_draws_each_stage_in_order(tmp_path, pipeline, picture, stages):
+    (tmp_path / "eye.png").write_bytes(encoded(picture(), "PNG"))
+    finished = ocupipe("run", "eye.png", "--pipeline", pipeline, "--explain", "--out", "out", "--json", cwd=tmp_path)
+    (record,) = json_lines(finished)
+    assert re.search(".*".join(stages), " ".join(record["artifacts"]))
+    drawn = [np.asarray(Image.open(tmp_path / file)) for name, file in record["artifacts"].items() if "stage" in name]
+    assert all(picture[60:].std() > 5 for picture in drawn)
+
+
+def test_a_resumed_run_measures_only_what_is_new_changed_or_failed(clinic):
+    def run():
+        return json_lines(clinic.command("run", "in", "--pipeline", "quick", "--json", "--resume", "journal"))
+
+    for serial in range(4):
+        clinic.drop(f"{serial}.png", probe_file(serial, RAISE if serial == 0 else 0))
+    first, journal = run(), clinic.root / "journal"
+    journal.write_bytes(journal.read_bytes()[:-9])  # cut off while it noted the last file
+    clinic.drop("1.png", probe_file(9))
+    second = run()
+    assert clinic.analysed()[4:] == [0, 9, 3]
+    assert (second[1]["measurements"]["serial"], second[2:]) == (9, first[2:])
+    assert (run(), clinic.analysed()[7:]) == (second, [0])
+    clinic.configure(probe={"offset": 100})
+    assert run()[2]["measurements"]["serial"] == 102
+
+
+def test_resume_never_writes_into_someone_elses_file(clinic):
+    before = (clinic.root / "config.yaml").read_bytes()
+    assert "not written by --resume" in clinic.command("run", "in", "--resume", "config.yaml").stderr
+    assert (clinic.root / "config.yaml").read_bytes() == before
