@@ -9,6 +9,9 @@ from typing import Any
 for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "OPENCV_FOR_THREADS_NUM"):
     os.environ.setdefault(variable, "1")
 
+import cv2  # noqa: E402
+import numpy as np  # noqa: E402
+
 from ocupipe.config import Config  # noqa: E402
 from ocupipe.pipelines import Catalogue  # noqa: E402
 
@@ -21,6 +24,12 @@ def data_parser(description: str | None) -> argparse.ArgumentParser:
 
 def catalogue(**pipelines: dict[str, Any]) -> Catalogue:
     return Catalogue(Config(pipelines=pipelines))
+
+
+def enlarged(file: Path, size: tuple[int, int]) -> bytes:
+    """The picture as a JPEG of `size`."""
+    picture = cv2.imdecode(np.fromfile(file, np.uint8), cv2.IMREAD_COLOR)
+    return cv2.imencode(".jpg", cv2.resize(picture, size, interpolation=cv2.INTER_CUBIC))[1].tobytes()
 
 
 def print_header(*names: str) -> None:

@@ -3,7 +3,7 @@
 Every figure is a ratio within this run. With `--scaling` it needs two idle cores.
 """
 
-from common import catalogue, data_parser, print_header, print_row  # isort: skip
+from common import catalogue, data_parser, enlarged, print_header, print_row  # isort: skip
 
 import statistics
 import subprocess
@@ -13,6 +13,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 
 import cv2
@@ -21,10 +22,6 @@ import psutil
 
 from ocupipe.analysis import Job, analyse
 from ocupipe.config import Limits
-
-
-def enlarged(file: Path, size: tuple[int, int]) -> bytes:
-    return cv2.imencode(".jpg", cv2.resize(cv2.imread(str(file)), size, interpolation=cv2.INTER_CUBIC))[1].tobytes()
 
 
 def decode(data: bytes, flags: int = cv2.IMREAD_COLOR) -> np.ndarray:
@@ -47,6 +44,16 @@ def multiple(work: Callable[[bytes], object], files: list[bytes]) -> float:
 
 def measure(pipeline: object, draw: bool, data: bytes) -> None:
     assert analyse(Job(data, pipeline.name, draw), pipeline, Limits()).status == "measured"
+
+
+def cheshm(data: bytes) -> None:
+    """Pupil and limbus by two of cheshm's MIT-licensed detectors, at their defaults."""
+    from cheshm.limbus_detectors.daugman.pupil_guided import detect_limbus
+    from cheshm.pupil_detectors.Simple import detect_pupil
+
+    grey = decode(data, cv2.IMREAD_GRAYSCALE)
+    if pupil := detect_pupil(grey):
+        detect_limbus(grey, pupil["center"], pupil["ellipse"])
 
 
 def run(folder: Path, workers: int) -> tuple[float, float, int, int]:
@@ -95,6 +102,8 @@ def main() -> None:
         files, size = (fundus, "3072 × 2048") if "fundus" in name else (infrared, "640 × 480")
         times = [multiple(partial(measure, catalogue().ready(name), draw), files) for draw in (False, True)]
         print_row([name, size, *(f"{value:.1f}×" for value in times)])
+    if find_spec("cheshm"):
+        print_row(["cheshm, pupil and limbus only", "640 × 480", f"{multiple(cheshm, infrared):.1f}×", None])
 
 
 if __name__ == "__main__":

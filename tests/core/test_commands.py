@@ -1,5 +1,4 @@
 import os
-import subprocess
 import sys
 from pathlib import Path
 
@@ -87,6 +86,11 @@ def test_any_name_is_measured_and_printed_safely(clinic):
         (["run", "in", "--config", "none.yaml"], "none.yaml cannot be read"),
         (["run", "in", "--out", "in/out"], "inside a watched folder"),
         (["results"], "no database"),
+        (["run", "in", "--explain"], "--out DIR"),
+        (["run", "in", "--workers", "2", "--scheduler", "x"], "not both"),
+        (["watch", "--scheduler", "x"], "needs --once"),
+        (["compare", "quick", "other", "in"], "no image in in"),
+        (["compare", "quick", "other", "in", "--out", "config.yaml"], "ends in .html"),
         (["init"], "exists already"),
         (["train", "fundus-superpixel", "in"], "labels.csv cannot be read"),
     ],
@@ -122,9 +126,13 @@ def test_plugins_lists_every_kind_and_a_broken_file_harms_no_other(clinic):
     assert "broken.py did not load (ModuleNotFoundError" in finished.stderr
 
 
-def test_registering_the_plugins_imports_no_numerical_library():
-    program = "import sys; from ocupipe.cli import build_app; build_app(); print({'numpy', 'cv2'} & set(sys.modules))"
-    assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == "set()"
+@pytest.mark.parametrize("command", ["--help", "results", "status"])
+def test_quick_commands_import_no_numerical_library(screening, command):
+    finished = screening.command(command, env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"})
+    imported = {line.rpartition("|")[2].strip() for line in finished.stderr.splitlines()}
+    assert finished.stdout
+    assert "typer" in imported
+    assert imported & {"cv2", "numba", "numpy", "onnxruntime", "PIL", "scipy", "sklearn"} == set()
 
 
 def test_the_demo_prints_both_stored_rows_and_their_overlays(tmp_path):

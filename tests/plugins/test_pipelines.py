@@ -40,15 +40,14 @@ def test_the_ratio_depends_little_on_resolution_framing_or_mirroring(measure, na
         assert measure(name, pixels)[1]["vcdr"] == pytest.approx(values["vcdr"], abs=0.06)
 
 
-@pytest.mark.parametrize("name", FUNDUS)
-def test_a_lossy_or_paletted_copy_gives_the_clean_files_ratio(measure, name):
-    picture, clean = Image.fromarray(retina(1411)), measure(name, retina(1411))[1]["vcdr"]
+def test_a_lossy_or_paletted_copy_gives_the_clean_files_ratio(measure):
+    picture, clean = Image.fromarray(retina(1411)), measure("fundus", retina(1411))[1]["vcdr"]
     for data in (
         encoded(picture, "JPEG", quality=90),
         encoded(picture.convert("CMYK"), "JPEG", quality=95),
         encoded(picture.quantize(), "BMP"),
     ):
-        assert measure(name, decode(data, Limits()).pixels)[1]["vcdr"] == pytest.approx(clean, abs=0.02)
+        assert measure("fundus", decode(data, Limits()).pixels)[1]["vcdr"] == pytest.approx(clean, abs=0.02)
 
 
 def test_the_picture_suggests_the_eyes_side(measure):

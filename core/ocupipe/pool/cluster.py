@@ -49,7 +49,7 @@ class ClusterPool(Pool[Key]):
         self._ended: SimpleQueue[Future[Any]] = SimpleQueue()
         self._threads: dict[str, int] = {}
         self._counted_at, self._give_up_at = 0.0, time.monotonic() + _SECONDS_FOR_FIRST_WORKER
-        logging.getLogger("distributed").setLevel(logging.CRITICAL)  # what matters is raised here, in a sentence
+        logging.getLogger("distributed.client").setLevel(logging.CRITICAL)  # what matters is raised here, in a sentence
         # Images are meant to travel in the tasks; and a scheduler that has gone is not worth half a minute's wait.
         dask.config.set(
             {

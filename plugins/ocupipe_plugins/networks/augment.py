@@ -9,7 +9,8 @@ import numpy as np
 from numpy.random import Generator
 from PIL import Image
 
-from ocupipe.values import Array, IrClass
+from ocupipe.geometry import unit_coordinates
+from ocupipe.values import Array, Ellipse, IrClass
 
 UNKNOWN = int(IrClass.UNKNOWN)
 
@@ -63,6 +64,21 @@ def smooth_noise(rng: Generator, shape: tuple[int, ...], cells: int) -> Array:
 
 def soften(weights: Array, sigma: float) -> Array:
     return cv2.GaussianBlur(weights.astype(np.float32), (0, 0), sigma)
+
+
+def reshape_cup(rng: Generator, pixels: Array, mask: Array, disc: Ellipse) -> tuple[Array, Array]:
+    """Swell or shrink the middle of the disc, and bend the whole a little. The disc keeps its size."""
+    y, x = np.indices(mask.shape, np.float32)
+    u, v = unit_coordinates(disc, x, y)
+    pull = rng.uniform(-0.3, 0.25) * np.maximum(1 - u * u - v * v, 0)
+    across, down = (
+        (place + pull * (place - centre) + 0.015 * disc.diameter * smooth_noise(rng, mask.shape, 8)).astype(np.float32)
+        for place, centre in ((x, disc.x), (y, disc.y))
+    )
+    return (
+        cv2.remap(pixels, across, down, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE),
+        cv2.remap(mask, across, down, cv2.INTER_NEAREST, borderMode=cv2.BORDER_REPLICATE),
+    )
 
 
 def recolour(rng: Generator, rgb: Array) -> Array:

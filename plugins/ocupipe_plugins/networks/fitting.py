@@ -50,7 +50,14 @@ def fit(task: Task, steps: int, rate: float, seed: int, start: Path | None, chec
         optimiser.param_groups[0]["lr"] = rate * warmth * (0.51 + 0.49 * math.cos(math.pi * step / steps))
         rng = np.random.default_rng([seed, step])  # so that a resumed run draws what an unbroken one would
         optimiser.zero_grad()
-        _loss(network, task, [task.draw(rng) for _ in range(BATCH)]).backward()
+        samples = [task.draw(rng) for _ in range(BATCH)]
+        images = torch.from_numpy(np.stack([sample.image for sample in samples]))
+        other = rng.uniform(0, 0.5) if rng.random() < task.blended_share else 0
+        outputs = network(images.lerp(images.roll(1, 0), other).contiguous(memory_format=torch.channels_last))
+        loss = (1 - other) * _loss(*outputs, task, samples)
+        if other:
+            loss += other * _loss(*outputs, task, [samples[-1], *samples[:-1]])
+        loss.backward()
         torch.nn.utils.clip_grad_norm_(network.parameters(), 2.0)
         optimiser.step()
         average.update_parameters(network)
@@ -62,9 +69,7 @@ def fit(task: Task, steps: int, rate: float, seed: int, start: Path | None, chec
     return network.eval()
 
 
-def _loss(network: Segmenter, task: Task, samples: list[Sample]) -> Tensor:
-    images = torch.from_numpy(np.stack([sample.image for sample in samples]))
-    scores, whole = network(images.contiguous(memory_format=torch.channels_last))
+def _loss(scores: Tensor, whole: Tensor, task: Task, samples: list[Sample]) -> Tensor:
     table = np.ones((task.classes, 256), np.float32)
     for value, classes in task.meanings.items():
         table[:, value] = np.isin(np.arange(task.classes), classes)

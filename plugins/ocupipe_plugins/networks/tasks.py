@@ -53,6 +53,8 @@ class Task(ABC):
     """The classes that each mask value allows."""
     regions: ClassVar[Sequence[tuple[int, ...]]]
     """The unions of classes whose overlap is optimised."""
+    blended_share: ClassVar[float] = 0
+    """The share of batches whose images are blended in pairs (mixup), so that no label is learnt by heart."""
 
     def __init__(self, sets: Sequence[LabelledSet]) -> None:
         self.sources: list[Source] = []
@@ -100,6 +102,7 @@ class CupTask(Task):
     classes = 3
     meanings: ClassVar = {0: (0,), 1: (1,), 2: (2,), FundusClass.WHOLE_DISC: (1, 2)}
     regions = ((1, 2), (2,))
+    blended_share = 0.6
 
     def prepare(self, example: Example, subject: Subject) -> Source:
         return cut_source(
@@ -112,7 +115,10 @@ class CupTask(Task):
         scale = np.exp(np.clip(rng.normal(0, 0.16 if loose else 0.07), -0.4, 0.3))
         x, y = rng.normal((disc.x, disc.y), disc.diameter * (0.08 if loose else 0.03))
         zoom = views.DISC_DIAMETER / disc.diameter * scale
-        view = augment.reframe(rng, source.pixels, source.mask, (x, y), zoom, (size, size), turn=16)
+        pixels, mask = source.pixels, source.mask
+        if rng.random() < 0.6:
+            pixels, mask = augment.reshape_cup(rng, pixels, mask, disc)
+        view = augment.reframe(rng, pixels, mask, (x, y), zoom, (size, size), turn=26)
         covered = view.covered
         if rng.random() < 0.15:  # a crop that the disc nearly fills
             reach = views.DISC_DIAMETER * scale * rng.uniform(0.5, 0.75, 4) * (-1, -1, 1, 1)
