@@ -110,6 +110,6 @@ def test_the_config_at_the_root_is_the_one_that_init_writes_and_its_examples_are
     text = (root / "config.yaml").read_text()
     assert text == (root / "core/ocupipe/config.template.yaml").read_text()
     before, _, examples = text.partition("# pipelines:")
-    catalogue = load(before + "pipelines:" + examples.replace("\n# ", "\n"))
+    catalogue = load(before + "pipelines:" + examples.partition("\n\n")[0].replace("\n# ", "\n"))
     assert [folder.pipeline for folder in catalogue.config.folders] == [("fundus",), ("ir",)]
     assert catalogue.ready("my-cup").method.ellipse.name == "ransac"

@@ -1,6 +1,4 @@
-"""Guards the shipped models against a fall in accuracy, on every fifth test image of the sets in OCUPIPE_DATA."""
-
-from dataclasses import replace
+"""Guards the shipped models against a fall in accuracy, on the test splits of the sets in OCUPIPE_DATA."""
 
 import pytest
 
@@ -16,13 +14,13 @@ from ocupipe.labelled import read_labelled
             "fundus/origa",
             {"disc_dice": 0.96, "cup_overlap_error": 0.23, "vcdr_error": 0.08, "side_correct": 0.96},
         ),
-        ("auto", "fundus/refuge-canon", {"disc_dice": 0.95, "cup_dice": 0.87, "vcdr_error": 0.05}),
-        ("auto", "fundus/drishti", {"disc_dice": 0.96, "cup_dice": 0.88}),
+        ("auto", "fundus/refuge-canon", {"disc_dice": 0.95, "cup_dice": 0.88, "vcdr_error": 0.045}),
+        ("auto", "fundus/drishti", {"disc_dice": 0.96, "cup_dice": 0.89}),
         ("auto", "fundus/palm", {"disc_found": 0.97}),
-        ("fundus-superpixel", "fundus/origa", {"disc_dice": 0.95, "cup_overlap_error": 0.26, "vcdr_error": 0.09}),
+        ("fundus-superpixel", "fundus/origa", {"disc_dice": 0.95, "cup_overlap_error": 0.26, "vcdr_error": 0.085}),
         ("auto", "ir/casia-interval", {"iris_iou": 0.95, "pupil_iou": 0.96, "opening_iou": 0.94}),
         ("auto", "ir/iitd", {"iris_iou": 0.95, "pupil_iou": 0.96}),
-        ("auto", "ir/mmu", {"iris_iou": 0.90, "pupil_iou": 0.92}),
+        ("auto", "ir/mmu", {"iris_iou": 0.91, "pupil_iou": 0.92}),
         ("ir-forest", "ir/mmu", {"iris_iou": 0.85, "pupil_iou": 0.90, "pupil_ap": 0.6}),
     ],
 )
@@ -30,7 +28,7 @@ def test_accuracy_holds(shipped, data, pipeline, folder, bounds):
     if not any((data / folder).glob("images/*")):
         pytest.skip(f"the images of {folder} are not in OCUPIPE_DATA")
     labelled = read_labelled(data / folder, "test")
-    figures, _ = evaluate(shipped.ready(pipeline).method, replace(labelled, examples=labelled.examples[::5]))
-    assert figures["measured"] >= 0.9
+    figures, _ = evaluate(shipped.ready(pipeline).method, labelled)
+    assert figures["measured"] >= (0.9 if "palm" in folder else 0.96)
     for name, bound in bounds.items():
         assert figures[name] <= bound if name.endswith("_error") else figures[name] >= bound, (name, figures[name])

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ocupipe import Disc, DiscView, Ellipse
+from ocupipe import Disc, DiscView, Ellipse, UsageError
 from ocupipe.findings import fundus_finding
 from ocupipe.geometry import outline, radial_offsets
 from ocupipe_plugins import classifiers, ellipses, smoothing, superpixels
@@ -135,5 +135,5 @@ def test_a_features_plugin_of_the_wrong_shape_is_named(shipped, view):
         def describe(self, view: DiscView, labels):
             return np.zeros((3, 1))
 
-    with pytest.raises(ValueError, match="features plugin short"):
+    with pytest.raises(UsageError, match="features plugin short"):
         superpixel.describe(shipped.get("fundus-superpixel").method.model_copy(update={"features": (Short(),)}), view)

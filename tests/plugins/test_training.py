@@ -10,7 +10,7 @@ from ocupipe.pipelines import Catalogue
 from ocupipe.training import train
 from ocupipe_plugins.networks import SHIPPED
 from support.clinic import json_lines, ocupipe
-from support.pictures import drawn_disc, drawn_eye, labelled_folder, retina, rgb
+from support.pictures import drawn_disc, drawn_eye, labelled_folder, retina
 
 STRANGERS_CHANNEL = """
 from ocupipe import Plugin, hookimpl
@@ -104,17 +104,28 @@ def test_the_wrong_kind_of_folder_is_refused(tmp_path, eyes, monkeypatch):
         train(Catalogue(Config()), "fundus-superpixel", [read_labelled(eyes, "train")])
 
 
-@pytest.mark.parametrize("name", ["fundus", "ir", "auto"])
-def test_fine_tuning_goes_on_from_the_shipped_network(tmp_path, discs, eyes, name):
+@pytest.mark.xdist_group("torch")
+@pytest.mark.parametrize("name", ["ir", "auto"])
+def test_a_step_of_training_moves_the_other_networks_a_little(tmp_path, shipped, discs, eyes, name):
     pytest.importorskip("torch", reason="the train extra is not installed")
-    config = Config(pipelines={"mine": {"extends": name, "model": tmp_path / "mine", "gates": []}})
-    folders = {"fundus": [discs], "ir": [eyes], "auto": [discs, eyes]}[name]
-    model = train(Catalogue(config), "mine", [read_labelled(folder, "train") for folder in folders], steps=2)
+    from ocupipe_plugins.networks import architecture, fitting
+
+    sets = [read_labelled(folder, "train") for folder in {"ir": [eyes], "auto": [discs, eyes]}[name]]
+    task, start = shipped.get(name).method.task(sets), SHIPPED / name / "network.onnx"
+    fitting.load_weights(before := architecture.Segmenter(task.classes), start)
+    after = fitting.fit(task, 1, 0.001, 0, start, tmp_path / "checkpoint")
+    assert 0 < (after.classify.weight - before.classify.weight).abs().max() < 0.01
+
+
+@pytest.mark.xdist_group("torch")
+def test_fine_tuning_goes_on_from_the_shipped_network(tmp_path, discs):
+    pytest.importorskip("torch", reason="the train extra is not installed")
+    config = Config(pipelines={"mine": {"extends": "fundus", "model": tmp_path / "mine", "gates": []}})
+    model = train(Catalogue(config), "mine", [read_labelled(discs, "train")], steps=2)
     started_from = json.loads((model / "model.json").read_text())["training"]["started_from"]
-    assert started_from == models.digest(SHIPPED / name) != models.digest(model)
+    assert started_from == models.digest(SHIPPED / "fundus") != models.digest(model)
     assert b"site-packages" not in (model / "network.onnx").read_bytes()
-    pixels = retina() if name == "fundus" else rgb(drawn_eye(0)[0])
-    before, after = (Catalogue(config).ready(which).method.measure(Photo(pixels)) for which in (name, "mine"))
+    before, after = (Catalogue(config).ready(which).method.measure(Photo(retina())) for which in ("fundus", "mine"))
     assert (before.mask == after.mask).mean() > 0.98
 
 
