@@ -37,7 +37,7 @@ def per_image(root: Path, count: int, command: list[str], scheduler: psutil.Proc
 
 def main() -> None:
     parser = data_parser(__doc__)
-    parser.add_argument("--images", type=int, default=300)
+    parser.add_argument("--images", type=int, default=480)
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:

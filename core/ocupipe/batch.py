@@ -20,7 +20,7 @@ from ocupipe.pipelines import Pipeline
 from ocupipe.pool import Pool
 from ocupipe.progress import track
 
-_AHEAD_PER_JOB = 16  # results kept waiting behind a slow file, for each job that the pool takes
+_MOST_AHEAD = 64  # results kept waiting behind a slow file, besides a few for each job in the pool
 
 
 @dataclass(eq=False)
@@ -112,7 +112,7 @@ def in_order(
             yield queue.popleft()
 
     for entry in entries:
-        while pool.room <= 0 or len(queue) >= _AHEAD_PER_JOB * (pool.room + pool.unfinished):
+        while pool.room <= 0 or len(queue) >= _MOST_AHEAD + 4 * pool.unfinished:
             yield from advance()
         queue.append(entry)
         try:

@@ -20,7 +20,7 @@ from ocupipe.values import Array, Eye, FundusClass, IrClass, Subject
 SUBJECT_NAMES = {"fundus": "fundus", "ir": "infrared"}
 _REQUIRED = ("image", "mask", "split")
 _EYES: dict[str, Eye | None] = {"od": "OD", "os": "OS", "": None}
-_DIAGNOSES = {"1": True, "0": False, "true": True, "false": False, "": None}
+_DIAGNOSES = {"1": True, "0": False, "1.0": True, "0.0": False, "true": True, "false": False, "": None}
 
 
 @dataclass(frozen=True)

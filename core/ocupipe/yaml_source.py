@@ -36,6 +36,8 @@ class Source:
                 message += f", not {problem['input']!r}"
             if problem["type"] == "model_type":
                 message = "expected keys with values here"
+            if problem["type"] == "tuple_type":
+                message = "expected a list here, such as [a, b]"
             complaints.append(self.complaint(below + problem["loc"], message))
         return UsageError("\n".join(complaints))
 

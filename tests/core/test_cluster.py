@@ -118,6 +118,11 @@ def test_a_scheduler_that_cannot_be_reached_is_refused(clinic):
     )
 
 
+def test_a_tls_address_without_certificates_is_refused(clinic, cluster):
+    refused = clinic.command(*RUN, "--scheduler", cluster.address.replace("tcp:", "tls:"))
+    assert (refused.returncode, "TLS configuration" in refused.stderr, refused.stderr.count("\n")) == (2, True, 1)
+
+
 def test_a_scheduler_that_dies_ends_the_run_with_a_message(clinic, tmp_path_factory):
     own = Cluster(tmp_path_factory.mktemp("doomed"))
     try:

@@ -1,22 +1,24 @@
 """A pool of Dask workers. Needs the `cluster` extra.
 
-A task is named at random and carries a file's bytes, never its name. A worker's death is no file's fault.
+A task is named at random and carries files' bytes, never their names. A worker's death is no file's fault.
 """
 
 from __future__ import annotations
 
+import asyncio
 import logging
 import time
 from collections import Counter, deque
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from queue import Empty, SimpleQueue
-from typing import Any, Generic
+from typing import Any
 from uuid import uuid4
 
 import dask
-from distributed import Client, Future, KilledWorker
+from distributed import Client, Future, KilledWorker, Security
+from distributed.comm.core import connect
 
 from ocupipe.analysis import Job, Outcome
 from ocupipe.config import Config
@@ -28,23 +30,35 @@ from ocupipe.pool.kit import Kit, analyse_with, deliver
 _SECONDS_TO_CONNECT = 10
 _SECONDS_FOR_FIRST_WORKER, _SECONDS_WITHOUT_WORKERS = 30, 600
 _SECONDS_BETWEEN_COUNTS = 1
-_JOBS_PER_THREAD = 3  # one at work, one on its way there and one on its way back
+# Dask spends about as much on a task as a tenth of an analysis takes, so a task carries several images.
+_PARCEL_JOBS, _PARCEL_BYTES = 8, 8e6
+_PARCELS_PER_THREAD = 2  # one at work, and one on its way
 _MOST_SENDINGS = 4
 
 
 @dataclass
-class _Errand(Generic[Key]):
-    key: Key
-    job: Job
+class _Parcel:
+    keys: list[Any] = field(default_factory=list)
+    jobs: list[Job] = field(default_factory=list)
     worker: str = ""
     sendings: int = 0
+
+    @property
+    def full(self) -> bool:
+        return len(self.jobs) >= _PARCEL_JOBS or sum(len(job.data) for job in self.jobs) >= _PARCEL_BYTES
+
+
+async def _knock(address: str) -> None:
+    """A Client that fails to start may hang as it is collected, so try a bare connection first."""
+    await (await connect(address, **Security().get_connection_args("client"))).close()
 
 
 class ClusterPool(Pool[Key]):
     def __init__(self, config: Config, pipelines: Collection[Pipeline], address: str) -> None:
         self._address = address
-        self._waiting: deque[_Errand[Any]] = deque()
-        self._sent: dict[Future[Any], _Errand[Any]] = {}
+        self._filling = _Parcel()
+        self._waiting: deque[_Parcel] = deque()
+        self._sent: dict[Future[Any], _Parcel] = {}
         self._load: Counter[str] = Counter()
         self._ended: SimpleQueue[Future[Any]] = SimpleQueue()
         self._threads: dict[str, int] = {}
@@ -58,6 +72,7 @@ class ClusterPool(Pool[Key]):
             }
         )
         try:
+            asyncio.run(_knock(address))
             self._client = Client(address, timeout=_SECONDS_TO_CONNECT, set_as_default=False, name="ocupipe")
         except (OSError, ValueError, TypeError, RuntimeError) as error:
             cause = error.__cause__ or error
@@ -75,7 +90,7 @@ class ClusterPool(Pool[Key]):
         while not self._threads:
             self.collect(0.2)
         for worker in self._threads:
-            self._send(_Errand(None, Job(b"", pipeline.name)), worker)
+            self._send(_Parcel([None], [Job(b"", pipeline.name)]), worker)
         while self.unfinished:
             self.collect(0.5)
 
@@ -85,14 +100,17 @@ class ClusterPool(Pool[Key]):
 
     @property
     def unfinished(self) -> int:
-        return len(self._waiting) + len(self._sent)
+        return sum(len(parcel.jobs) for parcel in (self._filling, *self._waiting, *self._sent.values()))
 
     @property
     def room(self) -> int:
-        return max(_JOBS_PER_THREAD * sum(self._threads.values()), 1) - self.unfinished
+        """It may fall by more than one with each job, as large files fill a parcel sooner."""
+        parcels = max(_PARCELS_PER_THREAD * sum(self._threads.values()), 1) - len(self._sent) - len(self._waiting)
+        return max(parcels * _PARCEL_JOBS - len(self._filling.jobs), 0)
 
     def submit(self, key: Key, job: Job) -> None:
-        self._waiting.append(_Errand(key, job))
+        self._filling.keys.append(key)
+        self._filling.jobs.append(job)
         self._dispatch()
 
     def collect(self, timeout: float) -> list[tuple[Key, Outcome]]:
@@ -101,32 +119,31 @@ class ClusterPool(Pool[Key]):
             ended.append(self._ended.get(timeout=timeout))
             while True:
                 ended.append(self._ended.get_nowait())
-        finished = []
+        finished: list[tuple[Key, Outcome]] = []
         with self._talking():
             self._count_workers()
             for future in ended:
-                errand = self._sent.pop(future)
-                self._load[errand.worker] -= 1
-                if outcome := self._outcome(future, errand):
-                    finished.append((errand.key, outcome))
+                parcel = self._sent.pop(future)
+                self._load[parcel.worker] -= 1
+                finished += self._unpack(future, parcel)
         self._dispatch()
         return finished
 
-    def _outcome(self, future: Future[Any], errand: _Errand[Any]) -> Outcome | None:
-        """None if the job has to be sent again."""
+    def _unpack(self, future: Future[Any], parcel: _Parcel) -> list[tuple[Key, Outcome]]:
+        """Nothing, if the parcel has to be sent again."""
         try:
             answer = future.result(timeout=_SECONDS_TO_CONNECT)
         except (KilledWorker, TimeoutError):  # the second: its worker died with the result in hand
-            if errand.sendings >= _MOST_SENDINGS:
+            if parcel.sendings >= _MOST_SENDINGS:
                 raise UsageError("Dask's workers keep dying; see their logs, and check their memory limit") from None
-            self._waiting.append(errand)
-            return None
-        if isinstance(answer, Outcome):
-            return answer
-        raise UsageError(
-            f"the Dask worker {errand.worker} cannot be used: {answer}. "
-            "Install the same versions of ocupipe and its plugins there as here"
-        )
+            self._waiting.append(parcel)
+            return []
+        if isinstance(answer, str):
+            raise UsageError(
+                f"the Dask worker {parcel.worker} cannot be used: {answer}. "
+                "Install the same versions of ocupipe and its plugins there as here"
+            )
+        return list(zip(parcel.keys, answer, strict=True))
 
     def _count_workers(self) -> None:
         moment = time.monotonic()
@@ -138,16 +155,20 @@ class ClusterPool(Pool[Key]):
             raise UsageError(f"the Dask scheduler at {self._address} has no workers; start some with `dask worker`")
 
     def _dispatch(self) -> None:
-        # Left to itself, Dask would crowd the jobs onto the workers that already hold the kit.
+        idle_threads = sum(self._threads.values()) > len(self._sent)
+        if self._filling.full or (self._filling.jobs and idle_threads):
+            self._waiting.append(self._filling)
+            self._filling = _Parcel()
+        # Left to itself, Dask would crowd the tasks onto the workers that already hold the kit.
         while self._waiting and self._threads:
             self._send(self._waiting.popleft(), min(self._threads, key=lambda w: self._load[w] / self._threads[w]))
 
-    def _send(self, errand: _Errand[Any], worker: str) -> None:
+    def _send(self, parcel: _Parcel, worker: str) -> None:
         place = {"key": f"ocupipe-{uuid4().hex}", "workers": [worker], "allow_other_workers": True}
         with self._talking():
-            future = self._client.submit(analyse_with, self._kit, errand.job, **place)
-        errand.worker, errand.sendings = worker, errand.sendings + 1
-        self._sent[future] = errand
+            future = self._client.submit(analyse_with, self._kit, parcel.jobs, **place)
+        parcel.worker, parcel.sendings = worker, parcel.sendings + 1
+        self._sent[future] = parcel
         self._load[worker] += 1
         future.add_done_callback(self._ended.put)
 

@@ -88,8 +88,8 @@ def deliver(kit: Kit) -> Kit:
     return kit
 
 
-def analyse_with(kit: Kit, job: Job) -> Outcome | str:
-    """The outcome, or why this worker can give none. It never raises: Dask would log the arguments."""
+def analyse_with(kit: Kit, jobs: list[Job]) -> list[Outcome] | str:
+    """The outcomes, or why this worker can give none. It never raises: Dask would log the arguments."""
     try:
         with _unpacking:
             bench = _benches[kit] = _benches.get(kit) or _Bench(kit)
@@ -97,9 +97,11 @@ def analyse_with(kit: Kit, job: Job) -> Outcome | str:
         multiprocessing.current_process().daemon = False
         thread = threading.get_ident()
         pool = bench.pools[thread] = bench.pools.get(thread) or LocalPool(bench.config, kit.recipes, 1)
-        pool.submit(None, replace(job, pipeline=_alias(job.pipeline)))
-        while not (ended := pool.collect(1)):
-            pass
-        return ended[0][1]
+        for job in jobs:
+            pool.submit(None, replace(job, pipeline=_alias(job.pipeline)))
+        outcomes: list[Outcome] = []
+        while pool.unfinished:  # one process answers in the order asked
+            outcomes += [outcome for _, outcome in pool.collect(1)]
+        return outcomes
     except (UsageError, OSError) as error:
         return str(error).replace(_alias(""), "")

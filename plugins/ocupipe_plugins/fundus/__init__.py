@@ -53,7 +53,7 @@ class CupNetwork(NetworkMethod):
     """A network segments disc and cup in a crop round the disc."""
 
     name = "cup-network"
-    steps_from_scratch = 4500
+    steps_from_scratch = 3000
 
     locator: Annotated[Locator, Stage("locator")]
     ellipse: Annotated[EllipseFitter, Stage("ellipse")]

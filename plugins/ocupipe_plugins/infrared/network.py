@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from ocupipe_plugins.infrared import IrisNetwork
 
 _NETWORK_STRIDE = 16
-_SURE_ENOUGH = 0.8
+_SURE_ENOUGH = 0.88
 _CORNER_COLUMNS = 48
 """How far the lids are carried on to each side of what the network sees."""
 

@@ -68,7 +68,7 @@ def soften(weights: Array, sigma: float) -> Array:
 
 def reshape_cup(rng: Generator, pixels: Array, mask: Array, disc: Ellipse) -> tuple[Array, Array]:
     """Swell or shrink the middle of the disc, and bend the whole a little. The disc keeps its size."""
-    y, x = np.indices(mask.shape, np.float32)
+    x, y = np.meshgrid(*(np.arange(size, dtype=np.float32) for size in mask.shape[::-1]))
     u, v = unit_coordinates(disc, x, y)
     pull = rng.uniform(-0.3, 0.25) * np.maximum(1 - u * u - v * v, 0)
     across, down = (

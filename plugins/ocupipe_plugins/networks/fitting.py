@@ -53,10 +53,10 @@ def fit(task: Task, steps: int, rate: float, seed: int, start: Path | None, chec
         samples = [task.draw(rng) for _ in range(BATCH)]
         images = torch.from_numpy(np.stack([sample.image for sample in samples]))
         other = rng.uniform(0, 0.5) if rng.random() < task.blended_share else 0
-        outputs = network(images.lerp(images.roll(1, 0), other).contiguous(memory_format=torch.channels_last))
-        loss = (1 - other) * _loss(*outputs, task, samples)
+        scores, whole = network(images.lerp(images.roll(1, 0), other).contiguous(memory_format=torch.channels_last))
+        loss = (1 - other) * _loss(scores, whole, task, samples)
         if other:
-            loss += other * _loss(*outputs, task, [samples[-1], *samples[:-1]])
+            loss += other * _loss(scores, whole, task, [samples[-1], *samples[:-1]])
         loss.backward()
         torch.nn.utils.clip_grad_norm_(network.parameters(), 2.0)
         optimiser.step()
