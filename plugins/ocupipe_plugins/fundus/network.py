@@ -1,7 +1,8 @@
-"""Disc and cup by the cup network: frame the disc, then look at it plain and mirrored."""
+"""Disc and cup by the cup network: look plain and mirrored by turns, until two looks frame the disc well."""
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -23,7 +24,8 @@ if TYPE_CHECKING:
     from ocupipe_plugins.fundus import CupNetwork
 
 NO_DISC = "No optic disc was found in the picture."
-_MOST_FRAMINGS = 3
+_MOST_FRAMINGS = 4
+_WELL_FRAMED = 0.1
 _SURE_OF_SIDE = 4.0  # log odds
 
 
@@ -33,8 +35,8 @@ class Segmentation:
     window: Window
     view: Array
     covered: Array
-    cup_chances: tuple[Array, Array]
-    """From the plain and from the mirrored look."""
+    cup_chances: list[Array]
+    """From each of the two looks."""
 
 
 def analyse(method: CupNetwork, photo: Photo) -> Finding:
@@ -54,27 +56,35 @@ def segment(photo: Photo, locator: Locator, model: Path, fitter: EllipseFitter |
     if sighting.subject != "fundus" or sighting.region is None:
         raise Ungradable(NO_DISC)
     disc, size = sighting.region, views.DISC_VIEW_SIZE
+    taken: list[tuple[Window, Prediction]] = []
+    misframed = 1.0
     for framing in range(_MOST_FRAMINGS):
         window = Window.around(disc.x, disc.y, disc.diameter / views.DISC_DIAMETER, size, size)
         covered = window.covered(photo.pixels.shape)
         if not covered.any():
             raise Ungradable(NO_DISC)
         view = window.cut(photo.pixels)
-        image = views.standardise(view, covered)
-        plain = predict(model, image)
-        guess, disc = disc, window.to_image(_disc([plain], covered, fitter))
-        if (
-            framing
-            and np.hypot(disc.x - guess.x, disc.y - guess.y) + abs(disc.diameter - guess.diameter) < 0.1 * disc.diameter
-        ):
+        taken.append((window, predict(model, views.standardise(view, covered), mirrored=framing % 2 == 1)))
+        if misframed < _WELL_FRAMED:
             break
-    looks = [plain, predict(model, image, mirrored=True)]
+        guess, disc = disc, window.to_image(_disc([taken[-1][1]], covered, fitter))
+        misframed = (
+            math.dist((disc.x, disc.y), (guess.x, guess.y)) + abs(disc.diameter - guess.diameter)
+        ) / disc.diameter
+    looks = [_moved(*taken[-2], window), taken[-1][1]]
     disc = _disc(looks, covered, fitter)
-    photo.sketch("chance of disc", _disc_chance(plain), shapes={"disc": disc})
+    photo.sketch("chance of disc", _disc_chance(looks[1]), shapes={"disc": disc})
     confidence = agreement(*(_disc_chance(look) * covered for look in looks), filled(disc, covered.shape))
     side = _side(sighting.right_eye_log_odds, float(np.mean([look.whole[views.SIDE_OUTPUT] for look in looks])))
-    plain_cup, mirrored_cup = (look.chances[FundusClass.CUP] * covered for look in looks)
-    return Segmentation(Disc(window.to_image(disc), confidence, side), window, view, covered, (plain_cup, mirrored_cup))
+    cups = [look.chances[FundusClass.CUP] * covered for look in looks]
+    return Segmentation(Disc(window.to_image(disc), confidence, side), window, view, covered, cups)
+
+
+def _moved(old: Window, look: Prediction, new: Window) -> Prediction:
+    """The look as the window `new` would hold it."""
+    left, top = (new.left - old.left) / old.step, (new.top - old.top) / old.step
+    within = Window(left, top, new.step / old.step, new.width, new.height)
+    return Prediction(np.stack([within.cut(np.ascontiguousarray(chance)) for chance in look.chances]), look.whole)
 
 
 def _disc_chance(look: Prediction) -> Array:
