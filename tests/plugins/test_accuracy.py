@@ -12,7 +12,7 @@ from ocupipe.labelled import read_labelled
         (
             "auto",
             "fundus/origa",
-            {"disc_dice": 0.96, "cup_overlap_error": 0.23, "vcdr_error": 0.08, "side_correct": 0.96},
+            {"disc_dice": 0.96, "cup_overlap_error": 0.215, "vcdr_error": 0.067, "side_correct": 0.96},
         ),
         ("auto", "fundus/refuge-canon", {"disc_dice": 0.95, "cup_dice": 0.88, "vcdr_error": 0.045}),
         ("auto", "fundus/drishti", {"disc_dice": 0.96, "cup_dice": 0.89}),

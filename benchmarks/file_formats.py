@@ -1,0 +1,42 @@
+"""How far a lossy format moves the vertical ratio, on every fourth test image of ORIGA."""
+
+from common import catalogue, data_parser, print_header, print_row  # isort: skip
+
+import io
+from collections.abc import Callable
+
+import numpy as np
+from PIL import Image
+
+from ocupipe.analysis import Job, analyse
+from ocupipe.config import Limits
+from ocupipe.labelled import read_labelled
+
+FORMATS: dict[str, Callable[[Image.Image, io.BytesIO], None]] = {
+    "lossless": lambda picture, file: picture.save(file, "BMP"),
+    "JPEG, quality 90": lambda picture, file: picture.save(file, "JPEG", quality=90),
+    "CMYK JPEG, quality 95": lambda picture, file: picture.convert("CMYK").save(file, "JPEG", quality=95),
+    "256 colours by median cut": lambda picture, file: picture.quantize().save(file, "BMP"),
+}
+
+
+def main() -> None:
+    examples = read_labelled(data_parser(__doc__).parse_args().data / "fundus/origa", "test").examples[::4]
+    pipelines = [catalogue().ready(name) for name in ("fundus", "fundus-superpixel")]
+    ratios = np.empty((len(pipelines), len(FORMATS), len(examples)))
+    for image, example in enumerate(examples):
+        picture = Image.fromarray(example.load()[0])
+        for form, save in enumerate(FORMATS.values()):
+            save(picture, file := io.BytesIO())
+            for which, pipeline in enumerate(pipelines):
+                outcome = analyse(Job(file.getvalue(), pipeline.name), pipeline, Limits())
+                ratios[which, form, image] = outcome.measurements.get("vcdr", np.nan)
+    print_header("Pipeline", "Format", "Measured", "Mean change", "Largest", "Share over 0.02")
+    for pipeline, (clean, *others) in zip(pipelines, ratios, strict=True):
+        for form, lossy in zip(list(FORMATS)[1:], others, strict=True):
+            change = np.abs(lossy - clean)[np.isfinite(lossy - clean)]
+            print_row([pipeline.name, form, len(change), change.mean(), change.max(), (change > 0.02).mean()])
+
+
+if __name__ == "__main__":
+    main()
