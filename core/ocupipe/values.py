@@ -176,7 +176,6 @@ class Sighting:
 
     subject: Subject | None
     region: Ellipse | None
-    right_eye_log_odds: float = 0.0
 
 
 @dataclass(frozen=True)

@@ -71,8 +71,8 @@ def ocupipe_pipelines() -> dict[str, dict[str, Any]]:
             "ellipse": "ransac",
             "gates": _gates("ir", 0.25),
         },
-        "fundus": {"method": "cup-network", "locator": "network", "ellipse": "direct", "gates": _gates("fundus", 0.4)},
-        "ir": {"method": "iris-network", "locator": "network", "ellipse": "direct", "gates": _gates("ir", 0.6)},
+        "fundus": {"method": "cup-network", "locator": "network", "ellipse": "direct", "gates": _gates("fundus", 0.45)},
+        "ir": {"method": "iris-network", "locator": "network", "ellipse": "direct", "gates": _gates("ir", 0.65)},
         "auto": {"method": "by-content", "fundus": "fundus", "ir": "ir", "gates": ["blank"]},
     }
     return {name: choices | {"model": SHIPPED / name} for name, choices in pipelines.items()}

@@ -25,8 +25,9 @@ def measure(shipped):
     return measure
 
 
-@pytest.mark.parametrize("name", FUNDUS)
-def test_the_ratio_depends_little_on_resolution_framing_or_mirroring(measure, name):
+# Superpixels fall differently after any change, and the paper's cup follows them.
+@pytest.mark.parametrize(("name", "tolerance"), [("fundus", 0.03), ("fundus-superpixel", 0.08)])
+def test_the_ratio_depends_little_on_resolution_framing_or_mirroring(measure, name, tolerance):
     finding, values = measure(name, retina(1411))
     disc = finding.shapes["disc"]
     assert (disc.x, disc.y) == pytest.approx((222, 640), abs=20)
@@ -37,7 +38,7 @@ def test_the_ratio_depends_little_on_resolution_framing_or_mirroring(measure, na
         retina(1411)[:, ::-1],
         retina(1411)[y - reach : y + reach, x - reach : x + reach],
     ):
-        assert measure(name, pixels)[1]["vcdr"] == pytest.approx(values["vcdr"], abs=0.06)
+        assert measure(name, pixels)[1]["vcdr"] == pytest.approx(values["vcdr"], abs=tolerance)
 
 
 def test_a_lossy_or_paletted_copy_gives_the_clean_files_ratio(measure):
@@ -113,6 +114,7 @@ def test_auto_decides_by_content_and_not_by_colour(measure):
         (lambda p: p // 7, "too dark"),
         (lambda p: cv2.convertScaleAbs(p, alpha=0.12, beta=215), "washed out"),
         (lambda p: cv2.GaussianBlur(p, (0, 0), 7), "too blurred"),
+        (lambda p: np.asarray(Image.fromarray(p).quantize(48).convert("RGB")), "too few colours"),
         (lambda p: p[:, 110:], "cut by the edge"),
         (lambda p: p[:, 260:], "No optic disc"),
         (lambda p: retina(160), "too few pixels"),

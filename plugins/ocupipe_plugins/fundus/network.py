@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 NO_DISC = "No optic disc was found in the picture."
 _MOST_FRAMINGS = 4
 _WELL_FRAMED = 0.1
-_SURE_OF_SIDE = 4.0  # log odds
+_SURE_OF_SIDE = 2.5  # log odds
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,7 @@ def segment(photo: Photo, locator: Locator, model: Path, fitter: EllipseFitter |
     disc = _disc(looks, covered, fitter)
     photo.sketch("chance of disc", _disc_chance(looks[1]), shapes={"disc": disc})
     confidence = agreement(*(_disc_chance(look) * covered for look in looks), filled(disc, covered.shape))
-    side = _side(sighting.right_eye_log_odds, float(np.mean([look.whole[views.SIDE_OUTPUT] for look in looks])))
+    side = _side(float(np.mean([look.whole[views.SIDE_OUTPUT] for look in looks])))
     cups = [look.chances[FundusClass.CUP] * covered for look in looks]
     return Segmentation(Disc(window.to_image(disc), confidence, side), window, view, covered, cups)
 
@@ -103,6 +103,5 @@ def _outline(chance: Array, covered: Array, fitter: EllipseFitter) -> Ellipse | 
     return fitter.fit(border_points(inside, ~inside & covered, chance - 0.5))
 
 
-def _side(from_whole_picture: float, from_disc: float) -> Eye | None:
-    log_odds = from_whole_picture + from_disc
+def _side(log_odds: float) -> Eye | None:
     return None if abs(log_odds) < _SURE_OF_SIDE else "OD" if log_odds > 0 else "OS"

@@ -118,6 +118,12 @@ class ImageQuality(LookingGate):
         if quality.sharpness < self.least_sharpness:
             raise Ungradable(f"The picture is too blurred round the {where}.")
 
+    def after(self, photo: Photo, finding: Finding) -> None:
+        from ocupipe_plugins.gates.quality import is_posterised
+
+        if isinstance(disc := finding.shapes.get("disc"), Ellipse) and is_posterised(photo.pixels, disc):
+            raise Ungradable("The disc has too few colours to show its cup; export the picture without a palette.")
+
 
 class Anatomy(BaseGate):
     """Refuses outlines that are cut by the frame, hidden by the lids, or such as no eye has."""

@@ -16,6 +16,9 @@ from ocupipe_plugins.networks import views
 
 NETWORK_FILE = "network.onnx"
 _FEWEST_REGION_PIXELS = 12
+_FAINTEST_REGION = 0.35
+_DOUBT = (1.5, 0, 0)
+"""Log odds in favour of "not an eye", so that a close call is a refusal."""
 
 
 @dataclass(frozen=True)
@@ -55,14 +58,13 @@ def locate(pixels: Array, folder: Path) -> Sighting:
     window = Window.around((columns - 1) / 2, (rows - 1) / 2, max(rows, columns) / size, size, size)
     covered = window.covered(pixels.shape)
     seen = predict(folder, views.standardise(window.cut(pixels), covered))
-    index = int(seen.whole[: views.SIDE_OUTPUT].argmax())
+    index = int((seen.whole[: views.SIDE_OUTPUT] + _DOUBT).argmax())
     subject, chance = views.LOCATOR_SUBJECTS[index], seen.chances[index] * covered
-    # A faint best guess is still worth a close look: the network that takes it has the last word.
-    marked = largest_component(chance > max(0.5 * chance.max(), 0.1))
+    marked = largest_component(chance > max(0.5 * chance.max(), _FAINTEST_REGION))
     region = moment_ellipse(marked)
     if subject is None or region is None or marked.sum() < _FEWEST_REGION_PIXELS:
         return Sighting(subject, None)
     if subject == "ir":  # the lids hide an iris's top and bottom, but not its width
         width = float(marked.any(axis=0).sum())
         region = Ellipse(region.x, region.y, width, width)
-    return Sighting(subject, window.to_image(region), float(seen.whole[views.SIDE_OUTPUT]))
+    return Sighting(subject, window.to_image(region))
