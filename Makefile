@@ -7,11 +7,10 @@ demo: .venv/installed
 	@$(BIN)/ocupipe demo
 
 test: .venv/installed-dev
-	$(BIN)/pytest -n 2 --dist loadgroup
+	$(BIN)/pytest -n 3 --dist loadgroup
 
 # mypy reads PyTorch's types, so this needs the train extra.
-lint: .venv/installed-dev
-	$(BIN)/pip install --quiet -e '.[train]'
+lint: .venv/installed-dev .venv/installed-train
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -27,3 +26,7 @@ $(BIN)/pip:
 .venv/installed-dev: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet -e '.[dev]'
 	touch $@ .venv/installed
+
+.venv/installed-train: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet -e '.[train]'
+	touch $@

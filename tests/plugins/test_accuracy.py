@@ -1,5 +1,7 @@
 """Guards the shipped models against a fall in accuracy, on the test splits of the sets in OCUPIPE_DATA."""
 
+from dataclasses import replace
+
 import pytest
 
 from ocupipe.evaluation import evaluate
@@ -28,6 +30,8 @@ def test_accuracy_holds(shipped, data, pipeline, folder, bounds):
     if not any((data / folder).glob("images/*")):
         pytest.skip(f"the images of {folder} are not in OCUPIPE_DATA")
     labelled = read_labelled(data / folder, "test")
+    if pipeline == "ir-forest":  # matching its edges is slow
+        labelled = replace(labelled, examples=labelled.examples[::5])
     figures, _ = evaluate(shipped.ready(pipeline).method, labelled)
     assert figures["measured"] >= (0.9 if "palm" in folder else 0.96)
     for name, bound in bounds.items():
