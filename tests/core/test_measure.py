@@ -106,9 +106,10 @@ def test_without_pandas_only_a_dataframe_is_refused(plain, monkeypatch):
         plain.to_dataframe()
 
 
-def test_importing_ocupipe_loads_no_numerical_or_database_library():
-    program = (
-        "import sys, ocupipe; ocupipe.measure; "
-        "print(*{'numpy', 'cv2', 'PIL', 'pandas', 'sqlalchemy'} & set(sys.modules))"
-    )
+@pytest.mark.parametrize(
+    ("name", "unneeded"),
+    [("measure", {"numpy", "cv2", "PIL", "pandas", "sqlalchemy"}), ("Plugin", {"ocupipe.config", "yaml"})],
+)
+def test_importing_ocupipe_loads_nothing_that_is_not_yet_needed(name, unneeded):
+    program = f"import sys; from ocupipe import {name}; print(*{unneeded} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == ""

@@ -3,7 +3,7 @@
 from ocupipe.config.clinic import DEFAULT_FILE, Bounds, Config, Limits, load_config
 from ocupipe.config.connections import AeTitle, OutputEntry, Port, Receiver, Secret, Tls, caller_name
 from ocupipe.config.folders import Camera, Folder
-from ocupipe.config.settings import ConfigPath
+from ocupipe.model.settings import ConfigPath
 
 __all__ = [
     "DEFAULT_FILE",

@@ -20,11 +20,11 @@ from pydantic import (
 from ocupipe.config.connections import OutputEntry, Receiver, caller_name
 from ocupipe.config.folders import Camera, Folder
 from ocupipe.config.grading import Grading
-from ocupipe.config.settings import ConfigPath, Place, Settings, as_list, refuse
 from ocupipe.config.yaml_source import Source, read_yaml
 from ocupipe.errors import UsageError
 from ocupipe.files import lies_in, real_path
 from ocupipe.model.identity import printable
+from ocupipe.model.settings import ConfigPath, Place, Settings, as_list, refuse
 
 DEFAULT_FILE = Path("config.yaml")
 

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from ocupipe.config.folders import Camera
-from ocupipe.config.settings import ConfigPath, Settings, as_list, refuse
 from ocupipe.errors import UsageError
+from ocupipe.model.settings import ConfigPath, Settings, as_list, refuse
 
 if TYPE_CHECKING:
     import ssl

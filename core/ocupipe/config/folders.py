@@ -7,8 +7,8 @@ from typing import Annotated, Self
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from ocupipe.config.naming import Naming
-from ocupipe.config.settings import ConfigPath, Settings, as_list, refuse
 from ocupipe.model.identity import Eye
+from ocupipe.model.settings import ConfigPath, Settings, as_list, refuse
 from ocupipe.model.setup import Setup, Turn
 
 

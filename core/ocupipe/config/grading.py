@@ -6,8 +6,8 @@ from typing import Annotated, Self
 
 from pydantic import Field, StringConstraints, model_validator
 
-from ocupipe.config.settings import Settings, refuse
 from ocupipe.errors import unknown
+from ocupipe.model.settings import Settings, refuse
 
 _Decision = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=60, pattern=r"^\P{Cc}*$")]
 

@@ -8,9 +8,9 @@ from typing import Annotated, Any, Self
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from ocupipe.config.name_template import FIELDS, NameTemplate, check_format, compiled
-from ocupipe.config.settings import Place, Settings, as_list, refuse
 from ocupipe.errors import unknown
 from ocupipe.model.identity import EYE_WORDS, Eye
+from ocupipe.model.settings import Place, Settings, as_list, refuse
 
 
 class Sidecar(Settings):

@@ -9,8 +9,8 @@ from typing import Any
 import yaml
 from pydantic import ValidationError
 
-from ocupipe.config.settings import Place
 from ocupipe.errors import UsageError
+from ocupipe.model.settings import Place
 
 _MOST_VALUES = 100_000  # aliases can multiply a small file without limit
 

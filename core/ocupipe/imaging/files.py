@@ -7,9 +7,12 @@ import re
 import stat
 from collections.abc import Callable
 from pathlib import Path, PurePath
+from typing import TYPE_CHECKING
 
-from ocupipe.config import Limits
 from ocupipe.errors import Skipped, Unreadable
+
+if TYPE_CHECKING:
+    from ocupipe.config import Limits
 
 _IMAGE_SUFFIXES = {
     ".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".tif", ".tiff", ".bmp", ".jp2", ".j2k", ".jpx", ".dcm", ".dicom",

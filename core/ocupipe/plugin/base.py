@@ -10,9 +10,9 @@ from typing import Annotated, Any, ClassVar
 from pydantic import GetCoreSchemaHandler
 from pydantic_core import core_schema
 
-from ocupipe.config.settings import ConfigPath, Settings, refuse
 from ocupipe.model.flags import FlagRule
 from ocupipe.model.quantities import Quantity
+from ocupipe.model.settings import ConfigPath, Settings, refuse
 from ocupipe.plugin import model_folder
 
 _HOLDS_A_MODEL = object()

@@ -6,8 +6,8 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from typing import TYPE_CHECKING
 
-from ocupipe.config import Folder
 from ocupipe.errors import WrongAnswer
 from ocupipe.imaging.sidecars import is_sidecar, read_sidecar
 from ocupipe.model.identity import (
@@ -27,6 +27,9 @@ from ocupipe.model.identity import (
     plain_text,
 )
 from ocupipe.plugin.base import Plugin
+
+if TYPE_CHECKING:
+    from ocupipe.config import Folder
 
 _LONGEST_VALUE = 500
 

@@ -4,17 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from pathlib import Path
-from typing import ClassVar, Literal
+from typing import TYPE_CHECKING, ClassVar, Literal
 
 from pydantic import ValidationError
 
-from ocupipe.config import Config
 from ocupipe.errors import UsageError, unknown
 from ocupipe.model.messages import Alert, Report
 from ocupipe.plugin.base import Plugin
 from ocupipe.plugin.kinds import Kind
-from ocupipe.plugin.pipelines import Catalogue
-from ocupipe.plugin.registry import Registry
+
+if TYPE_CHECKING:
+    from ocupipe.config import Config
+    from ocupipe.plugin.pipelines import Catalogue
+    from ocupipe.plugin.registry import Registry
 
 
 class TryLater(Exception):

@@ -16,11 +16,11 @@ from typing import Any, NoReturn
 from pydantic import ValidationError
 
 from ocupipe.config import Config
-from ocupipe.config.settings import Place
 from ocupipe.errors import UsageError, WrongAnswer, unknown
 from ocupipe.model.findings import Answer, Finding, Refusal, each_eye
 from ocupipe.model.photo import Photo
 from ocupipe.model.recording import Frame, Recording
+from ocupipe.model.settings import Place
 from ocupipe.model.setup import RECIPE_KEY, Setup
 from ocupipe.plugin import model_folder
 from ocupipe.plugin.base import plugins_in
