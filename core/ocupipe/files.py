@@ -85,9 +85,21 @@ def walk(root: Path, unreadable: Callable[[str, OSError], None]) -> Iterator[tup
                 unreadable(folder + entry.name, error)
 
 
+def make_private_folders(folder: Path) -> None:
+    """`Path.mkdir` would give its mode to the last of them only."""
+    for each in (*folder.parents[::-1], folder):
+        if not each.exists():
+            each.mkdir(0o700)
+
+
+def open_private(path: str, flags: int) -> int:
+    """An `opener` for `open`."""
+    return os.open(path, flags, 0o600)
+
+
 def write_private(file: Path, content: bytes, *, durable: bool = False) -> None:
     """Write a file that only its owner can read. If `durable`, wait until it is on the disk."""
-    with open(file, "wb", opener=lambda path, flags: os.open(path, flags, 0o600)) as stream:
+    with open(file, "wb", opener=open_private) as stream:
         stream.write(content)
         if durable:
             stream.flush()

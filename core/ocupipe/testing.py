@@ -120,6 +120,10 @@ def _locator(plugin: Any, samples: Samples) -> None:
         expect(near(sighting.region, outermost, 0.4), f"find the sample {truth.subject} eye")
 
 
+def _splitter(plugin: Any, samples: Samples) -> None:
+    expect(not any(call_twice(plugin.split, photo) for photo, _ in samples), "leave a picture of one eye whole")
+
+
 def _gate(plugin: Any, samples: Samples) -> None:
     def refusal(photo: Photo, finding: Finding) -> str | None:
         try:
@@ -178,6 +182,7 @@ def _identity(plugin: Any, _: Samples) -> None:
 _CHECKS: dict[str, Callable[[Any, Samples], None]] = {
     "locator": _locator,
     "ellipse": _ellipse,
+    "splitter": _splitter,
     "gate": _gate,
     "method": _method,
     "measurer": _measurer,

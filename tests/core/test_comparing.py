@@ -1,5 +1,6 @@
 """`ocupipe compare`, `run --explain` and `run --resume`."""
 
+import json
 import re
 
 import numpy as np
@@ -7,7 +8,7 @@ import pytest
 from PIL import Image
 
 from ocupipe.model.glossary import Glossary
-from ocupipe.training.comparison.page import agreements
+from ocupipe.training.comparison.page import agreements, flags_of
 from ocupipe_plugins.infrared.synthetic import synthetic_eye
 from support.clinic import json_lines, ocupipe
 from support.pictures import cup_file, drawn_eye, encoded, labelled_folder, probe_file, retina
@@ -40,6 +41,21 @@ def test_limits_of_agreement_lie_1_96_deviations_from_the_bias():
     (agreement,) = agreements(pairs, Glossary())
     assert (agreement.bias, *agreement.limits) == pytest.approx((2, 2 - 1.96 * 2**0.5, 2 + 1.96 * 2**0.5))
     assert agreement.means.tolist() == [1.5, 5.5]
+
+
+@pytest.mark.parametrize(
+    "eyes",
+    [
+        [{"file": "both.png", "position": position} for position in ("left", "right")],
+        [{"file": eye, "patient": "1", "eye": eye, "captured_at": "2026-03-01T10:15:00"} for eye in ("OD", "OS")],
+    ],
+    ids=["in one picture", "at one moment"],
+)
+def test_two_eyes_are_flagged_together_as_in_the_database(shipped, eyes):
+    record = dict.fromkeys(("patient", "eye", "position", "captured_at", "confidence", "conflict"))
+    record |= {"status": "measured", "pipeline": "ir", "subject": "ir"}
+    pair = [record | eye | {"measurements": {"pupil_diameter_mm": mm}} for eye, mm in zip(eyes, (3, 6), strict=True)]
+    assert flags_of(pair, shipped.glossary) == [["unequal pupils"]] * 2
 
 
 def test_a_labelled_folder_adds_accuracy_by_split_as_evaluate_has_it(tmp_path):
@@ -85,6 +101,17 @@ def test_a_resumed_run_measures_only_what_is_new_changed_or_failed(clinic):
     assert (run(), clinic.analysed()[7:]) == (second, [0])
     clinic.configure(probe={"offset": 100})
     assert run()[2]["measurements"]["serial"] == 102
+
+
+def test_a_resumed_run_follows_a_changed_threshold_and_a_mended_sidecar(clinic):
+    def run(patient, threshold):
+        clinic.configure(folder={"sidecar": {"suffix": ".json", "patient": "id"}}, flags={"vcdr": threshold})
+        clinic.drop("a.json", json.dumps({"id": patient}).encode())
+        (record,) = json_lines(clinic.command("run", "in/a.png", "--pipeline", "quick", "--json", "--resume", "notes"))
+        return record["patient"], record["flagged"]
+
+    clinic.drop("a.png", cup_file(1, 0.5))
+    assert [run("3012", 0.7), run("3021", 0.7), run("3021", 0.4)] == [("3012", False), ("3021", False), ("3021", True)]
 
 
 def test_resume_never_writes_into_someone_elses_file(clinic):

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from ocupipe import Ellipse, Finding, Measurement, Method, Plugin, Ungradable
+from ocupipe import Box, Ellipse, Finding, Measurement, Method, Plugin, Ungradable
 from ocupipe.plugin.registry import Registry
 from ocupipe.testing import check_pipeline, check_plugin
 from ocupipe_plugins.infrared.synthetic import synthetic_eye
@@ -77,6 +77,7 @@ def refuse_all(self, photo):
         ("superpixels", {"segment": lambda self, pixels: pixels[..., 0] / 9}, "integers"),
         ("ellipse", {"fit": lambda self, points: (1, 2, 3, 4)}, "ocupipe.Ellipse, but gave a tuple"),
         ("ellipse", {"fit": lambda self, points: Ellipse(120, 80, 45, 25, 30)}, "whole axes"),
+        ("splitter", {"split": lambda self, photo: [Box(0, 0, 9, 9), Box(9, 0, 18, 9)]}, "one eye whole"),
         ("disc", {"find": lambda self, photo: None}, "ocupipe.Disc"),
         ("classifier", {"fit": lambda self, *_: {"svm": object()}, "decide": lambda self, *_: 0}, "never a pickle"),
         ("gate", {"before": refuse_all, "after": lambda self, *_: None}, "let a good image pass"),

@@ -129,6 +129,13 @@ def test_a_dark_picture_is_as_dark_as_its_header_says():
         assert near(read(data), rgb(dark))
 
 
+@pytest.mark.parametrize("bits", [10, 12, 14, 16])
+@pytest.mark.parametrize("save", [dicom, tiff, codecs.png_encode], ids=["dicom", "tiff", "png"])
+def test_a_sensors_depth_is_found_though_the_file_says_16_bits_and_nothing_saturates(save, bits):
+    unsaturated = (GREY * 0.9).astype(np.uint8)
+    assert near(read(save(deep(unsaturated, bits))), rgb(unsaturated))
+
+
 @pytest.mark.parametrize("level", [5000 * 3, 65535])
 @pytest.mark.parametrize("save", [dicom, tiff, codecs.png_encode], ids=["dicom", "tiff", "png"])
 def test_a_hot_pixel_does_not_darken_the_picture(save, level):

@@ -56,6 +56,12 @@ def test_a_path_gives_what_its_pixels_do_and_what_its_header_says(plain, tmp_pat
     assert result.measurements["pupil_diameter_px"] == pytest.approx(76, abs=3)
 
 
+def test_a_screenshot_gives_the_same_as_an_array_and_as_a_file(tmp_path):
+    screen = np.pad(retina(), ((90, 120), (150, 60), (0, 0)), constant_values=255)
+    (tmp_path / "screen.png").write_bytes(encoded(screen, "PNG"))
+    assert ocupipe.measure(screen).measurements == ocupipe.measure(tmp_path / "screen.png").measurements != {}
+
+
 def test_it_starts_no_process_writes_no_file_and_leaves_the_array_writeable(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("multiprocessing.process.BaseProcess.start", None)

@@ -16,6 +16,7 @@ from ocupipe.records.exporting import export
 from ocupipe.records.report import write_report
 from ocupipe.testing import check_plugin
 from support.bench import Bench
+from support.clinic import plugin_with
 from support.pictures import cup_file, probe_file, probe_pixels
 
 ROOT = Path(__file__).parents[2]
@@ -153,10 +154,7 @@ def test_a_figure_never_seems_at_odds_with_its_flag(shipped):
 
 
 def test_a_plugin_that_fails_to_load_does_not_unflag_its_results(tmp_path):
-    rule = 'flag_rules = [FlagRule("tall", "tall disc", "disc_height_px", "above", 10)]'
-    source = (
-        f"from ocupipe import *\nclass M(Method):\n name = 'm'\n {rule}\n@hookimpl\ndef ocupipe_plugins(): return [M]"
-    )
+    source = plugin_with('FlagRule("tall", "tall disc", "disc_height_px", "above", 10)')
     bench = Bench(tmp_path)
     bench.drop("1_OD.png", cup_file(1, 0.3))
     for written in (source, "def ("):

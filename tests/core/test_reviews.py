@@ -4,12 +4,13 @@ import numpy as np
 import pytest
 
 from ocupipe import UsageError
+from ocupipe.geometry import overlap
 from ocupipe.records import Records
 from ocupipe.records.exporting import export
 from ocupipe.records.forgetting import forget
 from ocupipe.records.reviewing import Reviewer
 from ocupipe.training.labelled import read_labelled
-from ocupipe_plugins.infrared.synthetic import synthetic_eye
+from ocupipe_plugins.infrared.synthetic import synthetic_eye, synthetic_mask
 from support.clinic import eventually
 from support.pictures import cup_file, dicom, encoded, probe_pixels
 from support.screening import FILES, listed, result_for
@@ -137,6 +138,18 @@ def test_reviewed_images_become_a_labelled_folder_without_ids(records, reviewer,
     masks = [example.load()[1] for example in labelled.examples]
     assert (labelled.subject, sorted(np.any(mask == 2, axis=1).sum() for mask in masks)) == ("fundus", [17, 25])
     assert "0819" not in (tmp_path / "labelled/labels.csv").read_text()
+
+
+def test_a_turned_cameras_pictures_are_upright_in_a_labelled_folder(clinic):
+    clinic.configure(folder={"pipeline": "ir", "turned": 90, "mirrored": True})
+    clinic.drop("1_OD.png", encoded(np.rot90(synthetic_eye()[:, ::-1], -1), "PNG"))
+    clinic.once()
+    with Records.open(clinic.root / "config.yaml") as records:
+        Reviewer(records, "Dr A").accept(next(records.find()))
+        export(records, clinic.root / "labelled", "labelled")
+    pixels, mask = read_labelled(clinic.root / "labelled", "train").examples[0].load()
+    assert np.array_equal(pixels[..., 0], synthetic_eye())
+    assert overlap(mask == 3, synthetic_mask(76) == 3) > 0.9
 
 
 def test_forgetting_asks_first(screening):

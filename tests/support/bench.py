@@ -89,6 +89,9 @@ class Bench:
             self.ledger.arrive(
                 connection, self.source, Arrival(path, "there", self.files[path][1], content, sha256, **claims, **facts)
             )
+        self.work()
+
+    def work(self):
         while tasks := self.ledger.next_tasks(1):
             if not self.ledger.settle_from_earlier(tasks[0]):
                 self.pool.submit(tasks[0], self.ledger.job_for(tasks[0]))

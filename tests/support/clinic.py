@@ -22,6 +22,12 @@ def json_lines(finished):
     return [json.loads(line) for line in finished.stdout.splitlines()]
 
 
+def plugin_with(rule):
+    """The source of a plugin module that brings nothing but this flag rule."""
+    method = f"class M(Method):\n name = 'm'\n flag_rules = [{rule}]"
+    return f"from ocupipe import *\n{method}\n@hookimpl\ndef ocupipe_plugins(): return [M]"
+
+
 def eventually(condition, seconds=60):
     deadline = time.monotonic() + seconds
     while not (value := condition()):

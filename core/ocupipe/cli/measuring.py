@@ -44,7 +44,8 @@ def run(
     if out:
         out.mkdir(0o700, parents=True, exist_ok=True)
     with ExitStack() as opened:
-        deciding = repr([pipeline, chosen.fingerprint, out, explain, settings.model_dump_json(include={"folders"})])
+        folders = settings.model_dump_json(include={"folders"})
+        deciding = repr([pipeline, chosen.fingerprint, out, explain, folders, catalogue.glossary.rules])
         journal = opened.enter_context(closing(Journal(resume, deciding))) if resume else None
         pool = opened.enter_context(open_pool(settings, [chosen], workers, scheduler))
         for record in measure_files(files, chosen, pool, settings, out=out, explain=explain, journal=journal):

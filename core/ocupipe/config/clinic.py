@@ -157,8 +157,8 @@ class Config(Settings):
                     return place, f"overlaps {other.path}; to run two pipelines on a folder, list both under it"
         return None
 
-    def folder_of(self, file: Path) -> tuple[Folder, str] | None:
-        """The watched folder that holds `file`, and the path below it."""
+    def folder_of(self, file: Path) -> tuple[Folder | None, str]:
+        """The watched folder that holds `file`, if any, and the path below it."""
         path = Path(os.path.abspath(file))
         for folder in self.folders:
             if path.is_relative_to(folder.path):
@@ -166,7 +166,7 @@ class Config(Settings):
         for folder in self.folders:
             if lies_in(path, folder.path):
                 return folder, real_path(path).relative_to(real_path(folder.path)).as_posix()
-        return None
+        return None, ""
 
 
 def load_config(file: Path | None, *, required: bool = False, base: Path | None = None) -> Config:

@@ -90,7 +90,7 @@ def measure_files(
 
     def entries() -> Iterator[Entry]:
         for entry in files:
-            entry.earlier = journal.recall(entry.file) if journal else None
+            entry.earlier = journal.recall(entry.file, _claims_of_place(entry, pipeline, config)) if journal else None
             yield entry
 
     ended = in_order(entries(), [pipeline], pool, config, draw=out is not None, explain=explain)
@@ -143,17 +143,21 @@ def job_of(entry: Entry, pipeline: Pipeline, config: Config) -> Job:
     data, streamed = read_for_job(entry.file, entry.below, config.limits)
     entry.sha256 = sha256_of_whole(data, streamed)
     entry.claims = pipeline.registry.identity.from_content(data)
-    folder, _ = config.folder_of(entry.file) or (None, "")
+    folder, _ = config.folder_of(entry.file)
     setup = folder.setup if folder else Setup()
     return Job(data, pipeline.name, named_as_image=named_as_image(entry.file.name), setup=setup, streamed=streamed)
 
 
+def _claims_of_place(entry: Entry, pipeline: Pipeline, config: Config, *, is_picture: bool = True) -> list[Claim]:
+    folder, below = config.folder_of(entry.file)
+    return pipeline.registry.identity.from_place(below, folder, is_picture=is_picture) if folder else []
+
+
 def records_of(entry: Entry, outcome: Outcome, pipeline: Pipeline, config: Config, out: Path | None) -> list[Record]:
     """One for each eye. With `out`, their pictures are written there."""
-    folder, below = config.folder_of(entry.file) or (None, "")
+    folder, _ = config.folder_of(entry.file)
     pipeline = pipeline.under(folder.setup) if folder else pipeline
-    is_picture = outcome.status != "skipped"
-    named = pipeline.registry.identity.from_place(below, folder, is_picture=is_picture) if folder else []
+    named = _claims_of_place(entry, pipeline, config, is_picture=outcome.status != "skipped")
     whole, records = reconcile([*entry.claims, *named], date.today()), []
     for eye in outcome.eyes:
         identity = whole.of_finding(eye.position, eye.apparent_eye, folder.left_of_frame if folder else None)
@@ -194,9 +198,8 @@ def _add_flags(records: Sequence[Record], glossary: Glossary) -> None:
 
 
 def _write_artifacts(entry: Entry, eye: EyeOutcome, pipeline: Pipeline, out: Path) -> dict[str, str]:
-    unique = hashlib.sha256(os.fsencode(f"{entry.file.absolute()}{entry.sha256}{pipeline.fingerprint}")).hexdigest()[
-        :12
-    ]
+    origin = os.fsencode(f"{entry.file.absolute()}{entry.sha256}{pipeline.fingerprint}")
+    unique = hashlib.sha256(origin).hexdigest()[:12]
     stem = entry.file.stem.encode(errors="replace")[:150].decode(errors="ignore")
     written = {}
     for name, artifact in eye.artifacts.items():

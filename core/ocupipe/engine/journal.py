@@ -5,10 +5,13 @@ from __future__ import annotations
 import hashlib
 import json
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from ocupipe.errors import UsageError
+from ocupipe.files import open_private, signature
+from ocupipe.model.identity import Claim
 
 _HEADING = b"ocupipe run journal\n"
 _KEY_LENGTH = 32
@@ -19,7 +22,7 @@ class Journal:
 
     def __init__(self, file: Path, settings: str) -> None:
         self._settings = settings
-        self._stream = open(file, "a+b", opener=lambda path, flags: os.open(path, flags, 0o600))  # noqa: SIM115
+        self._stream = open(file, "a+b", opener=open_private)  # noqa: SIM115
         self._offsets: dict[bytes, int] = {}
         self._keys: dict[Path, bytes] = {}
         self._stream.seek(0)
@@ -41,13 +44,12 @@ class Journal:
     def close(self) -> None:
         self._stream.close()
 
-    def recall(self, file: Path) -> list[dict[str, Any]] | None:
-        """The file's earlier records, unless it has changed since. Ask before reading the file."""
+    def recall(self, file: Path, claims: Sequence[Claim]) -> list[dict[str, Any]] | None:
+        """The file's earlier records, unless it or the `claims` of its place have changed. Ask before reading it."""
         try:
-            facts = file.stat()
+            state = [self._settings, str(file), str(file.absolute()), signature(file.stat()), claims]
         except OSError:
             return None
-        state = [self._settings, str(file), str(file.absolute()), facts.st_size, facts.st_mtime_ns, facts.st_ctime_ns]
         key = hashlib.sha256(json.dumps(state).encode()).hexdigest()[:_KEY_LENGTH].encode()
         if key in self._offsets:
             self._stream.seek(self._offsets[key] + _KEY_LENGTH)

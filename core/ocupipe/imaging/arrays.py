@@ -8,7 +8,8 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from ocupipe.errors import UsageError
-from ocupipe.imaging.pixels import to_rgb
+from ocupipe.imaging.margin import blacken_margin
+from ocupipe.imaging.pixels import to_rgb, without_alpha
 from ocupipe.model.photo import Array
 
 
@@ -18,8 +19,8 @@ def pixels_of(image: Any) -> Array:
         upright = ImageOps.exif_transpose(image)
         image = upright if upright.mode in ("L", "F") or upright.mode.startswith("I") else upright.convert("RGB")
     samples = np.array(image)  # a copy, as the caller's must stay writeable
-    if samples.ndim == 3 and samples.shape[2] <= 4:
-        samples = samples[..., 0] if samples.shape[2] in (1, 2) else samples[..., :3]
+    if samples.ndim == 3 and 1 <= samples.shape[2] <= 4:
+        samples = without_alpha(samples)
     if not samples.size or samples.dtype.kind not in "biuf" or not (samples.ndim == 2 or samples.shape[2:] == (3,)):
         raise UsageError(
             "an image is an array of numbers with the shape (rows, columns) or (rows, columns, 3), "
@@ -32,4 +33,4 @@ def pixels_of(image: Any) -> Array:
         raise UsageError("the image has negative values; scale it from 0 to 1, or from 0 to 255")
     if samples.dtype.kind == "f" and samples.max() < 1.2 * 255:
         samples = np.clip(np.round(samples * (255.0 if samples.max() < 2 else 1.0)), 0, 255).astype(np.uint8)
-    return to_rgb(np.ascontiguousarray(samples))
+    return blacken_margin(to_rgb(np.ascontiguousarray(samples)))

@@ -12,6 +12,7 @@ from typing import Any
 
 from ocupipe.config import Limits
 from ocupipe.errors import Skipped, Ungradable, Unreadable
+from ocupipe.imaging.files import HEADER_BYTES
 
 _STORAGE, _SYNTAX = "1.2.840.10008.5.1.4.1.1.", "1.2.840.10008.1.2"
 # Ophthalmic photography in 8 and 16 bits, visible-light photography and video, and secondary capture.
@@ -39,7 +40,6 @@ JPEG_SYNTAXES = tuple(f"{_SYNTAX}.4.{end}" for end in (70, 57, 80, 81, 50, 51))
 JPEG_2000_SYNTAXES = tuple(f"{_SYNTAX}.4.{end}" for end in (90, 201, 202, 91, 203))
 READ_SYNTAXES = (*NATIVE_SYNTAXES, RLE_SYNTAX, *JPEG_SYNTAXES, *JPEG_2000_SYNTAXES)
 
-_HEADER_BYTES = 4_000_000
 logging.getLogger("pydicom").disabled = True  # its messages quote header values
 
 
@@ -55,7 +55,7 @@ def open_dicom(data: bytes, *, header_only: bool = False, limits: Limits | None 
     # pydicom would inflate it all, whatever its size, and read nothing of a file that is cut.
     megabytes, inflater = (limits or Limits()).megabytes, zlib.decompressobj(-zlib.MAX_WBITS)
     deflated = stream.read().rstrip(b"\0" * header_only)  # an unwritten tail would inflate to nonsense
-    plain = inflater.decompress(deflated, _HEADER_BYTES if header_only else int(megabytes * 1e6))
+    plain = inflater.decompress(deflated, HEADER_BYTES if header_only else int(megabytes * 1e6))
     if not header_only and inflater.unconsumed_tail and not inflater.eof:
         raise Unreadable(f"The DICOM file inflates past the limit of {megabytes:g} MB.")
     dataset = dcmread(io.BytesIO(plain), force=True, stop_before_pixels=header_only)

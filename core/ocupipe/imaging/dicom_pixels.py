@@ -5,6 +5,7 @@ from __future__ import annotations
 from contextlib import suppress
 from typing import Any
 
+import numpy as np
 from pydicom import encaps, pixels, uid
 
 from ocupipe.config import Limits
@@ -13,7 +14,7 @@ from ocupipe.imaging import dicom
 from ocupipe.imaging.damage import check_uncompressed
 from ocupipe.imaging.jpeg import Jpeg
 from ocupipe.imaging.jpeg2000 import Jpeg2000
-from ocupipe.imaging.pixels import check_size, depth_used, to_rgb
+from ocupipe.imaging.pixels import check_size, to_rgb
 from ocupipe.model.photo import Array
 
 _YCC = ("YBR_FULL", "YBR_FULL_422")
@@ -110,8 +111,8 @@ def _is_shifted(dataset: Any, bits: int) -> bool:
 
 
 def _depth(samples: Array, stated: int) -> int | None:
-    """The header's. But the 16-bit class of photographs must state 16 whatever the sensor gave (PS3.3 A.42)."""
-    if stated < 16:
-        return stated
-    shallower = samples.dtype.kind == "i" or depth_used(samples) <= 12 or samples.max() == 2**14 - 1
-    return None if shallower or samples.min() >= 3 * 2**14 or stated > 16 else stated
+    """The header's. But the 16-bit class of photographs must state 16 whatever the sensor gave (PS3.3 A.42).
+
+    So that is believed only of 8 bits that were stretched to 16, which leaves a fixed step between the levels.
+    """
+    return stated if stated < 16 or np.gcd.reduce(samples[::8, ::8], axis=None) in (256, 257) else None

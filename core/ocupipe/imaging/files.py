@@ -51,8 +51,8 @@ _UNSUPPORTED = {
     "GIF": rb"GIF8[79]a",
 }
 _VIDEO = re.compile(rb"....(ftyp|moov|mdat|wide|free)|RIFF....AVI ", re.DOTALL)
-_FIRST_BYTES = 4_000_000
-"""A longer file is read on only if these begin a picture."""
+HEADER_BYTES = 4_000_000
+"""Enough for any header. A longer file is read on only if these begin a picture."""
 
 
 def named_as_image(path: str) -> bool:
@@ -110,7 +110,7 @@ def read_file(file: Path, below: str, limits: Limits, alive: Callable[[], object
         if not stat.S_ISREG(facts.st_mode):
             raise Skipped("This is a link to a folder, or a special file; it is not followed.")
         with file.open("rb") as stream, io.BytesIO() as content:
-            while part := stream.read(min(_FIRST_BYTES, facts.st_size + 1)):
+            while part := stream.read(min(HEADER_BYTES, facts.st_size + 1)):
                 if not content.tell():
                     _judge_start(part, facts.st_size, below or file.name, limits)
                 content.write(part)
@@ -129,7 +129,7 @@ def _judge_start(start: bytes, size: int, name: str, limits: Limits) -> None:
         skip_by_header(start)
     if size > limits.megabytes * 1e6:
         raise Unreadable(f"The file has {size / 1e6:.0f} MB, past the limit of {limits.megabytes:g} MB.")
-    if size <= _FIRST_BYTES:
+    if size <= HEADER_BYTES:
         return
     if not start.strip(b"\0"):
         raise Unreadable("The file starts with nothing but zeros; it was not written completely.")

@@ -22,6 +22,10 @@ def several_pictures(form: str, count: int) -> Unreadable:
     return Unreadable(f"The {form} holds {count} pictures of one size; export one picture per file.")
 
 
+def without_alpha(samples: Array) -> Array:
+    return samples if samples.ndim == 2 else samples[..., 0] if samples.shape[2] < 3 else samples[..., :3]
+
+
 def to_rgb(samples: Array, bits: int | None = None, *, inverted: bool = False) -> Array:
     """Grey or RGB samples as read-only 8-bit RGB. `bits` is a header's depth. If `inverted`, 0 is white."""
     if inverted and samples.dtype == np.uint16 and not bits and samples.min() >= 3 * 2**14:

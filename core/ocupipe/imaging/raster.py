@@ -16,7 +16,7 @@ from ocupipe.errors import Unreadable
 from ocupipe.imaging.damage import BAD_HEADER, UNWRITTEN, check_uncompressed
 from ocupipe.imaging.jpeg import Jpeg
 from ocupipe.imaging.jpeg2000 import Jpeg2000
-from ocupipe.imaging.pixels import check_size, depth_used, several_pictures, to_rgb, upright
+from ocupipe.imaging.pixels import check_size, depth_used, several_pictures, to_rgb, upright, without_alpha
 from ocupipe.model.photo import Array
 
 _PNG_DEPTH_AT, _BMP_HEIGHT_SIGN_AT = 24, 25
@@ -81,10 +81,10 @@ def read_by_pillow(data: bytes, form: str, limits: Limits) -> Array | None:
         image.verify()
         image = Image.open(io.BytesIO(data), formats=[form])
         if data[_PNG_DEPTH_AT] == 16:
-            deep = _without_alpha(imagecodecs.png_decode(data))
+            deep = without_alpha(imagecodecs.png_decode(data))
             bits = _significant_bits(data, deep)
     elif form == "JPEG2000" and (stream := Jpeg2000(data)).bits > 8:
-        deep, bits = _without_alpha(stream.samples()), stream.bits if stream.bits != 16 else None
+        deep, bits = without_alpha(stream.samples()), stream.bits if stream.bits != 16 else None
     elif form == "BMP":
         top_first = data[_BMP_HEIGHT_SIGN_AT] == 0xFF
         check_uncompressed(np.asarray(image)[:: 1 if top_first else -1])
@@ -92,10 +92,6 @@ def read_by_pillow(data: bytes, form: str, limits: Limits) -> Array | None:
         _check_webp(data)
     samples = deep if deep is not None else np.asarray(image if image.mode in ("RGB", "L") else image.convert("RGB"))
     return upright(to_rgb(samples, bits), _orientation(image))
-
-
-def _without_alpha(samples: Array) -> Array:
-    return samples if samples.ndim == 2 else samples[..., 0] if samples.shape[2] < 3 else samples[..., :3]
 
 
 def _orientation(image: Image.Image) -> object:

@@ -27,6 +27,11 @@ class Glossary:
     quantities: Mapping[str, Quantity] = field(default_factory=dict)
     rules: tuple[FlagRule, ...] = ()
 
+    @property
+    def tested(self) -> set[str]:
+        """The measurements that some flag may read."""
+        return {name for rule in self.rules for name in rule.needs}
+
     def subject(self, name: str) -> SubjectTerms:
         return self.subjects.get(name) or SubjectTerms(name)
 

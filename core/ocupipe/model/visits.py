@@ -168,7 +168,7 @@ def _later_and_earlier(shots: Sequence[Shot]) -> Iterator[tuple[Shot, Shot]]:
 def _compare(rule: FlagRule, glossary: Glossary, shot: Shot, other: Shot) -> Comparison | None:
     if not (reading := rule.read(shot.values, other.values)):
         return None
-    obstacle = _obstacle(shot, other, over_time=rule.test == "rise", in_pixels=rule.quantity.endswith("_px"))
+    obstacle = obstacle_to(shot, other, over_time=rule.test == "rise", in_pixels=rule.quantity.endswith("_px"))
     flagged = obstacle is None and _raise_if_apart(rule, glossary, shot, other, reading)
     return Comparison(rule, shot, other, reading, obstacle, flagged)
 
@@ -184,7 +184,8 @@ def _raise_if_apart(rule: FlagRule, glossary: Glossary, shot: Shot, other: Shot,
     return True
 
 
-def _obstacle(shot: Shot, other: Shot, *, over_time: bool, in_pixels: bool) -> str | None:
+def obstacle_to(shot: Shot, other: Shot, *, over_time: bool, in_pixels: bool = False) -> str | None:
+    """Why the two cannot be compared, or None if they can."""
     if shot.in_conflict or other.in_conflict:
         return "identity in conflict"
     if over_time and not (shot.dated and other.dated):

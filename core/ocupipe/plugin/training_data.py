@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Protocol
 
-from ocupipe.errors import Skipped, Unreadable, UsageError
+from ocupipe.errors import Skipped, Ungradable, Unreadable, UsageError
 from ocupipe.model.findings import Finding
 from ocupipe.model.identity import Eye
 from ocupipe.model.photo import Array
@@ -33,7 +33,7 @@ class Example:
 
         try:
             pixels = read_pixels(self.image)
-        except (OSError, Unreadable, Skipped) as error:
+        except (OSError, Unreadable, Skipped, Ungradable) as error:
             raise UsageError(f"{self.image}: {error}") from None
         mask = self.load_mask()
         if mask.shape != pixels.shape[:2]:

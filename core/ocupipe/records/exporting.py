@@ -5,7 +5,6 @@ from __future__ import annotations
 import csv
 import json
 import os
-import shutil
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -141,11 +140,6 @@ def _write_xlsx(records: Records, found: Iterable[Record], file: Path) -> int:
 
 def _write_labelled(records: Records, found: Iterable[Record], folder: Path) -> int:
     """Pictures without their headers, and numbers in place of patients' IDs."""
-    import cv2
-
-    from ocupipe.drawing.canvas import png
-    from ocupipe.records.stored_images import stored_pixels
-
     for part in (folder, folder / "images", folder / "masks"):
         part.mkdir(0o700)
     people: dict[object, int] = {}
@@ -165,14 +159,27 @@ def _write_labelled(records: Records, found: Iterable[Record], folder: Path) -> 
             done.add(record["sha256"])
             person = people.setdefault(record["patient"] or record["capture_id"], len(people) + 1)
             image, mask = f"images/{len(done):06}.png", f"masks/{len(done):06}.png"
-            write_private(
-                folder / image, png(cv2.cvtColor(stored_pixels(records, record["sha256"]), cv2.COLOR_RGB2BGR))
-            )
-            shutil.copy(record["artifacts"]["mask"], folder / mask)
-            table.writerow(
-                [image, mask, "train" if person % _EVERY_NTH_PERSON_TESTS else "test", person, record["eye"]]
-            )
+            for name, content in zip((image, mask), _upright_pngs(records, record), strict=True):
+                write_private(folder / name, content)
+            split = "train" if person % _EVERY_NTH_PERSON_TESTS else "test"
+            table.writerow([image, mask, split, person, record["eye"]])
     (folder / "labels.csv").chmod(0o600)
     if not done:
         raise UsageError("no accepted or corrected result passes the filters; review some with `ocupipe serve`")
     return len(done)
+
+
+def _upright_pngs(records: Records, record: Record) -> tuple[bytes, bytes]:
+    """The picture and its mask as the pipeline saw them, however the camera is mounted."""
+    import cv2
+
+    from ocupipe.drawing.canvas import png
+    from ocupipe.geometry.placing import Orientation
+    from ocupipe.records.corrections import setup_under, stored_finding
+    from ocupipe.records.stored_images import stored_pixels
+
+    if (mask := stored_finding(record).mask) is None:
+        raise UsageError(f"the store has lost a mask of capture {record['capture_id']}; run `ocupipe verify`")
+    upright = Orientation.of(setup_under(records, record["fingerprint"])).inverse
+    pixels = cv2.cvtColor(stored_pixels(records, record["sha256"]), cv2.COLOR_RGB2BGR)
+    return png(upright.pixels(pixels)), png(upright.pixels(mask))

@@ -53,17 +53,20 @@ class Mention:
     """False where a short ID may be a camera's counter, as in IMG_0819.jpg."""
 
 
+def _given_id(patient: str) -> str:
+    """An empty one is what a reviewer gives a picture that is nobody's."""
+    if not (patient := plain_text(patient)):
+        raise UsageError("the patient's ID is empty")
+    return patient
+
+
 def captures_of(records: Records, patient: str) -> tuple[list[int], list[Mention]]:
-    patient = plain_text(patient)
+    patient = _given_id(patient)
     word = re.escape(patient) + r"(?![^\W_])"
     anywhere, leading = (re.compile(start + word, re.IGNORECASE) for start in (r"(?<![^\W_])", "(?:^|/)"))
     with records.database.reading() as connection:
         own = list(connection.exec_driver_sql(_CAPTURES, (patient,)).scalars())
-        rows = (
-            connection.exec_driver_sql(_MENTIONS, (patient, unicodedata.normalize("NFD", patient))).all()
-            if patient
-            else []
-        )
+        rows = connection.exec_driver_sql(_MENTIONS, (patient, unicodedata.normalize("NFD", patient))).all()
     mentions = []
     for row in (row for row in rows if row.id not in own and anywhere.search(plain_text(row.path))):
         likely = len(patient) >= _UNMISTAKABLE_LENGTH or bool(leading.search(plain_text(row.path)))
@@ -80,7 +83,7 @@ def leaves_traces(records: Records, patient: str) -> bool:
 
 def forget(records: Records, patient: str, also: Iterable[int] = ()) -> int:
     """Returns how many captures were erased. If it fails, a repeat finishes the job. No camera's file is touched."""
-    patient = plain_text(patient)
+    patient = _given_id(patient)
     claim_store(records.database, records.config)
     with records.database.writing() as connection:
         run = connection.exec_driver_sql
@@ -154,7 +157,7 @@ def scrub(database: Database) -> None:
 
 def readmit_file(records: Records, file: Path) -> bool:
     """Lift the bar on an erased file, so that the daemon takes it in again. Returns whether there was one."""
-    folder, below = records.config.folder_of(file) or (None, "")
+    folder, below = records.config.folder_of(file)
     if folder is None:
         raise UsageError(f"{file} is not in a watched folder")
     sha256, path = sha256_of(file), printable(below)

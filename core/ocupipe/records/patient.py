@@ -50,10 +50,12 @@ class Series:
 
 
 def visits_of(records: Records, patient: str) -> list[Visit]:
-    """Oldest first."""
+    """Oldest first. Each `device` has the name that it goes by, so that one camera's results may be compared."""
     visits: dict[tuple[str, int | None], Visit] = {}
+    aliases = records.terms.cameras
     for record in records.select(records.conditions(Filters(patient=patient)), f"day, time, {IN_ORDER}"):
         if record["status"] != "skipped" and not record["duplicate_of"]:
+            record["device"] = aliases.get(record["device"], record["device"])
             day, together = record["time"][:10], record["in_visit"]
             visit = visits.setdefault((day, None if together else record["capture_id"]), Visit(day, together))
             if record["chosen"]:
@@ -72,7 +74,7 @@ def trends_of(visits: Sequence[Visit], glossary: Glossary, subject: str | None =
         for record in (record for pair in visit.pairs.values() for record in pair.values()):
             if record["time_source"] != "capture" or record["conflict"] or subject not in (None, record["subject"]):
                 continue
-            camera = " ".join(filter(None, [record["camera_name"], record["device"]]))
+            camera = " ".join(filter(None, dict.fromkeys([record["camera_name"], record["device"]])))
             line = record["eye"], camera, record["fingerprint"], record["camera"], record["pipeline"]
             for quantity in glossary.shown(record["measurements"], "lead"):
                 if (value := record["measurements"][quantity.name]) is not None:

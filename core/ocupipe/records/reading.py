@@ -18,7 +18,7 @@ from ocupipe.model.quantities import px_name, with_millimetres
 from ocupipe.records.filters import Condition, Filters
 from ocupipe.store.database import Database, PrivateCopy
 from ocupipe.store.opening import Declarations, Following, belongs_to, follow, open_database
-from ocupipe.store.terms import stored_terms
+from ocupipe.store.terms import Terms, stored_terms
 from ocupipe.store.vault import Vault
 
 Record = dict[str, Any]
@@ -113,9 +113,13 @@ class Records:
         return self._copy
 
     @property
-    def glossary(self) -> Glossary:
+    def terms(self) -> Terms:
         with self._read_from.reading() as connection:
-            return stored_terms(connection).glossary
+            return stored_terms(connection)
+
+    @property
+    def glossary(self) -> Glossary:
+        return self.terms.glossary
 
     def find(self, filters: Filters | None = None, **wanted: Any) -> Rows:
         """The records of `ocupipe results --json`, oldest first. Give `Filters`, or its fields by name."""
@@ -204,7 +208,7 @@ class Records:
     def _known(self, what: str, name: str) -> str:
         """A slip of the pen must not pass for 'no results'. A length in millimetres is known by its name in pixels."""
         expected = {
-            "pipeline": {pipeline for folder in self.config.folders for pipeline in folder.pipeline},
+            "pipeline": set(self.config.pipelines_in_use),
             "subject": set(self.glossary.subjects),
             "measurement": set(self.glossary.quantities),
         }.get(what, set())

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from ocupipe.errors import UsageError
 from ocupipe.model.glossary import Glossary
+from ocupipe.model.visits import Shot, obstacle_to
 from ocupipe.records.patient import EYE_NAMES, Visit
 from ocupipe.records.reading import Record
 
@@ -61,7 +62,7 @@ def _results(visit: Visit, glossary: Glossary) -> dict[tuple[str, str, str], Rec
 
 
 def _change(before: Record, after: Record, glossary: Glossary) -> EyeChange:
-    obstacle, rows = _obstacle(before, after), []
+    obstacle, rows = obstacle_between(before, after), []
     both = {name: value for name, value in after["measurements"].items() if name in before["measurements"]}
     for quantity in glossary.shown(both, "listed"):
         old, new = (record["measurements"][quantity.name] for record in (before, after))
@@ -75,11 +76,12 @@ def _change(before: Record, after: Record, glossary: Glossary) -> EyeChange:
     return EyeChange(title, before, after, rows, obstacle)
 
 
-def _obstacle(before: Record, after: Record) -> str | None:
-    if before["conflict"] or after["conflict"]:
-        return "identity in conflict"
-    if "arrival" in (before["time_source"], after["time_source"]):
-        return "no capture time"
-    if before["camera"] != after["camera"] or len({before["device"], after["device"]} - {None}) > 1:
-        return "another camera"
-    return "another fingerprint" if before["fingerprint"] != after["fingerprint"] else None
+def obstacle_between(before: Record, after: Record) -> str | None:
+    """Why the difference between two results from `visits_of` is not to be read as a change."""
+    return obstacle_to(_as_shot(before), _as_shot(after), over_time=True)
+
+
+def _as_shot(record: Record) -> Shot:
+    alike = {name: record[name] for name in ("pipeline", "subject", "eye", "camera", "device", "fingerprint")}
+    dated, in_conflict = record["time_source"] == "capture", bool(record["conflict"])
+    return Shot(record, values={}, day=record["time"][:10], dated=dated, in_conflict=in_conflict, **alike)

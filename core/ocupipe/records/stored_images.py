@@ -27,13 +27,13 @@ def stored_pixels(records: Records, sha256: str, original: bytes | None = None) 
     from ocupipe.imaging.video import first_frame, is_video
 
     for image in records.query("SELECT * FROM images WHERE sha256 = ?", [sha256]):
-        files = (records.vault.root / name for name in (image["original"], image["preview"]) if name)
-        for data in chain(filter(None, [original]), (file.read_bytes() for file in files if file.exists())):
+        stored = (records.vault.read(name) for name in (image["original"], image["preview"]) if name)
+        for data in filter(None, chain([original], stored)):
             # It passed the limits of its day.
             limits = Limits(megapixels=image["width"] * image["height"] / 1e6 + 1, video_minutes=1e6)
             pixels = first_frame(data, limits) if is_video(data) else decode(data, limits, only_to_show=True)
             return cv2.resize(pixels, (image["width"], image["height"]), interpolation=cv2.INTER_CUBIC)
-    raise UsageError("the store holds no picture of this capture")
+    raise UsageError("the store holds no sound picture of this capture; `ocupipe verify` may repair that")
 
 
 def picture_of(records: Records, record: Record) -> Array:
@@ -57,9 +57,11 @@ class CameraFiles:
     def read(self, sha256: str) -> bytes | None:
         places = "SELECT s.path AS folder, c.path FROM captures c JOIN folders s ON s.id = c.source_id WHERE sha256 = ?"
         for place in list(self._records.query(places, [sha256])):
+            if place["folder"] in self._hung:
+                continue
             read = partial(read_file, Path(place["folder"], place["path"]), "", self._records.config.limits)
             try:
-                data = b"" if place["folder"] in self._hung else within_seconds(_SECONDS_FOR_A_FILE, read)
+                data = within_seconds(_SECONDS_FOR_A_FILE, read)
             except TimeoutError:
                 self._hung.add(place["folder"])
                 continue

@@ -55,7 +55,7 @@ def _check_database(records: Records) -> Iterator[Fault]:
                 if line != "ok":
                     yield Fault(f"the database is damaged ({' '.join(line.split())}); {cure}")
             for table, parent in {(row[0], row[2]) for row in connection.execute("PRAGMA foreign_key_check")}:
-                if table != "current_results":
+                if table not in ("current_results", "listed_results"):  # derived, and so repaired here
                     yield Fault(f"rows of {table} refer to rows of {parent} that are gone; {cure}")
         except sqlite3.DatabaseError as error:
             yield Fault(f"the database is damaged ({error}); {cure}")
@@ -114,7 +114,7 @@ def _repair(records: Records, cameras: CameraFiles, sha256: str, names: set[str]
     from ocupipe.records.redrawing import redraw
 
     own = name_of(sha256)
-    data = cameras.read(sha256) if _state(records.vault, own) else (records.vault.root / own).read_bytes()
+    data = cameras.read(sha256) if _state(records.vault, own) else records.vault.read(own)
     if data is None:
         return names
     made = {own: data} | (redraw(records, sha256, data) if names - {own} else {})

@@ -1,24 +1,17 @@
-"""The cameras that send over a network, as sources; and telling what they send again from what is new."""
+"""Tells what a camera sends again over the network from what is new."""
 
 from __future__ import annotations
 
-import errno
 import hashlib
-import os
 import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
-from sqlalchemy import Connection, Row, select
+from sqlalchemy import Connection, Row
 
-from ocupipe.config import Config, caller_name
 from ocupipe.model.identity import MAIN_FIELDS, Claim
 from ocupipe.store.database import rows_for
-from ocupipe.store.derived import derive_all_later
-from ocupipe.store.schema import sources
-from ocupipe.store.sources import camera_aliases, changes_results, id_of_source, write_sources
 
 _UNDER_ONE_UID = """
 SELECT id, source_id, path, sha256, signature,
@@ -35,20 +28,6 @@ class Instance:
     syntax: str
     pixel_digest: str
     content: bytes = field(repr=False)
-
-
-def enrol_callers(connection: Connection, config: Config) -> dict[str, int]:
-    """Give each caller a source that says what the config does. Returns their ids by AE title."""
-    aliases = camera_aliases(config)
-    for title, caller in config.callers.items():
-        camera = caller.camera or title
-        row = connection.execute(select(sources).where(sources.c.name == caller_name(title))).first()
-        values = {"name": caller_name(title), "own_camera": camera, "camera": aliases.get(camera, camera)}
-        settings = values | caller.model_dump(include={"mm_per_pixel", "left_of_frame"})
-        write_sources(connection, [(row, settings)])
-        if changes_results(row, settings):
-            derive_all_later(connection)
-    return {title: id_of_source(connection, caller_name(title)) for title in config.callers}
 
 
 def place_for(
@@ -72,16 +51,3 @@ def place_for(
 
 def _short(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:16]
-
-
-def make_lasting(file: Path | None) -> None:
-    """A file's name outlasts a power cut only once its folder is written out. Windows cannot open a folder."""
-    if file and os.name == "posix":
-        folder = os.open(file.parent, os.O_RDONLY)
-        try:
-            os.fsync(folder)
-        except OSError as error:
-            if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # a share that has no such call
-                raise
-        finally:
-            os.close(folder)

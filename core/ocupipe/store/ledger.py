@@ -11,14 +11,14 @@ from pathlib import PurePosixPath
 
 from sqlalchemy import ColumnElement, Connection, and_, bindparam, delete, exists, func, insert, select, update
 
-from ocupipe.config import Camera, Config
+from ocupipe.config import Camera, Config, caller_name
 from ocupipe.engine.outcome import Job, Outcome
 from ocupipe.engine.reading import read_for_job
 from ocupipe.errors import Skipped, Unreadable
 from ocupipe.imaging.files import named_as_image, read_file
 from ocupipe.plugin.pipelines import Pipeline
 from ocupipe.store.analyses import Ending, add_fingerprint, add_outcome, find_analysis
-from ocupipe.store.callers import Instance, enrol_callers, make_lasting, place_for
+from ocupipe.store.callers import Instance, place_for
 from ocupipe.store.captures import Arrival, drop_if_overwritten, record_arrival
 from ocupipe.store.database import Database, now
 from ocupipe.store.derived import derive_first_identity, derive_some, is_deriving, refresh, refresh_analysed
@@ -28,6 +28,7 @@ from ocupipe.store.outbox import tell_of_flags
 from ocupipe.store.outputs import output_changes, write_outputs
 from ocupipe.store.schema import NOT_A_PICTURE, PENDING, captures, clinic, daemon, outcomes, sources
 from ocupipe.store.sources import find_predecessor, id_of_source, take_over
+from ocupipe.store.vault import make_lasting
 
 _OF_CAPTURE = select(outcomes).where(outcomes.c.capture_id == bindparam("capture"))
 _THIS_OUTCOME = (outcomes.c.capture_id == bindparam("capture")) & (outcomes.c.pipeline == bindparam("name"))
@@ -64,7 +65,7 @@ class Ledger:
             adopt(connection, declared)
             write_outputs(connection, output_changes(connection, config, declared.registry))
             self.folders = {id_of_source(connection, config.source_name(folder)): folder for folder in config.folders}
-            self.callers = enrol_callers(connection, config)
+            self.callers = {title: id_of_source(connection, caller_name(title)) for title in config.callers}
             self._received = set(self.callers.values())
             self.cameras: dict[int, Camera] = {self.callers[title]: each for title, each in config.callers.items()}
             self.cameras |= self.folders

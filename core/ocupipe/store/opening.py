@@ -25,8 +25,6 @@ from ocupipe.store.sources import camera_aliases, changes_results, source_change
 from ocupipe.store.terms import Terms, store_terms, stored_terms
 from ocupipe.store.vault import Vault
 
-_HEADER_BYTES = 4_000_000
-
 
 def open_database(config: Config, *, create: bool = False) -> Database:
     database = Database(config.database, create=create)
@@ -49,10 +47,9 @@ def _derive_after_migration(config: Config, connection: Connection) -> None:
     """
     for capture_id, sha256 in connection.exec_driver_sql(with_headers).all():
         with suppress(OSError):
-            if sha256 and (file := vault.original(sha256)):
-                with file.open("rb") as stream:
-                    if claims := declared.registry.identity.from_content(stream.read(_HEADER_BYTES)):
-                        set_content_claims(connection, capture_id, claims)
+            start = sha256 and vault.start_of(sha256)
+            if start and (claims := declared.registry.identity.from_content(start)):
+                set_content_claims(connection, capture_id, claims)
     derive_all_later(connection)
     for _ in track(iter(lambda: derive_some(connection), None), "Upgrading the database"):
         pass

@@ -1,4 +1,4 @@
-"""Which stored source each of the config's folders is, wherever the clinic or a share has moved to."""
+"""Which stored source each of the config's folders and callers is, wherever the clinic or a share has moved to."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import Any
 
 from sqlalchemy import Connection, Row, delete, insert, select, update
 
-from ocupipe.config import Config, Folder
+from ocupipe.config import Camera, Config, Folder, caller_name
 from ocupipe.model.identity import printable
 from ocupipe.store.derived import derive_all_later, remove_captures
 from ocupipe.store.schema import sources
@@ -36,20 +36,25 @@ def source_changes(connection: Connection, config: Config) -> list[tuple[_Source
     """Each row that does not yet say what the config does, or None for one to be added, with its new values."""
     rows, aliases = list(connection.execute(select(sources))), camera_aliases(config)
     wanted: list[tuple[_Source | None, dict[str, Any]]] = []
-    matches = _match(rows, config)
-    for folder, row in zip(config.folders, matches, strict=True):
+    for folder, row in zip(config.folders, _match(rows, config), strict=True):
         path = printable(str(folder.path))
         values = {"name": config.source_name(folder), "path": path, "own_camera": folder.camera or path}
-        settings = {"mm_per_pixel": folder.mm_per_pixel, "left_of_frame": folder.left_of_frame, "retired_after": None}
         moved = {"root_mark": None, "problem": None} if row and row.path != path else {}
-        wanted.append((row, {**values, **settings, **moved}))
-    last = max((row.id for row in rows), default=0)
-    for row in (row for row in rows if row not in matches):
+        wanted.append((row, {**values, **_settings_of(folder), "retired_after": None, **moved}))
+    for title, caller in config.callers.items():
+        row = next((row for row in rows if row.name == caller_name(title)), None)
+        wanted.append((row, {"name": caller_name(title), "own_camera": caller.camera, **_settings_of(caller)}))
+    last, matched = max((row.id for row in rows), default=0), [row for row, _ in wanted]
+    for row in (row for row in rows if row not in matched):
         retiring = {"retired_after": last} if row.path and row.retired_after is None else {}
         wanted.append((row, {"own_camera": row.own_camera, **retiring}))
     for _, values in wanted:
         values["camera"] = aliases.get(values["own_camera"], values["own_camera"])
     return [(row, values) for row, values in wanted if not row or any(getattr(row, k) != v for k, v in values.items())]
+
+
+def _settings_of(camera: Camera) -> dict[str, Any]:
+    return {"mm_per_pixel": camera.mm_per_pixel, "left_of_frame": camera.left_of_frame}
 
 
 def changes_results(row: _Source | None, values: Mapping[str, Any]) -> bool:
@@ -90,9 +95,7 @@ def id_of_source(connection: Connection, name: str) -> int:
 
 
 def find_predecessor(connection: Connection, source: int, path: str, sha256: str | None) -> int | None:
-    """A folder that left the config before this one came, and held this very picture at this path: it has
-    moved here.
-    """
+    """A folder that has moved here: it left the config before this one came, and held this picture at this path."""
     found: int | None = connection.exec_driver_sql(_PREDECESSOR, (sha256, path, source)).scalar()
     return found
 

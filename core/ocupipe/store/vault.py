@@ -14,6 +14,7 @@ from uuid import uuid4
 from ocupipe.engine.outcome import Artifact
 from ocupipe.errors import UsageError
 from ocupipe.files import relative_path, write_private
+from ocupipe.imaging.files import HEADER_BYTES
 
 _OWNER = "owner.json"
 STORED_FILES = """
@@ -74,6 +75,20 @@ class Vault:
             self._expect_present()
         return found
 
+    def start_of(self, sha256: str) -> bytes | None:
+        """As much of an image's bytes as holds its header."""
+        if (file := self.original(sha256)) is None:
+            return None
+        with file.open("rb") as stream:
+            return stream.read(HEADER_BYTES)
+
+    def read(self, name: str) -> bytes | None:
+        """A stored file's content; None if it is missing or damaged, as it must then give no number."""
+        with suppress(FileNotFoundError):
+            if hashlib.sha256(content := (self.root / name).read_bytes()).hexdigest() == hash_in(name):
+                return content
+        return None
+
     def keep(self, sha256: str) -> str | None:
         """Keep a held file for good. Returns its name below the root, or None if it is gone."""
         if not self._held.is_dir():
@@ -131,3 +146,16 @@ def hash_in(name: str) -> str:
 
 def name_of(sha256: str) -> str:
     return f"{sha256[:2]}/{sha256}"
+
+
+def make_lasting(file: Path | None) -> None:
+    """A file's name outlasts a power cut only once its folder is written out. Windows cannot open a folder."""
+    if file and os.name == "posix":
+        folder = os.open(file.parent, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        except OSError as error:
+            if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # a share that has no such call
+                raise
+        finally:
+            os.close(folder)

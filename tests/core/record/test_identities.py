@@ -1,8 +1,12 @@
 """Identity follows from the stored claims, and survives mistakes and moves."""
 
+from dataclasses import replace
+
 import pytest
 
+from ocupipe.model.glossary import SubjectTerms
 from ocupipe.records.patient import trends_of, visits_of
+from ocupipe.records.side_by_side import side_by_side
 from support.bench import DATED
 from support.clinic import PATTERN
 from support.pictures import cup_file, cup_pixels, dicom, probe_file, probe_pixels
@@ -138,3 +142,17 @@ def test_two_names_can_be_declared_one_camera(bench):
     assert bench.rows("SELECT obstacle FROM visit_pairs") == [("another camera",)]
     bench.configure(cameras={"Room 2": "in"})
     assert bench.rows("SELECT camera, rise FROM rises") == [("Room 2", 0.3)]
+
+
+def test_two_devices_that_are_declared_one_camera_have_one_trend_and_a_change(bench):
+    def compared():
+        visits, glossary = visits_of(bench.records, "7"), bench.records.glossary
+        lines = trends_of(visits, glossary)[glossary.quantity("vcdr")]
+        beside = side_by_side(visits, replace(glossary, subjects={"fundus": SubjectTerms("", side_by_side=True)}))
+        return len(lines), beside.eyes[0].obstacle, bench.rows("SELECT obstacle FROM visit_pairs")
+
+    for serial, (maker, day) in enumerate({"Acme": "20240301", "ACME Inc": "20250301"}.items()):
+        bench.drop(f"{serial}.dcm", visit(serial, 0.3, day, Manufacturer=maker))
+    assert compared() == (2, "another camera", [("another camera",)])
+    bench.configure(cameras={"Room 2": ["Acme", "ACME Inc"]})
+    assert compared() == (1, None, [(None,)])

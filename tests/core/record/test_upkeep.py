@@ -67,6 +67,14 @@ def test_forget_erases_a_patient_whose_pictures_were_all_mended_away(bench):
     assert bench.rows(left) == [("B5678",)]
 
 
+def test_forget_with_an_empty_id_gives_no_detached_picture_back_to_the_wrong_patient(bench):
+    bench.drop("1_OD.png", cup_file(1, 0.3))
+    bench.review("mend", "OD.png", "")
+    assert ocupipe("forget", "--patient", " ", "--yes", cwd=bench.root).returncode == 2
+    assert list(verify(bench.records, repair=True)) == []
+    assert bench.rows("SELECT patient FROM results") == [(None,)]
+
+
 def test_forget_shows_files_that_the_pattern_missed_and_erases_them_on_consent(bench):
     bench.drop_all({"0819_os.png": probe_file(1), "IMG_0819.png": probe_file(2), "10819.png": probe_file(3)})
     declined = ocupipe("forget", "--patient", "0819", cwd=bench.root, input="n\n")

@@ -8,9 +8,10 @@ import pytest
 from ocupipe import UsageError
 from ocupipe.records import Records
 from ocupipe.records.report import write_report
+from ocupipe.store.callers import Instance
 from ocupipe_plugins.infrared.synthetic import synthetic_eye
-from support.clinic import json_lines, ocupipe
-from support.pictures import cup_file, encoded, probe_file, retina
+from support.clinic import json_lines, ocupipe, plugin_with
+from support.pictures import cup_file, cup_pixels, dicom, encoded, probe_file, retina
 from support.plugins.probe import REFUSE
 
 DISC = {"x": 20, "y": 20, "major": 32, "minor": 32, "angle": 0}
@@ -179,6 +180,39 @@ def test_a_scale_that_is_set_while_the_daemon_is_down_applies(bench):
     config.write_text(config.read_text().replace("  path: in", "  mm_per_pixel: 0.05\n  path: in"))
     with Records.open(config) as records:
         assert [each["measurements"]["disc_height_mm"] for each in records.find(where="disc_height_mm>1")] == [1.6]
+
+
+def test_a_callers_scale_that_is_set_while_the_daemon_is_down_applies_too(bench):
+    bench.configure(receivers=[{"callers": {"CAMERA1": {"pipeline": "other"}}}])
+    assert list(bench.records.find(pipeline="other")) == []
+    bench.configure(receivers=[{"callers": {"CAMERA1": {"pipeline": "quick"}}}])
+    sent = Instance("1.2.3", "1.2.840.10008.1.2.1", "pixels", dicom(cup_pixels(1, 0.3)))
+    bench.ledger.receive(bench.ledger.callers["CAMERA1"], sent)
+    bench.work()
+    config = bench.root / "config.yaml"
+    config.write_text(config.read_text().replace("pipeline: quick", "{pipeline: quick, mm_per_pixel: 0.05}"))
+    with Records.open(config) as records:
+        assert [each["measurements"].get("disc_height_mm") for each in records.find()] == [1.6]
+
+
+def test_the_queue_ranks_by_whatever_reading_raised_the_flag(bench):
+    rule = 'FlagRule("wide", "wide cup", "never_measured", "above", 0.3, stand_ins=("vcdr",))'
+    (bench.root / "plugins/rule.py").write_text(plugin_with(rule))
+    bench.start()
+    bench.drop_all({"1_20250301_OD.png": cup_file(1, 0.35), "2_20250302_OD.png": cup_file(2, 0.6)})
+    assert bench.rows("SELECT patient, flags FROM queue ORDER BY rank, time") == [
+        ("2", "OD: wide cup"),
+        ("1", "OD: wide cup"),
+    ]
+
+
+def test_a_damaged_copy_in_the_store_is_never_corrected_on(bench):
+    bench.drop("1_OD.png", cup_file(1, 0.75))
+    ((original,),) = bench.rows("SELECT original FROM images")
+    for damaged in (cup_file(1, 0.75)[:900], cup_file(2, 0.75)):
+        (bench.root / "store" / original).write_bytes(damaged)
+        with pytest.raises(UsageError, match="ocupipe verify"):
+            bench.review("correct", "OD.png", HALF)
 
 
 def test_the_review_command_does_what_the_page_does(bench):

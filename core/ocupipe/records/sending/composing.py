@@ -12,7 +12,6 @@ from ocupipe.records.reading import Records
 from ocupipe.records.sending.editions import identifier_of
 from ocupipe.records.sending.statement import Statement
 
-_HEADER_BYTES = 4_000_000
 _ALERT = (180, 30, 10)
 _NAMED_IN_HEADER = """
 SELECT c.sha256 FROM captures c JOIN claims k ON k.capture_id = c.id
@@ -62,11 +61,8 @@ def compose(
 
 
 def _header(records: Records, patient: str, sha256: str | None) -> bytes | None:
-    for each in [sha256] if sha256 else [row["sha256"] for row in records.query(_NAMED_IN_HEADER, [patient])]:
-        if file := records.vault.original(each):
-            with file.open("rb") as stream:
-                return stream.read(_HEADER_BYTES)
-    return None
+    hashes = [sha256] if sha256 else [row["sha256"] for row in records.query(_NAMED_IN_HEADER, [patient])]
+    return records.vault.start_of(hashes[0]) if hashes else None
 
 
 def _pdf(records: Records, statement: Statement, report: Report) -> bytes:

@@ -52,9 +52,7 @@ def derive_patients(
     rows = rows_for(connection, f"{_RESULTS} WHERE r.patient IN KEYS ORDER BY r.capture_id", patients)
     rows += rows_for(connection, f"{_RESULTS} WHERE r.capture_id IN KEYS AND +r.patient IS NULL", capture_ids)
     glossary = terms.glossary
-    wanted = {name for rule in glossary.rules for name in rule.needs} | {
-        n for n, each in glossary.quantities.items() if each.noise is not None
-    }
+    wanted = glossary.tested | {name for name, each in glossary.quantities.items() if each.noise is not None}
     values = values_of(connection, {row.analysis_id for row in rows}, wanted | set(filter(None, map(px_name, wanted))))
     differing, by_patient = defaultdict(list), defaultdict(list)
     for patient, field in rows_for(connection, _SHARED_IDS, patients):

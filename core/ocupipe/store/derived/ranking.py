@@ -10,7 +10,7 @@ from sqlalchemy import Connection, Row
 
 from ocupipe.model.flags import FlagRule
 from ocupipe.model.glossary import Glossary
-from ocupipe.model.quantities import px_name, with_millimetres
+from ocupipe.model.quantities import with_millimetres
 from ocupipe.store.analyses import values_of
 from ocupipe.store.database import rows_for
 from ocupipe.store.signatures import flags_in
@@ -26,18 +26,19 @@ _NOISE_AS_SHARE_OF_THRESHOLD = 0.2
 
 def excesses(connection: Connection, flagged: Sequence[_Row], glossary: Glossary) -> dict[_Row, int]:
     """How far each result's worst flag is past its threshold, in hundredths of the quantity's noise."""
-    names = {name for rule in glossary.rules for name in (rule.quantity, px_name(rule.quantity)) if name}
-    values, differences = values_of(connection, {row.analysis_id for row in flagged}, names), defaultdict(list)
-    compared = "SELECT * FROM comparisons WHERE patient IN KEYS AND flagged"
+    values = values_of(connection, {row.analysis_id for row in flagged}, glossary.tested)
+    compared, differences = "SELECT * FROM comparisons WHERE patient IN KEYS AND flagged", defaultdict(list)
     for each in rows_for(connection, compared, {row.patient for row in flagged}):
         differences[each.patient, each.day, each.test, each.quantity].append(abs(each.value - each.other_value))
     found = {}
     for row in flagged:
         own, past = with_millimetres(values.get(row.analysis_id, {}), row.mm_per_pixel), [0.0]
         for rule in (rule for rule in glossary.rules if rule.label in flags_in(row)):
-            tested = differences[row.patient, row.day, rule.test, rule.quantity]
-            candidates: Sequence[float | None] = tested if rule.compares else [own.get(rule.quantity)]
-            past += [_past(rule, value, glossary) for value in candidates if value is not None and rule.holds(value)]
+            if rule.compares:
+                tested = [each for name in rule.needs for each in differences[row.patient, row.day, rule.test, name]]
+            else:
+                tested = reading.values if (reading := rule.read(own)) else []
+            past += [_past(rule, value, glossary) for value in tested if rule.holds(value)]
         found[row] = round(min(100 * max(past), _STEP - 1))
     return found
 

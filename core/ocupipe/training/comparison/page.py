@@ -67,19 +67,21 @@ def flags_of(records: Sequence[Record], glossary: Glossary) -> list[list[str]]:
     patients: dict[object, list[Shot]] = defaultdict(list)
     for index, record in enumerate(records):
         if record["status"] == "measured":
-            day, merit = (record["captured_at"] or "")[:10], (record["confidence"] or 0,)
+            taken = record["captured_at"] or ""
             shot = Shot(
                 index,
                 record["pipeline"],
                 record["subject"],
                 record["eye"],
                 record["measurements"],
-                day,
-                dated=bool(day),
+                taken[:10],
+                dated=bool(taken),
                 in_conflict=bool(record["conflict"]),
-                merit=merit,
+                merit=(record["confidence"] or 0,),
+                picture=record["file"] if record["position"] else None,
+                moment=taken if "T" in taken else None,
             )
-            patients[record["patient"] or index].append(shot)
+            patients[record["patient"] or (record["file"],)].append(shot)
     for shots in patients.values():
         assess(shots, glossary)
     flags = {shot.key: shot.flags(glossary) for shots in patients.values() for shot in shots}
