@@ -173,9 +173,8 @@ def _subject(plugin: Any, _: Samples) -> None:
 
 def _identity(plugin: Any, _: Samples) -> None:
     readers = IdentityReaders([plugin])
-    claims = call_twice(readers.from_name, "picture.jpg", Folder(path=Path("in"))) + call_twice(
-        readers.from_content, b""
-    )
+    claims = call_twice(readers.from_name, "picture.jpg", Folder(path=Path("in")))
+    claims += call_twice(readers.from_content, b"")
     expect(not claims, "claim nothing, and raise nothing, for a file that says nothing")
 
 

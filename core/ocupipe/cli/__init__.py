@@ -23,15 +23,9 @@ def build_app() -> typer.Typer:
     for command in (
         *(setup.init, setup.check, setup.plugins, measuring.run, measuring.compare),
         *(queries.results, queries.list_, queries.query, queries.export, queries.report),
-        *(
-            reviewing.review,
-            reviewing.sign,
-            maintenance.reprocess,
-            maintenance.backup,
-            maintenance.restore,
-            maintenance.verify,
-        ),
-        *(maintenance.forget, maintenance.readmit, training.train, training.adapt, training.evaluate),
+        *(reviewing.review, reviewing.sign, maintenance.reprocess),
+        *(maintenance.backup, maintenance.restore, maintenance.verify, maintenance.forget, maintenance.readmit),
+        *(training.train, training.adapt, training.evaluate),
     ):
         app.command(command.__name__.rstrip("_"))(command)
     Registry().add_commands(app)

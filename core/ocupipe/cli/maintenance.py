@@ -73,12 +73,12 @@ def verify(
         if not dry_run:
             deleted = records.config.store is None and not os.path.lexists(records.config.store_folder)
             claim_store(records.database, records.config, may_be_new=new_store or deleted)
-        counts = [0, 0]
+        repaired = left = 0
         for fault in verifying.verify(records, repair=not dry_run):
             say(f"{'Repaired' if fault.repaired else 'FAULT'}: {fault.what}")
-            counts[fault.repaired] += 1
-    say(f"{counts[1]} fault(s) repaired, {counts[0]} left." if any(counts) else "All is sound.")
-    raise typer.Exit(int(counts[0] > 0))
+            repaired, left = repaired + fault.repaired, left + (not fault.repaired)
+    say(f"{repaired} fault(s) repaired, {left} left." if repaired or left else "All is sound.")
+    raise typer.Exit(int(left > 0))
 
 
 def reprocess(
@@ -126,18 +126,15 @@ def forget(
             say("These have no patient, but their names hold that ID:")
         for each in unfiled:
             say(f"  {each.file}")
-        also = (
-            [each for each in unfiled if each.likely]
-            if yes or not unfiled
-            else unfiled * typer.confirm("Erase these too?")
-        )
+        if yes:
+            also = [each for each in unfiled if each.likely]
+        else:
+            also = unfiled if unfiled and typer.confirm("Erase these too?") else []
         say(f"Erased {forgetting.forget(records, patient, [each.capture_id for each in also])} capture(s).")
     left = [each for each in unfiled if each not in also]
     if left:
-        say(
-            "Not erased"
-            + (", as the ID may stand in them by chance; repeat without --yes to be asked:" if yes else ":")
-        )
+        why = ", as the ID may stand in them by chance; repeat without --yes to be asked" if yes else ""
+        say(f"Not erased{why}:")
         _say_some([each.file for each in left])
     if filed := [each.file for each in mentions if each.filed_under and each.likely]:
         say("These are filed under other patients, and stay, though their names hold that ID:")

@@ -35,9 +35,7 @@ def review(
     as_json: JsonOption = False,
     config: ConfigOption = None,
 ) -> None:
-    """Judge a result, correct its shapes, choose it among an eye's shots, mend its identity, or undo the
-    last of these.
-    """
+    """Judge a result, correct its shapes, choose it among an eye's shots, mend its identity, or undo that."""
     from ocupipe.records import Records
     from ocupipe.records.reviewing import Reviewer
 

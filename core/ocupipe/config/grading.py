@@ -21,8 +21,9 @@ class Grading(Settings):
     @model_validator(mode="after")
     def _tell_apart(self) -> Self:
         folded = [decision.casefold() for decision in self.decisions]
-        for index in (index for index, decision in enumerate(folded) if decision in folded[:index]):
-            refuse(("decisions", index), "this decision is listed twice")
+        for index, decision in enumerate(folded):
+            if decision in folded[:index]:
+                refuse(("decisions", index), "this decision is listed twice")
         if "undo" in folded:
             refuse(("decisions", folded.index("undo")), "`ocupipe sign` keeps this word for taking a signature back")
         if "retake" in self.model_fields_set and self.retake not in self.decisions:

@@ -93,8 +93,9 @@ class NameTemplate:
             suffix = re.search(r"\.[a-z][a-z0-9]{1,4}\Z", name, re.IGNORECASE)
             last = min(slash, suffix.start() if suffix else slash) if kind == "patient" else start + _LONGEST_MOMENT
             for end in self._ends(index, name, start + 1, min(last, len(name))):
-                if (value := _value(kind, detail, name[start:end], eyes)) is not None:
-                    yield from [(end, value)] * (not self._splits_a_word(index, index + 1, name, end))
+                value = _value(kind, detail, name[start:end], eyes)
+                if value is not None and not self._splits_a_word(index, index + 1, name, end):
+                    yield end, value
 
     def _ends(self, index: int, name: str, first: int, last: int) -> Iterator[int]:
         """Only those at which the next part may start, which spares most of the work."""
@@ -136,11 +137,7 @@ def _value(kind: str, form: str, text: str, eyes: Mapping[str, str]) -> str | No
         moment = read_moment(text, form)
     except ValueError:
         return None
-    return f"{moment:%H:%M:%S}" if kind == "time" else iso_moment(moment, with_time=has_hour(form)) or ""
-
-
-def has_hour(form: str) -> bool:
-    return "%H" in form or "%I" in form
+    return f"{moment:%H:%M:%S}" if kind == "time" else iso_moment(moment, with_time="%H" in form or "%I" in form) or ""
 
 
 def read_moment(text: str, form: str) -> datetime:

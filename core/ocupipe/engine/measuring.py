@@ -139,9 +139,7 @@ _last_ready: dict[str, tuple[object, Pipeline]] = {}
 
 
 def _ready(config: Config, name: str) -> Pipeline:
-    """Built again only when the config, a plugin file or a model has changed, so that a loop over images
-    stays quick.
-    """
+    """Built again only when the config, a plugin file or a model has changed, so that a loop stays quick."""
 
     def state(pipeline: Pipeline) -> object:
         plugins = [signature(file.stat()) for file in plugin_files(config.plugin_dirs)]

@@ -70,9 +70,7 @@ def line_of(shape: Shape) -> Array:
 
 
 def reach(shape: Ellipse, origin: Ellipse | Point, dx: Array, dy: Array) -> Array:
-    """How far each ray of unit direction (dx, dy) runs from the origin until it last leaves the shape; 0
-    if it misses.
-    """
+    """How far each unit ray (dx, dy) runs from the origin until it last leaves the shape; 0 if it misses."""
     if isinstance(shape, Outline):
         corners = line_of(shape) - (origin.x, origin.y)
         (x, y), (run, rise) = corners[:-1].T[:, :, None], np.diff(corners, axis=0).T[:, :, None]
@@ -93,9 +91,7 @@ def spill(inner: Ellipse, outer: Ellipse) -> float:
 
 
 def paint(mask: Array, ellipse: Ellipse, value: int, over: int | None = None) -> None:
-    """Set the pixels whose centres lie in an ellipse or outline; if `over` is given, only those that have
-    that value.
-    """
+    """Set the pixels whose centres lie in an ellipse or outline; with `over`, only those of that value."""
     half = ellipse.major / 2
     corners = line_of(ellipse) if isinstance(ellipse, Outline) else np.add([[-half], [half]], (ellipse.x, ellipse.y))
     bounds = np.clip([corners.min(axis=0) - 1, corners.max(axis=0) + 2], 0, mask.shape[1::-1])

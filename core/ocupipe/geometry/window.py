@@ -101,10 +101,8 @@ class Window:
         """The window's `values` on an image of `shape` that is zero elsewhere. If `smooth`, they are interpolated."""
         padded = cv2.copyMakeBorder(values, 1, 1, 1, 1, cv2.BORDER_REPLICATE)
         x, y = self._origin - self.step
-        matrix, flags = (
-            np.array([[self.step, 0, x], [0, self.step, y]]),
-            cv2.INTER_LINEAR if smooth else cv2.INTER_NEAREST,
-        )
+        matrix = np.array([[self.step, 0, x], [0, self.step, y]])
+        flags = cv2.INTER_LINEAR if smooth else cv2.INTER_NEAREST
         return cv2.warpAffine(padded, matrix, (shape[1], shape[0]), flags=flags)
 
     def _sample(self, image: Array, step: float, origin: Array, interpolation: int) -> Array:

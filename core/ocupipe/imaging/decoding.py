@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import warnings
 from pathlib import Path
 
 from ocupipe.config import Limits
-from ocupipe.errors import Skipped, Ungradable, Unreadable
-from ocupipe.imaging.files import format_of, no_picture
+from ocupipe.errors import Unreadable
+from ocupipe.imaging.files import decoding, format_of, no_picture
 from ocupipe.imaging.margin import blacken_margin
 from ocupipe.imaging.raster import read_by_pillow, read_jpeg
 from ocupipe.model.photo import Array
@@ -20,14 +19,8 @@ def decode(data: bytes, limits: Limits, *, named_as_image: bool = True, only_to_
     """
     if not data[:4096].strip(b"\0") and not data.strip(b"\0"):
         raise Unreadable("The file holds only zeros; it was not written completely." if data else "The file is empty.")
-    try:
-        with warnings.catch_warnings(action="ignore"):  # they quote header values, which identify patients
-            pixels = _read(data, limits, only_to_show)
-    except (Unreadable, Skipped, Ungradable, MemoryError):
-        raise
-    except Exception as error:  # decoders raise every kind of error on damaged input
-        detail = " ".join(str(error).split()).rstrip(".") or type(error).__name__
-        raise Unreadable(f"The image is damaged or incomplete: {detail}.") from None
+    with decoding("image"):
+        pixels = _read(data, limits, only_to_show)
     if pixels is None:
         raise no_picture(data, named_as_image)
     return blacken_margin(pixels)

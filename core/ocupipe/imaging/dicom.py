@@ -12,7 +12,7 @@ from typing import Any
 
 from ocupipe.config import Limits
 from ocupipe.errors import Skipped, Ungradable, Unreadable
-from ocupipe.imaging.files import HEADER_BYTES
+from ocupipe.imaging import HEADER_BYTES
 
 _STORAGE, _SYNTAX = "1.2.840.10008.5.1.4.1.1.", "1.2.840.10008.1.2"
 # Ophthalmic photography in 8 and 16 bits, visible-light photography and video, and secondary capture.

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from typing import Any
 
 import numpy as np
@@ -23,7 +23,7 @@ _ONLY_IN_JPEG_2000 = ("YBR_ICT", "YBR_RCT")
 
 
 def read_dicom(data: bytes, limits: Limits, *, only_to_show: bool = False) -> Array:
-    with suppress(*[Ungradable] * only_to_show):
+    with suppress(Ungradable) if only_to_show else nullcontext():
         dicom.check_photograph(dicom.open_dicom(data, header_only=True))
     dataset = dicom.open_dicom(data, limits=limits)
     if not dataset.get("PixelData"):

@@ -5,11 +5,14 @@ from __future__ import annotations
 import io
 import re
 import stat
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path, PurePath
 from typing import TYPE_CHECKING
 
-from ocupipe.errors import Skipped, Unreadable
+from ocupipe.errors import Skipped, Ungradable, Unreadable
+from ocupipe.imaging import HEADER_BYTES
 
 if TYPE_CHECKING:
     from ocupipe.config import Limits
@@ -51,8 +54,6 @@ _UNSUPPORTED = {
     "GIF": rb"GIF8[79]a",
 }
 _VIDEO = re.compile(rb"....(ftyp|moov|mdat|wide|free)|RIFF....AVI ", re.DOTALL)
-HEADER_BYTES = 4_000_000
-"""Enough for any header. A longer file is read on only if these begin a picture."""
 
 
 def named_as_image(path: str) -> bool:
@@ -96,6 +97,19 @@ def no_picture(start: bytes, named_as_image: bool) -> Unreadable | Skipped:
     if named_as_image:
         return Unreadable("The file is damaged, or is not a JPEG, PNG, TIFF, BMP, WebP, JPEG 2000 or DICOM image.")
     return Skipped("The file is not an image.")
+
+
+@contextmanager
+def decoding(what: str) -> Iterator[None]:
+    """Decoders raise every kind of error on damaged input, and their warnings quote patients' header values."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    except (Unreadable, Skipped, Ungradable, MemoryError):
+        raise
+    except Exception as error:
+        detail = " ".join(str(error).split()).rstrip(".") or type(error).__name__
+        raise Unreadable(f"The {what} is damaged or incomplete: {detail}.") from None
 
 
 def read_file(file: Path, below: str, limits: Limits, alive: Callable[[], object] = lambda: None) -> bytes:

@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import io
 import os
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, BinaryIO
 
 from ocupipe.config import Limits
-from ocupipe.errors import Skipped, Ungradable, Unreadable
+from ocupipe.errors import Unreadable
 from ocupipe.imaging import cine
-from ocupipe.imaging.files import is_dicom
+from ocupipe.imaging.files import decoding, is_dicom
 from ocupipe.model.photo import Array
 from ocupipe.model.recording import Frame
 
@@ -50,7 +49,7 @@ def _is_mp4(start: bytes) -> bool:
 @contextmanager
 def open_video(stream: BinaryIO, limits: Limits) -> Iterator[Video]:
     """Refuses at once what the header shows to be past a limit."""
-    with _decoding():
+    with decoding("video"):
         stream.seek(0)
         if not is_dicom(stream.read(132)):
             video, capture = _open_container(stream, limits)
@@ -78,23 +77,12 @@ def content_hash(stream: BinaryIO) -> str:
     import xxhash
 
     stream.seek(0)
-    with _decoding():
+    with decoding("video"):
         stream.seek(cine.Cine(stream).pixels_at if is_dicom(stream.read(132)) else 0)
     digest = xxhash.xxh3_128()
     while part := stream.read(1 << 20):
         digest.update(part)
     return digest.hexdigest()
-
-
-@contextmanager
-def _decoding() -> Iterator[None]:
-    try:
-        with warnings.catch_warnings(action="ignore"):  # they quote header values, which identify patients
-            yield
-    except (Unreadable, Skipped, Ungradable, MemoryError):
-        raise
-    except Exception as error:  # decoders raise every kind of error on damaged input
-        raise Unreadable(f"{_CUT_SHORT}: {' '.join(str(error).split()).rstrip('.') or type(error).__name__}.") from None
 
 
 def _check_limits(frames: int, seconds: float, pixels: int, limits: Limits) -> None:
@@ -108,7 +96,7 @@ def _check_limits(frames: int, seconds: float, pixels: int, limits: Limits) -> N
 
 def _checked(frames: Iterator[Frame], limits: Limits) -> Iterator[Frame]:
     """Counted from the first frame, in order of time, and held to the limits whatever the header said."""
-    with _decoding():
+    with decoding("video"):
         first = frame = next(frames, None)
     if first is None:
         raise Unreadable(f"{_CUT_SHORT}: none of its frames can be decoded.")
@@ -122,7 +110,7 @@ def _checked(frames: Iterator[Frame], limits: Limits) -> Iterator[Frame]:
             raise Unreadable(f"The video's timestamps stand still or run backwards at frame {count}.")
         frame.pixels.flags.writeable, latest = False, time_s
         yield Frame(time_s, frame.pixels)
-        with _decoding():
+        with decoding("video"):
             frame = next(frames, None)
 
 

@@ -63,7 +63,7 @@ class Comparison:
     flagged: bool
 
 
-def flag_alone(shot: Shot, glossary: Glossary) -> None:
+def _flag_alone(shot: Shot, glossary: Glossary) -> None:
     """Raise the flags that need no other shot."""
     for rule in glossary.rules:
         if not rule.compares and (reading := rule.read(shot.values)) and rule.holds(reading.values[0]):
@@ -74,7 +74,7 @@ def flag_pictures(shots: Sequence[Shot], glossary: Glossary) -> None:
     """Raise the flags that need nothing but each picture. Two eyes in one are compared, named or not."""
     pictures = defaultdict(list)
     for shot in shots:
-        flag_alone(shot, glossary)
+        _flag_alone(shot, glossary)
         if shot.picture is not None:
             pictures[shot.picture, shot.pipeline, shot.subject].append(shot)
     for one, other in (pair for eyes in pictures.values() for pair in combinations(eyes, 2)):
@@ -177,9 +177,8 @@ def _raise_if_apart(rule: FlagRule, glossary: Glossary, shot: Shot, other: Shot,
     excess = (reading.values[0] - reading.values[1]) * (1 if glossary.quantity(rule.quantity).worse == "higher" else -1)
     if not rule.holds(excess if rule.test == "rise" else abs(excess)):
         return False
-    for eye in (
-        (shot, other) if rule.test == "unequal" else (other if rule.test == "asymmetry" and excess < 0 else shot,)
-    ):
+    worse = other if rule.test == "asymmetry" and excess < 0 else shot
+    for eye in (shot, other) if rule.test == "unequal" else (worse,):
         eye.raised.add(rule)
     return True
 

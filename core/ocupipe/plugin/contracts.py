@@ -57,9 +57,6 @@ def edge_maps_fault(answer: Any, shape: tuple[int, ...]) -> Fault:
     )
 
 
-# By kind and member: a function of the answer and of the member's own arguments.
-
-
 def ellipse_fault(answer: Any) -> Fault:
     return None if answer is None else type_fault(answer, Ellipse) or shape_fault(answer)
 

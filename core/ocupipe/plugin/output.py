@@ -73,12 +73,11 @@ def output_at(place: int, config: Config, registry: Registry) -> Output:
 def check_connections(config: Config, catalogue: Catalogue) -> None:
     """Raise UsageError if a receiver or an output could not work. One whose plugin did not load only has to wait."""
     registry = catalogue.registry
-    rulers = {ruler for subject in registry.subjects.values() for ruler in subject.rulers}
     for place, receiver in enumerate(config.receivers):
         try:
             for caller in () if registry.problems else receiver.cameras().values():
-                if caller.ruler and caller.ruler not in rulers:
-                    raise UsageError(unknown("ruler", caller.ruler, rulers))
+                if caller.ruler and caller.ruler not in registry.rulers:
+                    raise UsageError(unknown("ruler", caller.ruler, registry.rulers))
                 for name in caller.pipeline:
                     catalogue.get(name)
             if receiver.tls:

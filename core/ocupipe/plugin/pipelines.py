@@ -120,13 +120,15 @@ class Catalogue:
                 self._refuse(("pipelines", name), "a pipeline's name takes letters, digits, '.', '_' and '-'")
         for name in config.pipelines:
             self._validate_early(name)
-        rulers = {ruler for subject in self.registry.subjects.values() for ruler in subject.rulers}
-        for index, folder in enumerate(config.folders):
-            if folder.ruler and folder.ruler not in rulers and not self.registry.problems:
-                self._refuse(("folders", index, "ruler"), unknown("ruler", folder.ruler, rulers))
+        if not self.registry.problems:  # else what a folder names may be of the plugin that did not load
+            self._check_folders()
+
+    def _check_folders(self) -> None:
+        for index, folder in enumerate(self.config.folders):
+            if folder.ruler and folder.ruler not in self.registry.rulers:
+                self._refuse(("folders", index, "ruler"), unknown("ruler", folder.ruler, self.registry.rulers))
             for name in folder.pipeline:
-                if not self.registry.problems:  # else it may be a pipeline of the plugin that did not load
-                    self._expect(name, ("folders", index, "pipeline"))
+                self._expect(name, ("folders", index, "pipeline"))
 
     def _validate_early(self, name: str) -> None:
         """A fault in the config stops every command. A faulty plugin stops only the pipelines that name it."""
@@ -165,9 +167,8 @@ class Catalogue:
                     model_folder.verify(owner.model, part.name, inputs)
                 except UsageError as error:
                     file = self.config.source.file
-                    line = f"ocupipe train {owner.name} FOLDER..." + (
-                        f" --config {shlex.quote(str(file))}" if file else ""
-                    )
+                    option = f" --config {shlex.quote(str(file))}" if file else ""
+                    line = f"ocupipe train {owner.name} FOLDER...{option}"
                     raise UsageError(f"the pipeline {owner.name} cannot run: {error}. Train it with: {line}") from None
         return pipeline
 

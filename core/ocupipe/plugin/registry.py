@@ -14,20 +14,19 @@ from typing import TYPE_CHECKING, Any
 
 import pluggy
 
+from ocupipe.errors import UsageError, unknown
 from ocupipe.model.flags import FlagRule
 from ocupipe.model.glossary import Glossary, SubjectTerms
 from ocupipe.model.quantities import Quantity
+from ocupipe.plugin import hookspecs
+from ocupipe.plugin.base import Plugin
 from ocupipe.plugin.identity import IdentityReader, IdentityReaders
 from ocupipe.plugin.kinds import CORE_KINDS
+from ocupipe.plugin.method import Method
 from ocupipe.plugin.subject import Measurer, Subject
 
 if TYPE_CHECKING:
     import typer
-
-from ocupipe.errors import UsageError, unknown
-from ocupipe.plugin import hookspecs
-from ocupipe.plugin.base import Plugin
-from ocupipe.plugin.method import Method
 
 
 class Registry:
@@ -59,6 +58,10 @@ class Registry:
     @cached_property
     def subjects(self) -> dict[str, Subject]:
         return {plugin.name: plugin() for plugin in self.in_order() if issubclass(plugin, Subject)}
+
+    @property
+    def rulers(self) -> set[str]:
+        return {ruler for subject in self.subjects.values() for ruler in subject.rulers}
 
     @cached_property
     def identity(self) -> IdentityReaders:

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from ocupipe.config import Config
 from ocupipe.errors import UsageError
-from ocupipe.files import lies_in, relative_path, sha256_of, write_private
+from ocupipe.files import lies_in, make_private_folders, relative_path, sha256_of, write_private
 from ocupipe.plugin import model_folder
 from ocupipe.plugin.pipelines import Catalogue
 from ocupipe.progress import track
@@ -60,9 +60,8 @@ def back_up(config: Config, target: Path) -> list[str]:
             "missing": missing + lacking,
         }
         write_private(target / MANIFEST, json.dumps(manifest, indent=1).encode(), durable=True)
-        snapshot.rename(
-            target / config.database.name
-        )  # last of all, so that a backup which has its database is finished
+        # Last of all, so that a backup which has its database is finished.
+        snapshot.rename(target / config.database.name)
     except BaseException:
         shutil.rmtree(target, ignore_errors=True)
         if not new:
@@ -73,12 +72,12 @@ def back_up(config: Config, target: Path) -> list[str]:
 
 def _copy_database(file: Path, target: Path) -> None:
     write_private(target, b"")
-    with closing(open_to_read(file)) as source, closing(sqlite3.connect(target)) as copy:
+    with closing(_open_to_read(file)) as source, closing(sqlite3.connect(target)) as copy:
         copy.execute("PRAGMA locking_mode = EXCLUSIVE")  # a share has no shared memory for a log's index
         source.backup(copy, pages=_PAGES_PER_STEP, progress=lambda *_: None)  # between steps, a signal can end it
 
 
-def open_to_read(file: Path) -> sqlite3.Connection:
+def _open_to_read(file: Path) -> sqlite3.Connection:
     """A connection within one snapshot. It migrates nothing."""
     for locking in ("NORMAL", "EXCLUSIVE"):  # the second needs no room on a full disk, but no other program may be in
         connection = sqlite3.connect(file, 5, isolation_level=None)
@@ -91,12 +90,17 @@ def open_to_read(file: Path) -> sqlite3.Connection:
     raise UsageError(f"the database {file} cannot be read: {cause}")
 
 
+def open_snapshot(file: Path) -> closing[sqlite3.Connection]:
+    """A backup's database, beside which nothing is written."""
+    return closing(sqlite3.connect(f"{file.absolute().as_uri()}?immutable=1", uri=True))
+
+
 def copy_store(snapshot: Path, vault: Vault, target: Path) -> list[str]:
     """Copy the files that a database names. Returns those that are missing or damaged, in words."""
     (target / "pending").mkdir(0o700, parents=True, exist_ok=True)
     target.chmod(0o700)
     faults = []
-    with closing(sqlite3.connect(f"{snapshot.absolute().as_uri()}?immutable=1", uri=True)) as connection:
+    with open_snapshot(snapshot) as connection:
         for (sha256,) in connection.execute(_WAITING):  # one that has proved to be no picture is gone by now
             with suppress(OSError):
                 if sha256 and (file := vault.original(sha256)):
@@ -111,8 +115,7 @@ def copy_store(snapshot: Path, vault: Vault, target: Path) -> list[str]:
 
 def copy_private(file: Path, target: Path) -> str:
     """Returns the hash of the copy."""
-    for folder in (folder for folder in target.parents[::-1] if not folder.exists()):
-        folder.mkdir(0o700)
+    make_private_folders(target.parent)
     write_private(target, b"")
     return sha256_of(shutil.copyfile(file, target))
 

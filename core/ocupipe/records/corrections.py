@@ -57,9 +57,8 @@ def corrected_finding(
     finding = kind.finding(photo, shapes, earlier and upright.finding(earlier, size))
     followed = {quantity.name for measurer in kind.own_measurers for quantity in measurer.quantities}
     kept = [each for each in (earlier.measurements if earlier else ()) if each.name not in followed]
-    finding = replace(finding, measurements=kept, apparent_eye=record["apparent_eye"]).with_measurements(
-        finding.measurements
-    )
+    finding = replace(finding, measurements=kept).with_measurements(finding.measurements)
+    finding = replace(finding, apparent_eye=record["apparent_eye"])
     finding = measured(photo, finding, _measurers_of(records, record["pipeline"]))
     return replace(upright.inverse.finding(finding, photo.pixels.shape), position=record["position"])
 

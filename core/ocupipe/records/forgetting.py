@@ -17,12 +17,10 @@ from ocupipe.errors import UsageError
 from ocupipe.files import sha256_of
 from ocupipe.model.identity import plain_text, printable
 from ocupipe.records.reading import Records
-from ocupipe.store.audit import erase_traces
 from ocupipe.store.database import Database, rows_for
-from ocupipe.store.derived import refresh, remove_captures
+from ocupipe.store.derived import refresh, refresh_visits, remove_captures
 from ocupipe.store.forgotten import readmit, remember
 from ocupipe.store.opening import claim_store
-from ocupipe.store.outbox import empty_outbox
 from ocupipe.store.schema import captures, clinic
 from ocupipe.store.vault import STORED_FILES, Vault
 
@@ -37,6 +35,11 @@ UNION SELECT t.id FROM captures c JOIN captures t ON t.pixel_hash = c.pixel_hash
 _MENTIONS = """
 SELECT c.id, s.path AS folder, c.path, c.patient FROM captures c JOIN sources s ON s.id = c.source_id
 WHERE instr(lower(c.path), lower(?1)) OR instr(lower(c.path), lower(?2))
+"""
+_WHOLLY_AMONG = """
+WITH doomed AS (SELECT id, patient FROM captures WHERE id IN KEYS)
+SELECT DISTINCT patient FROM doomed d WHERE patient IS NOT NULL
+AND NOT EXISTS (SELECT 1 FROM captures c WHERE c.patient = d.patient AND c.id NOT IN (SELECT id FROM doomed))
 """
 _NAMING_PATIENTS = ("reviews", "signatures", "audit_entries", "outbox")
 _UNMISTAKABLE_LENGTH = 6
@@ -106,16 +109,24 @@ def erase_captures(connection: Connection, vault: Vault, capture_ids: Collection
     erased = rows_for(connection, pictures, capture_ids)
     for path, sha256, is_picture in erased:
         remember(connection, path, sha256, patient, is_picture=bool(is_picture))
-    erase_traces(connection, capture_ids, patient)
-    empty_outbox(connection, capture_ids, patient)
+    _erase_traces(connection, capture_ids, patient)
     remove_captures(connection, capture_ids)
     hashes = {row.sha256 for row in erased if row.sha256}
-    for sha256 in hashes - {
-        row.sha256 for row in rows_for(connection, "SELECT sha256 FROM captures WHERE sha256 IN KEYS", hashes)
-    }:
+    shared = rows_for(connection, "SELECT sha256 FROM captures WHERE sha256 IN KEYS", hashes)
+    for sha256 in hashes - {row.sha256 for row in shared}:
         vault.erase(sha256)
     _erase_unused_images(connection, vault)
     connection.execute(update(clinic).values(unscrubbed=True))
+
+
+def _erase_traces(connection: Connection, capture_ids: Collection[int], patient: str) -> None:
+    """Of the patient, and of any other whose every capture is among these. The trail keeps who acted, and when."""
+    patients = {*filter(None, [patient]), *(row.patient for row in rows_for(connection, _WHOLLY_AMONG, capture_ids))}
+    rows_for(connection, "DELETE FROM signatures WHERE patient IN KEYS RETURNING id", patients)
+    blank = "UPDATE audit_entries SET patient = NULL, capture_id = NULL WHERE patient IN KEYS RETURNING id"
+    rows_for(connection, blank, patients)
+    refresh_visits(connection, patients)
+    rows_for(connection, "DELETE FROM outbox WHERE patient IN KEYS RETURNING id", patients)
 
 
 def _erase_unused_images(connection: Connection, vault: Vault) -> None:
@@ -128,11 +139,8 @@ def _erase_unused_images(connection: Connection, vault: Vault) -> None:
     files = {name for row in drawn for name in json.loads(row.artifacts).values()}
     files.update(*rows_for(connection, "DELETE FROM images WHERE sha256 IN KEYS RETURNING original, preview", hashes))
     refresh(connection, affected)
-    for name in (
-        files
-        - {row.name for row in rows_for(connection, f"SELECT name FROM ({STORED_FILES}) WHERE name IN KEYS", files)}
-        - {None}
-    ):
+    shared = rows_for(connection, f"SELECT name FROM ({STORED_FILES}) WHERE name IN KEYS", files)
+    for name in files - {None, *(row.name for row in shared)}:
         (vault.root / name).unlink(missing_ok=True)
 
 

@@ -89,27 +89,24 @@ def trends_of(visits: Sequence[Visit], glossary: Glossary, subject: str | None =
 
 def remarks_on(records: Records, patient: str) -> list[tuple[str, str, str]]:
     """What comparing the patient's results shows, in words: the day, `rise` or `obstacle`, and a sentence."""
-    remarks, glossary = {}, records.glossary
+    remarks: dict[tuple[str, ...], tuple[str, str]] = {}
+    glossary = records.glossary
     sql = "SELECT * FROM comparisons WHERE patient = ? ORDER BY day, abs(value - other_value)"
     for row in records.query(sql, [plain_text(patient)]):
         quantity = glossary.quantity(row["quantity"])
         if row["obstacle"]:
             what = "Some visits" if row["test"] == "rise" else f"The two eyes of {row['day']}"
             remedy = f" To mend that, run: {row['remedy']}" if row["remedy"] else ""
-            remarks[row["day"], what, row["obstacle"], remedy] = (
-                "obstacle",
-                f"{what} cannot be compared: {row['obstacle']}.{remedy}",
-            )
+            sentence = f"{what} cannot be compared: {row['obstacle']}.{remedy}"
+            remarks[row["day"], sentence] = "obstacle", sentence
         elif row["flagged"] and row["test"] == "rise":
             values = row["other_value"], row["value"]
             earlier, later = (quantity.text(value, glossary.extra_places(quantity, value)) for value in values)
-            remarks[row["day"], row["eye"], row["quantity"], row["pipeline"]] = (
-                "rise",
-                (
-                    f"{EYE_NAMES[row['eye']]}: {quantity.label.lower()} went from {earlier} on "
-                    f"{row['other_day']} to {later} on {row['day']}, which is more than noise."
-                ),
+            sentence = (
+                f"{EYE_NAMES[row['eye']]}: {quantity.label.lower()} went from {earlier} on "
+                f"{row['other_day']} to {later} on {row['day']}, which is more than noise."
             )
+            remarks[row["day"], row["eye"], row["quantity"], row["pipeline"]] = "rise", sentence
     return [(key[0], kind, sentence) for key, (kind, sentence) in remarks.items()]
 
 

@@ -83,10 +83,8 @@ class _Report:
             self._y = self._write(decision_in_words(visit.standing), _LEFT, self._y - 2, _WIDTH, 11, colour=colour) + 3
         for (subject, pipeline), pair in sorted(visit.pairs.items()):
             self._room(_PAIR_HEIGHT + _FIGURE_HEIGHT * max(9, *(self._figure_lines(each) for each in pair.values())))
-            top = (
-                self._write(f"{self._glossary.subject(subject).label} ({pipeline})", _LEFT, self._y, _WIDTH, 11, "B")
-                + 1
-            )
+            heading = f"{self._glossary.subject(subject).label} ({pipeline})"
+            top = self._write(heading, _LEFT, self._y, _WIDTH, 11, "B") + 1
             columns = zip(EYE_NAMES.items(), (_LEFT, _LEFT + _WIDTH - _COLUMN), strict=True)
             self._y = max(self._eye(name, pair.get(eye), x, top) for (eye, name), x in columns) + 3
             self._plots(pair[eye] for eye in sorted(pair))

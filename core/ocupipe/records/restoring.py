@@ -15,8 +15,8 @@ from pathlib import Path
 
 from ocupipe.config import Config, load_config
 from ocupipe.errors import UsageError
-from ocupipe.files import lies_in, sha256_of
-from ocupipe.records.backup import MANIFEST, STORE, copy_private, copy_store
+from ocupipe.files import lies_in, make_private_folders, sha256_of
+from ocupipe.records.backup import MANIFEST, STORE, copy_private, copy_store, open_snapshot
 from ocupipe.records.forgetting import erase_captures, is_unscrubbed, scrub
 from ocupipe.store.daemon_lock import sole_daemon
 from ocupipe.store.database import check_place
@@ -82,10 +82,9 @@ def _contents(backup: Path, base: Path, config_file: Path) -> tuple[Path, dict[P
     if lacking := [file for file in (snapshot, *extras) if not file.is_file()]:
         raise UsageError(f"{backup} is not a finished backup: it lacks {lacking[0].name}")
     try:
-        with closing(sqlite3.connect(f"{snapshot.absolute().as_uri()}?immutable=1", uri=True)) as connection:
-            (verdict,), (revision,) = (
-                connection.execute(sql).fetchone() for sql in ("PRAGMA quick_check(1)", "SELECT * FROM alembic_version")
-            )
+        with open_snapshot(snapshot) as connection:
+            (verdict,) = connection.execute("PRAGMA quick_check(1)").fetchone()
+            (revision,) = connection.execute("SELECT * FROM alembic_version").fetchone()
     except sqlite3.Error as error:
         verdict = str(error)
     if verdict != "ok":
@@ -103,9 +102,8 @@ def _check_places(backup: Path, config: Config, config_file: Path, extras: Mappi
         if config_file.exists() and load_config(config_file).database == config.database:
             return
     # A trial in another folder must not reach, through the config's absolute paths, into the clinic that is in use.
-    taken = [place for place in (config.database,) if place.exists()] + [
-        place for place in (config.store_folder,) if not Vault(place).away
-    ]
+    in_use = {config.database: config.database.exists(), config.store_folder: not Vault(config.store_folder).away}
+    taken = [place for place, used in in_use.items() if used]
     taken += [place for file, place in extras.items() if place.is_file() and sha256_of(place) != sha256_of(file)]
     if outside := [place for place in taken if not lies_in(place, config.base)]:
         raise UsageError(
@@ -132,8 +130,7 @@ def _close_down(file: Path) -> Erasures:
 
 def _set_aside(path: Path, target: Path) -> None:
     if path.exists():
-        for folder in (folder for folder in target.parents[::-1] if not folder.exists()):
-            folder.mkdir(0o700)
+        make_private_folders(target.parent)
         shutil.move(path, target)
 
 

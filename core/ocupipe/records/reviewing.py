@@ -9,7 +9,7 @@ from dataclasses import replace
 from datetime import date, datetime, timedelta
 from typing import Any
 
-from sqlalchemy import Connection, Row, insert
+from sqlalchemy import Connection, insert
 
 from ocupipe.errors import Stale, UsageError
 from ocupipe.model.identity import EYES, NOBODY, REVIEW, Claim, iso_moment
@@ -17,7 +17,7 @@ from ocupipe.records.reading import Record, Records
 from ocupipe.store.analyses import add_correction
 from ocupipe.store.audit import Actor, add_entries
 from ocupipe.store.claims import add_claims
-from ocupipe.store.database import now, rows_for
+from ocupipe.store.database import AnyRow, now, rows_for
 from ocupipe.store.derived import refresh
 from ocupipe.store.schema import reviews
 from ocupipe.store.verdicts import Act, acts_on, correction_that_made, last_standing, standing
@@ -39,7 +39,6 @@ _IN_THE_TRAIL = {action: f"{action} a result" for action in ("accepted", "reject
     "mended": "mended an identity",
     "undone": "undid a review",
 }
-_Current = Row[*tuple[Any, ...]]
 
 
 def acts_of(connection: Connection, record: Record) -> list[Act]:
@@ -72,11 +71,11 @@ class Reviewer:
             judged = current.analysis_id or (correction and correction.analysis_id) or _analysed(current)
             if made := correction_that_made(acts, judged):
                 _give_to_later_copies(connection, record, made)
-            self._add(connection, record, "accepted", note, analysis_id=judged)
+            self._add(connection, record, "accepted", note, {"analysis_id": judged})
 
     def reject(self, record: Record, note: str = "") -> None:
         with self._acting_on(record) as (connection, current):
-            self._add(connection, record, "rejected", note, analysis_id=current.analysis_id or _analysed(current))
+            self._add(connection, record, "rejected", note, {"analysis_id": current.analysis_id or _analysed(current)})
 
     def correct(self, record: Record, shapes: Mapping[str, Any], note: str = "", subject: str | None = None) -> None:
         """The measurements follow from the shapes. An image that was refused needs them all, and their `subject`."""
@@ -90,7 +89,7 @@ class Reviewer:
         with self._acting_on(record) as (connection, current):
             _analysed(current)
             made = add_correction(connection, self._records.vault, record["sha256"], current.fingerprint, drawn)
-            self._add(connection, record, "corrected", note, analysis_id=made)
+            self._add(connection, record, "corrected", note, {"analysis_id": made})
 
     def choose(self, record: Record, note: str = "", seen: Collection[int] | None = None) -> None:
         """Let this shot speak for its eye, until another comes. `seen`: the analyses of the shots that were shown."""
@@ -100,7 +99,7 @@ class Reviewer:
                 raise UsageError("there is no other measured shot of this eye in the visit to choose from")
             if seen is not None and not set(rivals) <= set(seen):
                 raise Stale("the shots of this eye have changed since they were shown; look at them again")
-            self._add(connection, record, "chosen", note, analysis_id=current.analysis_id, among=list(rivals))
+            self._add(connection, record, "chosen", note, {"analysis_id": current.analysis_id, "among": list(rivals)})
 
     def mend(
         self,
@@ -121,17 +120,8 @@ class Reviewer:
             raise UsageError("there is nothing to mend; give a patient, an eye or a date")
         of_one_eye = position if patient is None and taken is None else None
         with self._acting_on(record) as (connection, _):
-            self._add(
-                connection,
-                record,
-                "mended",
-                note,
-                claims,
-                pipeline=None,
-                position=of_one_eye or "",
-                patient=patient,
-                eye=eye,
-            )
+            mended = {"pipeline": None, "position": of_one_eye or "", "patient": patient, "eye": eye}
+            self._add(connection, record, "mended", note, mended, claims=claims)
 
     def undo(self, record: Record, note: str = "") -> str:
         """Take back the last act that stands, and return its action. Each call steps further back."""
@@ -142,20 +132,12 @@ class Reviewer:
             # A mend may have parted the copies that it was made on.
             mended = "SELECT capture_id FROM reviews WHERE act = ?1 AND id >= ?1 AND action = 'mended'"
             also = connection.exec_driver_sql(mended, (last.act,)).scalars().all()
-            self._add(
-                connection,
-                record,
-                "undone",
-                note,
-                also=also,
-                pipeline=last.pipeline,
-                position=last.position,
-                undoes=last.act,
-            )
+            undone = {"pipeline": last.pipeline, "position": last.position, "undoes": last.act}
+            self._add(connection, record, "undone", note, undone, also=also)
         return str(last.action)
 
     @contextmanager
-    def _acting_on(self, record: Record) -> Iterator[tuple[Connection, _Current]]:
+    def _acting_on(self, record: Record) -> Iterator[tuple[Connection, AnyRow]]:
         with self._records.database.writing() as connection:
             refresh(connection, [record["capture_id"]])  # it may be waiting to follow a change of settings
             current = connection.exec_driver_sql(_CURRENT, _key(record)).first()
@@ -169,9 +151,10 @@ class Reviewer:
         record: Record,
         action: str,
         note: str,
+        columns: Mapping[str, object],
+        *,
         claims: Sequence[Claim] = (),
         also: Iterable[int] = (),
-        **columns: object,
     ) -> None:
         copies = sorted({*connection.exec_driver_sql(_COPIES, (record["capture_id"],)).scalars(), *also})
         act = 1 + (connection.exec_driver_sql("SELECT seq FROM sqlite_sequence WHERE name = 'reviews'").scalar() or 0)
@@ -209,7 +192,7 @@ def named(who: str | Actor) -> Actor:
     return replace(actor, name=name)
 
 
-def _analysed(current: _Current) -> int:
+def _analysed(current: AnyRow) -> int:
     if current.machine_analysis_id is None:
         raise UsageError("this file was not analysed, so there is no result to review")
     return int(current.machine_analysis_id)

@@ -6,19 +6,17 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from sqlalchemy import Connection, Row, insert
+from sqlalchemy import Connection, insert
 
 from ocupipe.errors import Stale, UsageError, unknown
 from ocupipe.model.identity import plain_text
 from ocupipe.records.reading import Records
 from ocupipe.records.reviewing import named, one_line
 from ocupipe.store.audit import Actor, add_entries
-from ocupipe.store.database import now
+from ocupipe.store.database import AnyRow, now
 from ocupipe.store.derived import refresh, refresh_visits
 from ocupipe.store.signatures import fix_results
 from ocupipe.store.visit_schema import signatures
-
-_Visit = Row[*tuple[Any, ...]]
 
 
 def visit_on(records: Records, patient: str, day: str) -> dict[str, Any] | None:
@@ -59,7 +57,7 @@ class Signer:
     @contextmanager
     def _acting_on(
         self, patient: str, day: str, revision: str | None, what: str
-    ) -> Iterator[tuple[Connection, _Visit]]:
+    ) -> Iterator[tuple[Connection, AnyRow]]:
         patient = plain_text(patient)
         with self._records.database.writing() as connection:
             run = connection.exec_driver_sql
@@ -74,7 +72,7 @@ class Signer:
             add_entries(connection, self._actor, "changed", what, [(patient, None)])
             refresh_visits(connection, [patient])
 
-    def _add(self, connection: Connection, visit: _Visit, note: str, **columns: object) -> int:
+    def _add(self, connection: Connection, visit: AnyRow, note: str, **columns: object) -> int:
         by = {"signed_by": self._actor.name, "account_id": self._actor.account_id, "signed_at": now()}
         row = {"patient": visit.patient, "day": visit.day, "note": one_line(note, "the note"), "results": 0}
         return int(connection.execute(insert(signatures).returning(signatures.c.id), row | by | columns).scalar_one())

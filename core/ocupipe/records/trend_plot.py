@@ -29,10 +29,8 @@ def rows_of(trends: Sized) -> int:
 
 def plot_trends(trends: Mapping[Quantity, Sequence[Series]], glossary: Glossary) -> bytes:
     """A PNG with a panel for each quantity. A line joins only readings that may be compared."""
-    figure, across = (
-        Figure((9, 9 * ROW_HEIGHT_OVER_WIDTH * rows_of(trends)), dpi=180, layout="constrained"),
-        min(len(trends), _ACROSS),
-    )
+    figure = Figure((9, 9 * ROW_HEIGHT_OVER_WIDTH * rows_of(trends)), dpi=180, layout="constrained")
+    across = min(len(trends), _ACROSS)
     setups = list(dict.fromkeys((line.camera, line.fingerprint) for lines in trends.values() for line in lines))
     legend: dict[str, Any] = {}
     for place, (quantity, lines) in enumerate(trends.items(), 1):
@@ -41,9 +39,8 @@ def plot_trends(trends: Mapping[Quantity, Sequence[Series]], glossary: Glossary)
         for rule in glossary.thresholds(quantity.name):
             axes.axhline(rule.threshold or 0, color="#8a8f98", linestyle=":", label="flagged from here")
         legend |= {label: handle for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)}
-    for label in figure.legend(
-        handles=list(legend.values()), loc="outside right upper", frameon=False, fontsize=9
-    ).get_texts():
+    key = figure.legend(handles=list(legend.values()), loc="outside right upper", frameon=False, fontsize=9)
+    for label in key.get_texts():
         label.set_parse_math(False)
     figure.savefig(stream := io.BytesIO(), format="png")
     return stream.getvalue()

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import getpass
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal, Self
 
 from sqlalchemy import Connection
 
-from ocupipe.store.database import now, rows_for
-from ocupipe.store.derived import refresh_visits
+from ocupipe.store.database import now
 
 Action = Literal["saw", "changed", "exported", "account"]
 Whom = tuple[str | None, int | None]
@@ -22,11 +21,6 @@ VALUES (?1, ?2, ?3, ?4, ?5, ?6, CASE
     WHEN ?5 = 'changed' OR EXISTS (SELECT 1 FROM captures WHERE patient = ?7)
     OR EXISTS (SELECT 1 FROM signatures WHERE patient = ?7) THEN ?7
 END, (SELECT id FROM captures WHERE id = ?8))
-"""
-_WHOLLY_AMONG = """
-WITH doomed AS (SELECT id, patient FROM captures WHERE id IN KEYS)
-SELECT DISTINCT patient FROM doomed d WHERE patient IS NOT NULL
-AND NOT EXISTS (SELECT 1 FROM captures c WHERE c.patient = d.patient AND c.id NOT IN (SELECT id FROM doomed))
 """
 
 
@@ -53,15 +47,3 @@ def add_entries(
     entry = now(), actor.name, actor.account_id, actor.address, action, what
     if rows := [(*entry, *each) for each in dict.fromkeys(whom)]:
         connection.exec_driver_sql(_ADD, rows)
-
-
-def erase_traces(connection: Connection, capture_ids: Collection[int], patient: str = "") -> None:
-    """Take a patient out of the signatures and the trail, and any other whose every capture is among these.
-
-    Call it before the captures are removed. The trail keeps who acted and when, but no longer on whom.
-    """
-    patients = {*filter(None, [patient]), *(row.patient for row in rows_for(connection, _WHOLLY_AMONG, capture_ids))}
-    rows_for(connection, "DELETE FROM signatures WHERE patient IN KEYS RETURNING id", patients)
-    blank = "UPDATE audit_entries SET patient = NULL, capture_id = NULL WHERE patient IN KEYS RETURNING id"
-    rows_for(connection, blank, patients)
-    refresh_visits(connection, patients)

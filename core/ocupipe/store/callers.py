@@ -6,12 +6,11 @@ import hashlib
 import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
-from sqlalchemy import Connection, Row
+from sqlalchemy import Connection
 
 from ocupipe.model.identity import MAIN_FIELDS, Claim
-from ocupipe.store.database import rows_for
+from ocupipe.store.database import AnyRow, rows_for
 
 _UNDER_ONE_UID = """
 SELECT id, source_id, path, sha256, signature,
@@ -32,7 +31,7 @@ class Instance:
 
 def place_for(
     connection: Connection, source_ids: Collection[int], instance: Instance, claims: Sequence[Claim]
-) -> tuple[str, str, Row[*tuple[Any, ...]] | None]:
+) -> tuple[str, str, AnyRow | None]:
     """An instance's path and signature, and its capture if it has come before.
 
     A router may send it in another syntax, or add to its header. But a faulty camera gives two pictures one UID, and

@@ -9,22 +9,20 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from typing import Any
 
-from sqlalchemy import Connection, Row, bindparam, exists, insert, select, update
+from sqlalchemy import Connection, bindparam, exists, insert, select, update
 
 from ocupipe.engine.outcome import Outcome
 from ocupipe.errors import Skipped
-from ocupipe.model.identity import Claim
+from ocupipe.model.identity import EYE_WORDS, Claim
 from ocupipe.plugin.identity import SidecarReading
 from ocupipe.store.claims import add_claims, set_content_claims, set_name_claims
-from ocupipe.store.database import now
+from ocupipe.store.database import AnyRow, now
 from ocupipe.store.derived import remove_captures
 from ocupipe.store.forgotten import ERASED, barred
 from ocupipe.store.schema import NOT_A_PICTURE, captures, outcomes, reviews
 from ocupipe.store.sidecars import pair_sidecar
 
-_Capture = Row[*tuple[Any, ...]]
 _ARCHIVE_AGE = timedelta(days=7)
-_EYE_FOLDERS = {"od", "os", "r", "l", "re", "le", "right", "left"}
 
 # Built once: composing a statement costs several times what running it does.
 _OF_SOURCE = select(captures).where(captures.c.source_id == bindparam("source"))
@@ -121,11 +119,11 @@ def _record_file(
 def _batch(file: Arrival, arrived: datetime) -> str | None:
     """The day on which it was saved and the folder that it was saved in, whichever eye that is for."""
     age = timedelta(seconds=max(arrived.timestamp() - file.saved_at, 0))
-    folders = [part for part in file.path.split("/")[:-1] if part.lower() not in _EYE_FOLDERS]
+    folders = [part for part in file.path.split("/")[:-1] if part.lower() not in EYE_WORDS]
     return None if age > _ARCHIVE_AGE else "/".join([(arrived - age).astimezone().date().isoformat(), *folders])
 
 
-def _find_moved(connection: Connection, file: Arrival, where: dict[str, Any]) -> _Capture | None:
+def _find_moved(connection: Connection, file: Arrival, where: dict[str, Any]) -> AnyRow | None:
     """The capture of this same content whose file is no longer where it was."""
     gone = connection.execute(_GONE_WITH_CONTENT, where).first()
     if gone and gone.path == file.path:
@@ -140,7 +138,7 @@ def _find_moved(connection: Connection, file: Arrival, where: dict[str, Any]) ->
     return gone
 
 
-def _completes(file: Arrival, capture: _Capture) -> bool:
+def _completes(file: Arrival, capture: AnyRow) -> bool:
     """Whether the capture was this same file, read before all of it was written."""
     start = memoryview(file.content or b"")[: capture.written_bytes]
     return file.content is not None and hashlib.sha256(start).hexdigest() == capture.written_sha256

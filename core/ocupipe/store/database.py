@@ -19,6 +19,7 @@ from sqlalchemy import URL, Connection, Row, create_engine, exc, inspect
 from ocupipe.errors import UsageError
 from ocupipe.store.schema import REVISION
 
+AnyRow = Row[*tuple[Any, ...]]
 _NETWORK_FILE_SYSTEMS = {
     "nfs", "nfs4", "cifs", "smb3", "smbfs", "afpfs", "afs", "ceph", "9p", "davfs", "webdav", "lustre", "glusterfs",
     "fuse.sshfs", "fuse.rclone", "fuse.glusterfs", "fuse.gvfsd-fuse", "fuse.s3fs", "vboxsf",
@@ -44,7 +45,7 @@ def check_place(file: Path) -> None:
         raise UsageError(f"the database {file} is on a network share, where SQLite can corrupt it; use a local disk")
 
 
-def rows_for(connection: Connection, sql: str, keys: Iterable[object], *more: object) -> list[Row[*tuple[Any, ...]]]:
+def rows_for(connection: Connection, sql: str, keys: Iterable[object], *more: object) -> list[AnyRow]:
     """Run a query in which `IN KEYS` stands for any number of keys. Further parameters follow that."""
     listed = json.dumps(list(keys))
     if listed == "[]":

@@ -36,9 +36,7 @@ def _name_hash(path: str, sha256: str | None) -> str:
 
 
 def remember(connection: Connection, path: str, sha256: str | None, patient: str, *, is_picture: bool) -> None:
-    """An empty file or a sidecar may be the same for every patient, so only a picture is barred wherever
-    it turns up.
-    """
+    """An empty file or a sidecar may be the same for every patient, so only a picture is barred everywhere."""
     hashes = [place_hash(path, sha256), _patient_hash(patient, sha256)]
     hashes += [sha256, _name_hash(path, sha256)] if sha256 and is_picture else []
     connection.execute(insert(forgotten).prefix_with("OR IGNORE"), [{"sha256": each} for each in hashes])

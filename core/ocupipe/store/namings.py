@@ -48,9 +48,7 @@ def apply_naming(connection: Connection, source_id: int, folder: Folder, readers
 
 
 def _tightens(connection: Connection, source_id: int, number: int) -> bool:
-    """Whether the naming before read all that this one does, so that what more it read into older names
-    was too much.
-    """
+    """Whether the naming before read all that this one does. What more it read into older names was too much."""
     sql = f"SELECT capture_id, path FROM claims WHERE naming = ? AND {_OF_SOURCE}"
     before, present = (set(connection.exec_driver_sql(sql, (each, source_id))) for each in (number - 1, number))
     return bool(present) and present <= before

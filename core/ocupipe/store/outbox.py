@@ -7,12 +7,12 @@ was sent. So deriving everything anew sends nothing, and a visit older than its 
 from __future__ import annotations
 
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from datetime import date
 
 from sqlalchemy import Connection
 
-from ocupipe.store.database import now, rows_for
+from ocupipe.store.database import now
 from ocupipe.store.signatures import IN_A_VISIT
 
 RESTORED = "it may have been sent or amended after the backup was made"
@@ -47,13 +47,6 @@ AND NOT EXISTS (
 )
 GROUP BY o.id
 """
-_WHOLLY_AMONG = """
-WITH doomed AS (SELECT id, patient FROM captures WHERE id IN KEYS)
-DELETE FROM outbox WHERE patient = ? OR patient IN (
-    SELECT patient FROM doomed d
-    WHERE NOT EXISTS (SELECT 1 FROM captures c WHERE c.patient = d.patient AND c.id NOT IN (SELECT id FROM doomed))
-) RETURNING id
-"""
 
 
 def note_changes(connection: Connection, visits: Sequence[tuple[str, str]]) -> None:
@@ -81,11 +74,6 @@ def tell_of_misfiling(connection: Connection, outbox_id: int) -> None:
         "SELECT id, ?, 'misfiled', 'waiting', ? FROM outputs WHERE hears = 'alerts' AND place IS NOT NULL",
         (outbox_id, now()),
     )
-
-
-def empty_outbox(connection: Connection, capture_ids: Collection[int], patient: str = "") -> None:
-    """Take out a patient, and any other whose every capture is among these. Call it before the captures are removed."""
-    rows_for(connection, _WHOLLY_AMONG, [0, *capture_ids], patient)
 
 
 def hold_after_restore(connection: Connection) -> None:

@@ -8,14 +8,14 @@ from collections.abc import Sequence
 from itertools import count
 from typing import Any
 
-from sqlalchemy import Connection, Row, insert, select, update
+from sqlalchemy import Connection, insert, select, update
 
 from ocupipe.config import Config, OutputEntry
 from ocupipe.plugin.registry import Registry
+from ocupipe.store.database import AnyRow
 from ocupipe.store.outbox_schema import ALERTS, outputs
 
-_Output = Row[*tuple[Any, ...]]
-_Change = tuple[_Output | None, dict[str, Any]]
+_Change = tuple[AnyRow | None, dict[str, Any]]
 
 
 def output_changes(connection: Connection, config: Config, registry: Registry) -> list[_Change]:
@@ -41,14 +41,14 @@ def outputs_joining(connection: Connection, config: Config, registry: Registry) 
     ]
 
 
-def stored_output(connection: Connection, config: Config, place: int) -> _Output:
+def stored_output(connection: Connection, config: Config, place: int) -> AnyRow:
     """Not by its place in the table, as the config may have been changed since this one was read."""
     row = _match(_stored(connection), config.outputs)[place]
     assert row is not None, "the ledger enrols every output"
     return row
 
 
-def _stored(connection: Connection) -> list[_Output]:
+def _stored(connection: Connection) -> list[AnyRow]:
     return list(connection.execute(select(outputs).order_by(outputs.c.place.is_(None), outputs.c.place)))
 
 
@@ -70,7 +70,7 @@ def _settings(entry: OutputEntry) -> str:
     return hashlib.sha256(json.dumps(entry.parameters, sort_keys=True, default=str).encode()).hexdigest()[:16]
 
 
-def _hears(entry: OutputEntry, row: _Output | None, registry: Registry) -> str:
+def _hears(entry: OutputEntry, row: AnyRow | None, registry: Registry) -> str:
     try:
         alerts = getattr(registry.find("output", entry.use), "hears", None) == ALERTS
     except LookupError:  # it must miss nothing while its plugin does not load
@@ -78,19 +78,19 @@ def _hears(entry: OutputEntry, row: _Output | None, registry: Registry) -> str:
     return ALERTS if alerts else entry.when
 
 
-def _match(rows: Sequence[_Output], entries: Sequence[OutputEntry]) -> list[_Output | None]:
+def _match(rows: Sequence[AnyRow], entries: Sequence[OutputEntry]) -> list[AnyRow | None]:
     """By name; else by settings; else, of those without a name, one of the same plugin has been given a new address."""
 
-    def by_name(entry: OutputEntry, row: _Output) -> bool:
+    def by_name(entry: OutputEntry, row: AnyRow) -> bool:
         return bool(entry.name == row.name)
 
-    def by_settings(entry: OutputEntry, row: _Output) -> bool:
+    def by_settings(entry: OutputEntry, row: AnyRow) -> bool:
         return (entry.use, _settings(entry)) == (row.plugin, row.settings)
 
-    def by_plugin(entry: OutputEntry, row: _Output) -> bool:
+    def by_plugin(entry: OutputEntry, row: AnyRow) -> bool:
         return bool(entry.use == row.plugin and not entry.name and not row.named and row.place is not None)
 
-    matches: list[_Output | None] = [None] * len(entries)
+    matches: list[AnyRow | None] = [None] * len(entries)
     for same in (by_name, by_settings, by_plugin):
         for index, entry in enumerate(entries):
             if matches[index] is None:

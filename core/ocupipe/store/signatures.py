@@ -7,19 +7,18 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
-from sqlalchemy import Connection, Row, insert
+from sqlalchemy import Connection, insert
 
 from ocupipe.model.quantities import with_millimetres
-from ocupipe.store.database import rows_for
+from ocupipe.store.database import AnyRow, rows_for
 from ocupipe.store.visit_schema import signed_results
 
-_Row = Row[*tuple[Any, ...]]
 _COPIED = [column.name for column in signed_results.columns if column.name not in ("signature_id", "measurements")]
 IN_A_VISIT = "patient IS NOT NULL AND in_visit AND status <> 'skipped' AND duplicate_of IS NULL"
 """Which of `current_results` belong to the visit of their patient and day."""
 
 
-def signatures_of(connection: Connection, patients: Collection[str]) -> dict[tuple[str, str], list[_Row]]:
+def signatures_of(connection: Connection, patients: Collection[str]) -> dict[tuple[str, str], list[AnyRow]]:
     """By patient and day, from the first, undos included."""
     found = defaultdict(list)
     for row in rows_for(connection, "SELECT * FROM signatures WHERE patient IN KEYS ORDER BY id", patients):
@@ -27,7 +26,7 @@ def signatures_of(connection: Connection, patients: Collection[str]) -> dict[tup
     return found
 
 
-def standing_signature(signatures: Sequence[_Row]) -> _Row | None:
+def standing_signature(signatures: Sequence[AnyRow]) -> AnyRow | None:
     undone = {each.undoes for each in signatures}
     return next((each for each in signatures[::-1] if each.undoes is None and each.id not in undone), None)
 
@@ -52,7 +51,7 @@ def results_signed(connection: Connection, signature_id: int) -> list[dict[str, 
     ]
 
 
-def changes_since(signature: _Row, signed: Sequence[_Row], current: Sequence[_Row]) -> str | None:
+def changes_since(signature: AnyRow, signed: Sequence[AnyRow], current: Sequence[AnyRow]) -> str | None:
     """Why the signature no longer covers the visit, or None if it does. To accept a result changes nothing."""
     then, now = ({(row.capture_id, row.pipeline, row.position): row for row in rows} for rows in (signed, current))
     pictures_then, pictures_now = ({row.capture_id for row in rows} for rows in (signed, current))
@@ -73,7 +72,7 @@ def changes_since(signature: _Row, signed: Sequence[_Row], current: Sequence[_Ro
     return "; ".join(dict.fromkeys(reasons)) or None
 
 
-def _differences(then: _Row, now: _Row) -> Iterator[str]:
+def _differences(then: AnyRow, now: AnyRow) -> Iterator[str]:
     result = f"a result{_of_eye(now)}"
     if then.eye != now.eye:
         yield f"a picture's eye went from {then.eye or 'unknown'} to {now.eye or 'unknown'}"
@@ -92,9 +91,9 @@ def _differences(then: _Row, now: _Row) -> Iterator[str]:
         yield f"{result} is now flagged: {', '.join(raised)}"
 
 
-def flags_in(row: _Row) -> list[str]:
+def flags_in(row: AnyRow) -> list[str]:
     return row.flags.split(", ") if row.flags else []
 
 
-def _of_eye(row: _Row) -> str:
+def _of_eye(row: AnyRow) -> str:
     return f" of {row.eye}" if row.eye else ""

@@ -6,14 +6,14 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from sqlalchemy import Connection, Row, delete, insert, select, update
+from sqlalchemy import Connection, delete, insert, select, update
 
 from ocupipe.config import Camera, Config, Folder, caller_name
 from ocupipe.model.identity import printable
+from ocupipe.store.database import AnyRow
 from ocupipe.store.derived import derive_all_later, remove_captures
 from ocupipe.store.schema import sources
 
-_Source = Row[*tuple[Any, ...]]
 _SHAPE_RESULTS = ("camera", "mm_per_pixel", "left_of_frame")
 _PREDECESSOR = """
 SELECT c.source_id FROM captures c JOIN sources s ON s.id = c.source_id
@@ -32,10 +32,10 @@ def camera_aliases(config: Config) -> dict[str, str]:
     }
 
 
-def source_changes(connection: Connection, config: Config) -> list[tuple[_Source | None, dict[str, Any]]]:
+def source_changes(connection: Connection, config: Config) -> list[tuple[AnyRow | None, dict[str, Any]]]:
     """Each row that does not yet say what the config does, or None for one to be added, with its new values."""
     rows, aliases = list(connection.execute(select(sources))), camera_aliases(config)
-    wanted: list[tuple[_Source | None, dict[str, Any]]] = []
+    wanted: list[tuple[AnyRow | None, dict[str, Any]]] = []
     for folder, row in zip(config.folders, _match(rows, config), strict=True):
         path = printable(str(folder.path))
         values = {"name": config.source_name(folder), "path": path, "own_camera": folder.camera or path}
@@ -57,23 +57,23 @@ def _settings_of(camera: Camera) -> dict[str, Any]:
     return {"mm_per_pixel": camera.mm_per_pixel, "left_of_frame": camera.left_of_frame}
 
 
-def changes_results(row: _Source | None, values: Mapping[str, Any]) -> bool:
+def changes_results(row: AnyRow | None, values: Mapping[str, Any]) -> bool:
     return row is not None and any(getattr(row, name) != values[name] for name in _SHAPE_RESULTS if name in values)
 
 
-def _match(rows: Sequence[_Source], config: Config) -> list[_Source | None]:
+def _match(rows: Sequence[AnyRow], config: Config) -> list[AnyRow | None]:
     """By name; else by path; else, for one that has no name yet, by the end of its path."""
 
-    def by_name(folder: Folder, row: _Source) -> bool:
+    def by_name(folder: Folder, row: AnyRow) -> bool:
         return bool(row.name == config.source_name(folder))
 
-    def by_path(folder: Folder, row: _Source) -> bool:
+    def by_path(folder: Folder, row: AnyRow) -> bool:
         return bool(row.path == printable(str(folder.path)))
 
-    def by_ending(folder: Folder, row: _Source) -> bool:
+    def by_ending(folder: Folder, row: AnyRow) -> bool:
         return row.name is None and row.path.replace("\\", "/").endswith(f"/{config.source_name(folder)}")
 
-    matches: list[_Source | None] = [None] * len(config.folders)
+    matches: list[AnyRow | None] = [None] * len(config.folders)
     for same in (by_name, by_path, by_ending):
         for index, folder in enumerate(config.folders):
             found = [row for row in rows if row.path and row not in matches and same(folder, row)]
@@ -82,7 +82,7 @@ def _match(rows: Sequence[_Source], config: Config) -> list[_Source | None]:
     return matches
 
 
-def write_sources(connection: Connection, changes: Iterable[tuple[_Source | None, Mapping[str, Any]]]) -> None:
+def write_sources(connection: Connection, changes: Iterable[tuple[AnyRow | None, Mapping[str, Any]]]) -> None:
     for row, values in changes:
         if row:
             connection.execute(update(sources).where(sources.c.id == row.id).values(dict(values)))

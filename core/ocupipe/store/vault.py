@@ -14,7 +14,7 @@ from uuid import uuid4
 from ocupipe.engine.outcome import Artifact
 from ocupipe.errors import UsageError
 from ocupipe.files import relative_path, write_private
-from ocupipe.imaging.files import HEADER_BYTES
+from ocupipe.imaging import HEADER_BYTES
 
 _OWNER = "owner.json"
 STORED_FILES = """

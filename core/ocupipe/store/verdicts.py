@@ -4,22 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
-from sqlalchemy import Row
+from ocupipe.store.database import AnyRow
 
-Act = Row[*tuple[Any, ...]]
+Act = AnyRow
 """A row of `reviews`."""
 _VERDICTS = ("accepted", "corrected", "rejected")
 
 
 def acts_on(reviews: Iterable[Act], pipeline: str, position: str) -> list[Act]:
     """Of the reviews of a picture's copies, each act that bears on this finding, once and in order."""
-    own = (each for each in reviews if each.pipeline in (pipeline, None) and each.position in (position, ""))
-    return sorted(
-        {each.act: each for each in own if each.pipeline is None or each.position == position}.values(),
-        key=lambda each: each.act,
+    own = (
+        each
+        for each in reviews
+        if (each.pipeline, each.position) in ((pipeline, position), (None, position), (None, ""))
     )
+    return sorted({each.act: each for each in own}.values(), key=lambda each: each.act)
 
 
 def standing(acts: Sequence[Act]) -> list[Act]:
@@ -42,8 +42,7 @@ class Verdict:
 
 
 def verdict_of(acts: Sequence[Act]) -> Verdict | None:
-    last = next((each for each in standing(acts)[::-1] if each.action in _VERDICTS), None)
-    if last is None:
+    if (last := last_standing(acts, *_VERDICTS)) is None:
         return None
     made = correction_that_made(acts, last.analysis_id)
     if made and last.action != "rejected":
@@ -55,5 +54,5 @@ def correction_that_made(acts: Sequence[Act], analysis_id: int) -> Act | None:
     return next((each for each in acts if (each.action, each.analysis_id) == ("corrected", analysis_id)), None)
 
 
-def last_standing(acts: Sequence[Act], action: str) -> Act | None:
-    return next((each for each in standing(acts)[::-1] if each.action == action), None)
+def last_standing(acts: Sequence[Act], *actions: str) -> Act | None:
+    return next((each for each in standing(acts)[::-1] if each.action in actions), None)

@@ -106,12 +106,9 @@ def _check_target(catalogue: Catalogue, target: Path) -> None:
             raise UsageError(f"{target} is a shipped model; give the pipeline a `model` folder of its own")
     if target.exists():
         present = {file.name for file in target.iterdir()} if target.is_dir() else {target.name}
-        ours = (
-            {model_folder.MANIFEST, *model_folder.read_manifest(target)["files"]}
-            if model_folder.MANIFEST in present
-            else set()
-        )
-        if present - ours:
+        if _holds_model(target):
+            present -= {model_folder.MANIFEST, *model_folder.read_manifest(target)["files"]}
+        if present:
             raise UsageError(f"{target} holds files that are not a model's; name an empty folder as `model`")
 
 

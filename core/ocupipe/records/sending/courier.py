@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Row, select, update
+from sqlalchemy import ColumnElement, Connection, select, update
 from sqlalchemy.exc import OperationalError
 
 from ocupipe.errors import UsageError
@@ -19,13 +19,12 @@ from ocupipe.records.sending.composing import compose
 from ocupipe.records.sending.editions import editions_of, queue_edition
 from ocupipe.records.sending.statement import Statement
 from ocupipe.store.audit import Actor, add_entries
-from ocupipe.store.database import now
+from ocupipe.store.database import AnyRow, now
 from ocupipe.store.derived import is_deriving
 from ocupipe.store.outbox_schema import ALERTS, FAILED, FLAG, REPORT, SENT, WAITING, deliveries, outbox, outputs
 from ocupipe.store.outputs import stored_output
 
 log = logging.getLogger(__name__)
-_Row = Row[*tuple[Any, ...]]
 FIRST_PAUSE, LONGEST_PAUSE = 2, 300
 _TRIES_FOR_A_FAULTY_PLUGIN = 8
 _VISITS_PER_STEP = 20
@@ -68,7 +67,7 @@ class Courier:
             self._examine(entry)
         return self._deliver_next() or bool(changed)
 
-    def _examine(self, entry: _Row) -> None:
+    def _examine(self, entry: AnyRow) -> None:
         statement = Statement(self._records, entry.patient, entry.day)
         with self._records.database.writing() as connection:
             if _changes(connection, entry.id) == entry.changes and queue_edition(
@@ -76,7 +75,7 @@ class Courier:
             ):
                 log.warning("output %s may hold a report under the wrong patient; see `ocupipe outbox`", self.name)
 
-    def _row(self, connection: Connection) -> _Row:
+    def _row(self, connection: Connection) -> AnyRow:
         return connection.execute(select(outputs).where(outputs.c.id == self._id)).one()
 
     def _is_due(self, due_at: ColumnElement[float]) -> ColumnElement[bool]:
@@ -109,13 +108,13 @@ class Courier:
             self._try(due, partial(self._report, due[0], statement))
         return True
 
-    def _report(self, edition: _Row, statement: Statement) -> Report:
+    def _report(self, edition: AnyRow, statement: Statement) -> Report:
         with self._records.database.reading() as connection:
             before = [each for each in editions_of(connection, edition.outbox_id) if each.id < edition.id]
         earlier = [(each.identifier, each.contents) for each in before]
         return compose(self._records, statement, edition.identifier, edition.made_at, edition.contents, earlier)
 
-    def _try(self, rows: Sequence[_Row], message: Callable[[], Report | Alert]) -> None:
+    def _try(self, rows: Sequence[AnyRow], message: Callable[[], Report | Alert]) -> None:
         first, tries = rows[0], rows[0].tries + 1
         these = update(deliveries).where(deliveries.c.id.in_([row.id for row in rows]))
         with self._records.database.writing() as connection:
@@ -140,7 +139,7 @@ class Courier:
             outlook = "failed" if isinstance(failure, Refused) else "will be tried again"
             log.warning("delivery %d to %s %s: %s", first.id, self.name, outlook, failure)
 
-    def _ending(self, before: _Row, failure: Exception | None) -> dict[str, Any]:
+    def _ending(self, before: AnyRow, failure: Exception | None) -> dict[str, Any]:
         if failure is None:
             return {"state": SENT, "sent_at": now(), "problem": None}
         if isinstance(failure, Unreachable):  # the pause is the output's, and this one keeps its turn

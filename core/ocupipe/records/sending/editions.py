@@ -8,15 +8,14 @@ from dataclasses import asdict
 from typing import Any
 from uuid import UUID
 
-from sqlalchemy import Connection, Row, delete, insert, select, update
+from sqlalchemy import Connection, delete, insert, select, update
 
 from ocupipe.records.sending.statement import Picture, Statement
-from ocupipe.store.database import now, rows_for
+from ocupipe.store.database import AnyRow, now, rows_for
 from ocupipe.store.outbox import RESTORED, ask_for, tell_of_misfiling
 from ocupipe.store.outbox_schema import FAILED, REPLACED, REPORT, SENT, WAITING, WITHDRAWAL, deliveries, outbox
 from ocupipe.store.signatures import IN_A_VISIT
 
-_Row = Row[*tuple[Any, ...]]
 _WHERE_NOW = f"""
 SELECT capture_id, patient, day, conflict, {IN_A_VISIT} AS member FROM current_results WHERE capture_id IN KEYS
 """
@@ -28,12 +27,12 @@ def identifier_of(connection: Connection, *parts: object) -> str:
     return str(UUID(bytes=hmac.digest(salt.encode(), ascii(parts).encode(), "sha256")[:16], version=4))
 
 
-def editions_of(connection: Connection, outbox_id: int) -> list[_Row]:
+def editions_of(connection: Connection, outbox_id: int) -> list[AnyRow]:
     own = select(deliveries).where(deliveries.c.outbox_id == outbox_id, deliveries.c.kind.in_([REPORT, WITHDRAWAL]))
     return list(connection.execute(own.order_by(deliveries.c.id)))
 
 
-def queue_edition(connection: Connection, output: _Row, entry: _Row, statement: Statement) -> bool:
+def queue_edition(connection: Connection, output: AnyRow, entry: AnyRow, statement: Statement) -> bool:
     """`entry` is the visit's row of the outbox. Returns whether something has proved to be misfiled."""
     editions = editions_of(connection, entry.id)
     out = [each for each in editions if each.may_have_arrived]
@@ -67,7 +66,7 @@ def queue_edition(connection: Connection, output: _Row, entry: _Row, statement: 
     return _trace_strays(connection, output, entry, statement, out)
 
 
-def _due(statement: Statement, when: str, last: _Row | None) -> tuple[str | None, str | None, str | None]:
+def _due(statement: Statement, when: str, last: AnyRow | None) -> tuple[str | None, str | None, str | None]:
     """The kind and digest of what the output should now hold, if anything; and why the visit is held, if it is."""
     standing = last is not None and last.kind == REPORT
     obstacle = statement.obstacle(when, amends=standing)
@@ -84,11 +83,11 @@ def _due(statement: Statement, when: str, last: _Row | None) -> tuple[str | None
     return None, None, held
 
 
-def _pictures(edition: _Row) -> list[Picture]:
+def _pictures(edition: AnyRow) -> list[Picture]:
     return [Picture(*each) for each in edition.contents["pictures"]]
 
 
-def contents_of(statement: Statement, out: Sequence[_Row], kind: str = REPORT) -> dict[str, Any]:
+def contents_of(statement: Statement, out: Sequence[AnyRow], kind: str = REPORT) -> dict[str, Any]:
     """What an edition speaks of, and where it is filed. `out` are the earlier ones that may have arrived."""
     last = out[-1].contents if out else None
     if last and kind == WITHDRAWAL:
@@ -113,7 +112,9 @@ def contents_of(statement: Statement, out: Sequence[_Row], kind: str = REPORT) -
     }
 
 
-def _trace_strays(connection: Connection, output: _Row, entry: _Row, statement: Statement, out: Sequence[_Row]) -> bool:
+def _trace_strays(
+    connection: Connection, output: AnyRow, entry: AnyRow, statement: Statement, out: Sequence[AnyRow]
+) -> bool:
     """Pictures that went out and have left this visit: follow them to where they are, and tell if it is another's."""
     strays = {each.id: {one.capture_id for one in statement.disowns(_pictures(each))} for each in out}
     places = rows_for(connection, _WHERE_NOW, set[int]().union(*strays.values()))

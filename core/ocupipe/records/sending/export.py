@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import sys
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
 from pathlib import Path
 
 from ocupipe.model.messages import Report
 from ocupipe.plugin.output import Output, output_at
+from ocupipe.records.exporting import Writer
 from ocupipe.records.reading import Record, Records
 from ocupipe.records.sending.composing import compose
 from ocupipe.records.sending.editions import contents_of, identifier_of
@@ -17,7 +18,7 @@ from ocupipe.records.sending.statement import Statement
 from ocupipe.store.database import now
 
 
-def output_writers(records: Records) -> dict[str, Callable[[Records, Iterable[Record], Path], int]]:
+def output_writers(records: Records) -> dict[str, Writer]:
     """By format: a writer of each whole visit that holds one of the records. It returns how many results it wrote."""
     offered = (plugin for plugin in records.declared.registry if issubclass(plugin, Output))
     return {plugin.name: partial(_write, plugin) for plugin in offered if plugin.export is not Output.export}

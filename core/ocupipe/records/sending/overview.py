@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from sqlalchemy import Connection, Row, select, update
+from sqlalchemy import Connection, select, update
 
 from ocupipe.errors import UsageError, unknown
 from ocupipe.model.identity import plain_text
 from ocupipe.records.filters import Filters
-from ocupipe.records.reading import Records
+from ocupipe.records.reading import Records, joined
 from ocupipe.store.audit import Actor, add_entries
+from ocupipe.store.database import AnyRow
 from ocupipe.store.opening import belongs_to
 from ocupipe.store.outbox import ask_for
 from ocupipe.store.outbox_schema import ALERTS, FAILED, WAITING, deliveries, outbox, outputs
@@ -96,9 +97,7 @@ def retry(records: Records, ids: Sequence[int] = (), output: str | None = None) 
 
 def send_past(records: Records, output: str, filters: Filters) -> int:
     """Have an output follow the visits that pass `filters`. Returns how many it had not been asked for before."""
-    conditions = records.conditions(filters, with_disputed=False)
-    where = " AND ".join([*(sql for sql, _ in conditions), "pictures > 0"])
-    values = [value for _, each in conditions for value in each]
+    where, values = joined([*records.conditions(filters, with_disputed=False), ("pictures > 0", [])])
     with records.database.writing() as connection:
         if not belongs_to(connection, records.config):
             raise UsageError("this is not the config that the daemon runs with, so its outputs are sent nothing")
@@ -124,7 +123,7 @@ def dismiss(records: Records, ids: Sequence[int], who: Actor) -> None:
         add_entries(connection, who, "changed", "saw to a misfiled report", [(each, None) for each in patients])
 
 
-def _outputs(connection: Connection, name: str | None) -> list[Row[*tuple[Any, ...]]]:
+def _outputs(connection: Connection, name: str | None) -> list[AnyRow]:
     rows = list(connection.execute(select(outputs).where(outputs.c.place.is_not(None))))
     if name is not None and name not in (row.name for row in rows):
         raise UsageError(unknown("output", name, [row.name for row in rows]))

@@ -108,7 +108,8 @@ def _is_in_doubt(record: Record) -> bool:
 
 def _picture(record: Record) -> Picture:
     figures = digest_of([record["measurements"], record["fingerprint"]])
-    return Picture(*(record[name] for name in Picture._fields[:-1]), figures)  # type: ignore[call-arg]
+    place = record["capture_id"], record["sha256"], record["pipeline"], record["position"], record["eye"]
+    return Picture(*place, figures)
 
 
 def _reading(record: Record, glossary: Glossary) -> Reading:

@@ -31,9 +31,8 @@ def refresh(connection: Connection, capture_ids: Iterable[int], gone: Sequence[_
     before = _places(connection, ids)
     identities, changed = derive_identities(connection, ids)
     after = _places(connection, ids) if changed else before
-    hashes = {capture_id: pixel_hash for capture_id, pixel_hash, _ in after} | _copies(
-        connection, {*gone, *before, *after}
-    )
+    hashes = {capture_id: pixel_hash for capture_id, pixel_hash, _ in after}
+    hashes |= _copies(connection, {*gone, *before, *after})
     others = hashes.keys() - ids
     left = _places(connection, others)
     copies, also = derive_identities(connection, others)
@@ -94,14 +93,9 @@ def remove_captures(connection: Connection, capture_ids: Iterable[int]) -> None:
 def remove_strays(connection: Connection) -> set[object]:
     """Delete, and return, what is derived for a capture or a patient that is not there. No refresh would reach it."""
     strays = (
-        (
-            "DELETE FROM current_results AS r WHERE NOT EXISTS (SELECT 1 FROM captures c WHERE "
-            "c.id = r.capture_id) RETURNING capture_id"
-        ),
-        (
-            "DELETE FROM comparisons AS k WHERE NOT EXISTS (SELECT 1 FROM captures c WHERE "
-            "c.patient = k.patient) RETURNING patient"
-        ),
+        "DELETE FROM current_results WHERE capture_id NOT IN (SELECT id FROM captures) RETURNING capture_id",
+        "DELETE FROM comparisons AS k WHERE NOT EXISTS (SELECT 1 FROM captures WHERE patient = k.patient) "
+        "RETURNING patient",
         "DELETE FROM listed_results WHERE capture_id NOT IN (SELECT id FROM captures) RETURNING capture_id",
     )
     removed = {each for sql in strays for each in connection.exec_driver_sql(sql).scalars()}

@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Sequence
-from typing import Any
 
-from sqlalchemy import Connection, Row
+from sqlalchemy import Connection
 
-from ocupipe.store.database import rows_for
+from ocupipe.store.database import AnyRow, rows_for
 
-_Row = Row[*tuple[Any, ...]]
 _Listed = tuple[int, str, str, str, int, str, str | None]
 """A row of `listed_results`."""
 RETAKES, IDENTITIES, UNPLACED = "retakes", "identities", "unplaced"
@@ -18,7 +16,7 @@ _UNREVIEWED_FLAG = 2
 
 
 def derive_lists(
-    connection: Connection, results: Sequence[_Row], capture_ids: Collection[int], recalled: Collection[str]
+    connection: Connection, results: Sequence[AnyRow], capture_ids: Collection[int], recalled: Collection[str]
 ) -> set[object]:
     """`results` hold all of their patients'. `recalled` are signed for a retake. Returns the captures changed."""
     shown = [row for row in results if row.status != "skipped" and not row.duplicate_of]
@@ -32,7 +30,7 @@ def derive_lists(
     return {row[0] for row in stored ^ wanted}
 
 
-def _retakes(connection: Connection, results: Sequence[_Row], recalled: Collection[str]) -> Iterator[_Listed]:
+def _retakes(connection: Connection, results: Sequence[AnyRow], recalled: Collection[str]) -> Iterator[_Listed]:
     """Nobody can be called back for a picture with no patient; that one is among the doubtful identities."""
     unusable = {row.patient for row in results if row.patient and row.status in ("ungradable", "rejected")}
     times = {row.capture_id: row.time for row in results}
@@ -41,7 +39,7 @@ def _retakes(connection: Connection, results: Sequence[_Row], recalled: Collecti
             yield row.capture_id, row.pipeline, row.position or "", RETAKES, 0, times[row.capture_id], row.reason
 
 
-def _doubtful(connection: Connection, results: Sequence[_Row]) -> Iterator[_Listed]:
+def _doubtful(connection: Connection, results: Sequence[AnyRow]) -> Iterator[_Listed]:
     """One row for each picture, whatever its pipelines. A reviewer settles one that is nobody's by detaching it."""
     doubtful = [row for row in results if row.conflict or not (row.patient and row.eye)]
     nobodys = "SELECT id FROM captures WHERE id IN KEYS AND patient IS NULL AND patient_source = 'review'"
@@ -52,11 +50,11 @@ def _doubtful(connection: Connection, results: Sequence[_Row]) -> Iterator[_List
         yield row.capture_id, row.pipeline, row.position, IDENTITIES, row.urgency, row.time, row.conflict or missing
 
 
-def _urgency_and_name(row: _Row) -> tuple[int, str]:
+def _urgency_and_name(row: AnyRow) -> tuple[int, str]:
     return row.urgency, row.pipeline
 
 
-def _unplaced(results: Sequence[_Row]) -> Iterator[_Listed]:
+def _unplaced(results: Sequence[AnyRow]) -> Iterator[_Listed]:
     """No signature will ever cover these, so they wait for a review of their own."""
     for row in (row for row in results if row.urgency == _UNREVIEWED_FLAG and not row.member):
         why = f"in no visit, as it has no {'date' if row.patient else 'patient'}"

@@ -7,18 +7,17 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
-from sqlalchemy import Connection, Row
+from sqlalchemy import Connection
 
 from ocupipe.model.glossary import Values
 from ocupipe.model.identity import PERSON_FIELDS, REVIEW, in_words
 from ocupipe.model.quantities import px_name, with_millimetres
 from ocupipe.model.visits import Comparison, Shot, assess, flag_pictures
 from ocupipe.store.analyses import values_of
-from ocupipe.store.database import rows_for
+from ocupipe.store.database import AnyRow, rows_for
 from ocupipe.store.schema import comparisons
 from ocupipe.store.terms import Terms
 
-_Row = Row[*tuple[Any, ...]]
 _DERIVED = ("conflict", "in_visit", "chosen", "disagreement", "flags", "urgency")
 _RESULTS = f"""
 SELECT {", ".join(f"r.{name}" for name in _DERIVED)}, r.capture_id, r.pipeline, r.position,
@@ -71,8 +70,8 @@ def derive_patients(
 
 
 def _assess(
-    rows: Sequence[_Row], shared_id: str | None, values: Mapping[int, Values], terms: Terms
-) -> tuple[list[tuple[_Row, tuple[Any, ...]]], list[Comparison]]:
+    rows: Sequence[AnyRow], shared_id: str | None, values: Mapping[int, Values], terms: Terms
+) -> tuple[list[tuple[AnyRow, tuple[Any, ...]]], list[Comparison]]:
     """Each of one patient's rows with its values of `_DERIVED`, and the comparisons."""
     conflicts = [in_words([row.own_conflict, shared_id if row.patient_source != REVIEW else None]) for row in rows]
     batches = defaultdict(set)
@@ -99,7 +98,7 @@ def _assess(
     return derived, found
 
 
-def _shot(row: _Row, values: Mapping[int, Values], terms: Terms, *, in_visit: bool, in_conflict: bool) -> Shot:
+def _shot(row: AnyRow, values: Mapping[int, Values], terms: Terms, *, in_visit: bool, in_conflict: bool) -> Shot:
     return Shot(
         row,
         row.pipeline,
@@ -128,17 +127,10 @@ def _comparison_row(comparison: Comparison) -> tuple[Any, ...]:
         remedy = f"ocupipe reprocess --pipeline {shot.pipeline}"
         for row in (each.key for each in (shot, other) if each.fingerprint != each.key.machine_fingerprint):
             remedy = f"ocupipe review {row.capture_id} undo --by NAME --pipeline {row.pipeline}"
+    eye, (value, other_value) = shot.eye if rule.test == "rise" else None, comparison.reading.values
     return (
-        *(
-            shot.key.patient,
-            rule.test,
-            comparison.reading.quantity,
-            shot.pipeline,
-            shot.camera,
-            shot.eye if rule.test == "rise" else None,
-        ),
-        *(shot.day, comparison.reading.values[0], other.day, comparison.reading.values[1]),
-        *(comparison.obstacle, remedy, comparison.flagged),
+        *(shot.key.patient, rule.test, comparison.reading.quantity, shot.pipeline, shot.camera, eye),
+        *(shot.day, value, other.day, other_value, comparison.obstacle, remedy, comparison.flagged),
     )
 
 

@@ -4,18 +4,16 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any
 
-from sqlalchemy import Connection, Row
+from sqlalchemy import Connection
 
 from ocupipe.model.flags import FlagRule
 from ocupipe.model.glossary import Glossary
 from ocupipe.model.quantities import with_millimetres
 from ocupipe.store.analyses import values_of
-from ocupipe.store.database import rows_for
+from ocupipe.store.database import AnyRow, rows_for
 from ocupipe.store.signatures import flags_in
 
-_Row = Row[*tuple[Any, ...]]
 _STEP = 10_000
 RANKS = {
     name: place * _STEP for place, name in enumerate(("flagged", "reviewed", "doubtful", "incomplete", "plain"), 1)
@@ -24,7 +22,7 @@ RANKS = {
 _NOISE_AS_SHARE_OF_THRESHOLD = 0.2
 
 
-def excesses(connection: Connection, flagged: Sequence[_Row], glossary: Glossary) -> dict[_Row, int]:
+def excesses(connection: Connection, flagged: Sequence[AnyRow], glossary: Glossary) -> dict[AnyRow, int]:
     """How far each result's worst flag is past its threshold, in hundredths of the quantity's noise."""
     values = values_of(connection, {row.analysis_id for row in flagged}, glossary.tested)
     compared, differences = "SELECT * FROM comparisons WHERE patient IN KEYS AND flagged", defaultdict(list)

@@ -8,16 +8,15 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from sqlalchemy import Connection, Row
+from sqlalchemy import Connection
 
 from ocupipe.model.glossary import Glossary, Values
 from ocupipe.model.identity import REVIEW, Identity, in_words, other_eye
 from ocupipe.model.quantities import ESTIMATE
 from ocupipe.store.analyses import values_of
-from ocupipe.store.database import rows_for
+from ocupipe.store.database import AnyRow, rows_for
 from ocupipe.store.verdicts import Act, acts_on, last_standing, verdict_of
 
-_Row = Row[*tuple[Any, ...]]
 _COLUMNS = (
     "capture_id", "pipeline", "position", "status", "reason", "analysis_id", "fingerprint", "subject", "machine_status",
     "machine_analysis_id", "patient", "eye", "eye_source", "time", "time_source", "day", "mm_per_pixel", "own_conflict",
@@ -96,7 +95,7 @@ class _Pictures:
             row.id: row for row in rows_for(connection, f"SELECT {_FINDING} FROM analyses a WHERE id IN KEYS", judged)
         }
 
-    def result(self, machine: _Row, glossary: Glossary, lengths: Mapping[int, Values]) -> dict[str, Any]:
+    def result(self, machine: AnyRow, glossary: Glossary, lengths: Mapping[int, Values]) -> dict[str, Any]:
         acts = acts_on(self._reviews[self._groups[machine.capture_id]], machine.pipeline, machine.position)
         row, shown = self._after_review(machine, acts)
         identity = self._identities[machine.capture_id].of_finding(
@@ -127,7 +126,7 @@ class _Pictures:
             "revision": hashlib.sha256(repr(seen).encode()).hexdigest()[:12],
         }
 
-    def _after_review(self, machine: _Row, acts: Sequence[Act]) -> tuple[dict[str, Any], _Row]:
+    def _after_review(self, machine: AnyRow, acts: Sequence[Act]) -> tuple[dict[str, Any], AnyRow]:
         """The columns that a review decides, and the finding that they are of."""
         verdict, choice = verdict_of(acts), last_standing(acts, "chosen")
         shown = self.reviewed[verdict.analysis_id] if verdict and verdict.review != "rejected" else machine
@@ -150,7 +149,7 @@ class _Pictures:
             row |= {"status": "ungradable", "reason": f"Rejected in review{why}", "analysis_id": None}
         return row, shown
 
-    def _among_copies(self, machine: _Row) -> Iterator[str]:
+    def _among_copies(self, machine: AnyRow) -> Iterator[str]:
         identity = self._identities[machine.capture_id]
         if machine.under_another and identity.patient_source != REVIEW:
             yield "the same picture is filed under another patient"

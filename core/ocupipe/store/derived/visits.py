@@ -5,20 +5,19 @@ from __future__ import annotations
 import hashlib
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from sqlalchemy import Connection, Row
+from sqlalchemy import Connection
 
 from ocupipe.model.glossary import Glossary
 from ocupipe.model.identity import EYES, in_words
-from ocupipe.store.database import rows_for
+from ocupipe.store.database import AnyRow, rows_for
 from ocupipe.store.derived.lists import derive_lists
 from ocupipe.store.derived.ranking import RANKS, excesses
 from ocupipe.store.outbox import note_changes
 from ocupipe.store.signatures import IN_A_VISIT, changes_since, flags_in, signatures_of, standing_signature
 from ocupipe.store.visit_schema import OPEN, REOPENED, SIGNED, current_visits
 
-_Row = Row[*tuple[Any, ...]]
 _RESULTS = f"SELECT *, {IN_A_VISIT} AS member FROM current_results"
 _WRITE = f"INSERT OR REPLACE INTO current_visits VALUES ({', '.join('?' * len(current_visits.columns))})"
 
@@ -94,10 +93,10 @@ def _write(connection: Connection, changes: Sequence[VisitChange]) -> None:
 
 def _visit(
     key: tuple[str, str],
-    members: Sequence[_Row],
-    signatures: Sequence[_Row],
-    signed: Mapping[int, Sequence[_Row]],
-    excess: Mapping[_Row, int],
+    members: Sequence[AnyRow],
+    signatures: Sequence[AnyRow],
+    signed: Mapping[int, Sequence[AnyRow]],
+    excess: Mapping[AnyRow, int],
     glossary: Glossary,
 ) -> VisitRow:
     signature = standing_signature(signatures)
@@ -129,7 +128,7 @@ def _visit(
     )
 
 
-def _remarks(members: Sequence[_Row], glossary: Glossary) -> Iterator[tuple[str, int]]:
+def _remarks(members: Sequence[AnyRow], glossary: Glossary) -> Iterator[tuple[str, int]]:
     """What a grader should know beside the flags, each with the rank that it earns."""
     if any(row.conflict for row in members):
         yield "the identity is in doubt", RANKS["doubtful"]
