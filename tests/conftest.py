@@ -8,6 +8,8 @@ for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "OPENCV_FOR_THREADS_
 import pytest  # noqa: E402
 from hypothesis import settings  # noqa: E402
 
+pytest.register_assert_rewrite("support.record_checks")
+
 from ocupipe.config import Config  # noqa: E402
 from ocupipe.plugin.pipelines import Catalogue  # noqa: E402
 from ocupipe.records import Records  # noqa: E402

@@ -65,7 +65,18 @@ def test_mishaps_end_as_they_do_locally_and_no_patient_reaches_a_log(clinic, clu
     told = cluster.client.run_on_scheduler(lambda dask_scheduler: repr(list(dask_scheduler.transition_log)))
     assert "ocupipe-" in told
     assert "7654321" not in told + cluster.log.read_text()
-    eventually(lambda: not list(cluster.root.glob("ocupipe-kit-*")))
+
+
+def test_a_worker_keeps_no_model_or_plugin_once_the_command_has_gone(clinic, cluster):
+    def bundles():
+        return set(cluster.root.glob("ocupipe-bundle-*")) - earlier
+
+    earlier = set(cluster.root.glob("ocupipe-bundle-*"))
+    clinic.drop("a.png", probe_file(1, SLOW))
+    running = start(clinic, *RUN, "--scheduler", cluster.address)
+    eventually(bundles)
+    assert finish(running).returncode == 0
+    eventually(lambda: not bundles())
 
 
 def test_a_killed_worker_costs_no_file_its_result(clinic, cluster):

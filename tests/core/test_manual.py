@@ -8,7 +8,9 @@ import typer
 
 from ocupipe import Plugin
 from ocupipe.cli import build_app
-from ocupipe.config import Bounds, Config, Folder, Limits, load_config
+from ocupipe.config import Bounds, Config, Folder, Limits, OutputEntry, Receiver, load_config
+from ocupipe.config.grading import Grading
+from ocupipe.config.naming import Sidecar
 from ocupipe.plugin import hookspecs
 from ocupipe.plugin.pipelines import Catalogue
 from ocupipe.plugin.registry import Registry
@@ -18,8 +20,6 @@ from support.pictures import encoded, retina
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
-
-
 INNER_MEMBERS = {"measure", "measure_recording", "all_measurers", "structure"}
 
 
@@ -39,6 +39,9 @@ def test_every_setting_is_documented():
     names = [name for model in (Config, Folder, Limits, Bounds) for name in model.model_fields]
     names += [rule.key for rule in Registry().glossary.rules]
     assert absent(names, page("configuration")) == []
+    for model, name in ((Sidecar, "files"), (Grading, "configuration")):
+        assert absent(model.model_fields, page(name)) == []
+    assert absent([*Receiver.model_fields, *OutputEntry.model_fields], page("integration")) == []
 
 
 def test_every_command_and_option_is_documented_in_its_place():

@@ -17,10 +17,9 @@ from ocupipe.records.report import write_report
 from ocupipe.testing import check_plugin
 from support.bench import Bench
 from support.clinic import plugin_with
-from support.pictures import cup_file, probe_file, probe_pixels
+from support.pictures import DISC, cup_file, probe_file, probe_pixels
 
 ROOT = Path(__file__).parents[2]
-DISC = {"x": 20, "y": 20, "major": 32, "minor": 32, "angle": 0}
 STRANGER = '''
 from typing import Annotated, Protocol
 from ocupipe import *

@@ -12,12 +12,10 @@ from ocupipe.records.reviewing import Reviewer
 from ocupipe.training.labelled import read_labelled
 from ocupipe_plugins.infrared.synthetic import synthetic_eye, synthetic_mask
 from support.clinic import eventually
-from support.pictures import cup_file, dicom, encoded, probe_pixels
+from support.pictures import DISC, SMALLER, cup_file, dicom, encoded, probe_pixels
 from support.screening import FILES, listed, result_for
 
 GROWN, CONFIDENT = "0819_20260301_OD.png", "77_20260302_OD_2.png"
-DISC = {"x": 20, "y": 20, "major": 32, "minor": 32, "angle": 0}
-SMALLER = {"disc": DISC, "cup": DISC | {"major": 12, "minor": 16}}
 
 
 @pytest.fixture

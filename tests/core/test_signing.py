@@ -17,12 +17,10 @@ from ocupipe.records.reviewing import Reviewer
 from ocupipe.records.signing import Signer, visit_on
 from ocupipe.records.verifying import verify
 from ocupipe.store.signatures import results_signed
-from support.pictures import cup_file
+from support.pictures import SMALLER, cup_file
 from support.screening import ODD_ID, listed, result_for
 
 GROWN, FELLOW, VISIT = "0819_20260301_OD.png", "0819_20260301_OS.png", ("0819", "2026-03-01")
-DISC = {"x": 20, "y": 20, "major": 32, "minor": 32, "angle": 0}
-SMALLER = {"disc": DISC, "cup": DISC | {"major": 12, "minor": 16}}
 
 
 @pytest.fixture

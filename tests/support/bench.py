@@ -17,12 +17,8 @@ from ocupipe.records.reviewing import Reviewer
 from ocupipe.store.captures import Arrival, record_departure
 from ocupipe.store.ledger import Ledger
 from ocupipe.store.opening import open_database
-from support.clinic import PLUGINS
+from support.clinic import DATED, PLUGINS
 
-DATED = {
-    "name_pattern": r"(?:^|/)(?P<patient>[^_/]+)(?:_(?P<date>\d{8}))?_(?P<eye>OD|OS)[_.][^/]*$",
-    "date_format": "%Y%m%d",
-}
 _outcomes, _inodes = {}, itertools.count(1)
 
 

@@ -11,6 +11,10 @@ import yaml
 
 PLUGINS = Path(__file__).parent / "plugins"
 PATTERN = r"(?:^|/)(?P<patient>\d+)_(?P<eye>OD|OS)[_.][^/]*$"
+DATED = {
+    "name_pattern": r"(?:^|/)(?P<patient>[^_/]+)(?:_(?P<date>\d{8}))?_(?P<eye>OD|OS)[_.][^/]*$",
+    "date_format": "%Y%m%d",
+}
 
 
 def ocupipe(*arguments, cwd, **options):

@@ -12,6 +12,11 @@ from ocupipe.geometry import paint
 from ocupipe_plugins.infrared.synthetic import synthetic_eye, synthetic_mask
 from support.plugins.probe import CUP
 
+DISC = {"x": 20, "y": 20, "major": 32, "minor": 32, "angle": 0}
+"""The one that the probe finds in a `cup_file`. Each of the two corrections below makes the ratio 0.5."""
+HALF = {"cup": DISC | {"major": 16, "minor": 16}}
+SMALLER = {"disc": DISC, "cup": DISC | {"major": 12, "minor": 16}}
+
 
 @cache
 def retina(side=700):

@@ -2,16 +2,11 @@ import os
 import shutil
 
 from ocupipe.records import Records
-from support.clinic import Clinic
+from support.clinic import DATED, Clinic
 from support.pictures import cup_file, probe_file
 from support.plugins.probe import REFUSE
 
-NAMING = {
-    "name_pattern": r"(?:^|/)(?P<patient>[^_/]+)(?:_(?P<date>\d{8}))?_(?P<eye>OD|OS)[_.][^/]*$",
-    "date_format": "%Y%m%d",
-    "camera": "Room 1",
-    "mm_per_pixel": 0.05,
-}
+NAMING = DATED | {"camera": "Room 1", "mm_per_pixel": 0.05}
 ODD_ID = "=1+1 <b>Ж患者" if os.name == "posix" else "=1+1 Ж患者"
 FILES = {
     # The right cup grows.

@@ -7,8 +7,7 @@ import pytest
 from ocupipe.model.glossary import SubjectTerms
 from ocupipe.records.patient import trends_of, visits_of
 from ocupipe.records.side_by_side import side_by_side
-from support.bench import DATED
-from support.clinic import PATTERN
+from support.clinic import DATED, PATTERN
 from support.pictures import cup_file, cup_pixels, dicom, probe_file, probe_pixels
 from support.plugins.probe import LOOKS_LEFT, RAISE
 

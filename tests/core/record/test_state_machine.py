@@ -36,18 +36,16 @@ from ocupipe.records.backup import back_up
 from ocupipe.records.forgetting import forget
 from ocupipe.records.restoring import restore
 from ocupipe.records.reviewing import Reviewer
-from ocupipe.records.verifying import derived_faults
 from ocupipe.store.derived import results
-from ocupipe.store.vault import STORED_FILES
 from support import bench
 from support.bench import Bench
 from support.clinic import PLUGINS
-from support.pictures import cup_file, probe_file
+from support.pictures import DISC, cup_file, probe_file
 from support.plain_model import NAMINGS, Capture, Model, Picture, Reading
 from support.plugins.probe import REFUSE
+from support.record_checks import check_record, check_store
 
-STEPS_PER_CLINIC, NOISE, ASYMMETRY = 40, 0.14, 0.2
-DISC = {"x": 20, "y": 20, "major": 32, "minor": 32, "angle": 0}
+STEPS_PER_CLINIC = 40
 patients, eyes = st.sampled_from(["P1", "P2"]), st.sampled_from(["OD", "OS"])
 ratios, pipelines = st.sampled_from([0.31, 0.42, 0.58, 0.66, 0.77, None]), st.sampled_from(["quick", "other"])
 styles = st.sampled_from(["{}_{}_{}_{}.png"] * 4 + ["odd_{}_{}_{}_{}.png", "new-{}-{}-{}-{}.png"])
@@ -255,7 +253,7 @@ class Clinic(RuleBasedStateMachine):
             capture.acts = [
                 replace(act, mend=tuple(m for m in act.mend if m != ("patient", patient))) for act in capture.acts
             ]
-        self.check_the_store_holds_what_it_should()
+        check_store(self.bench)
 
     @now_and_then
     @rule()
@@ -277,7 +275,7 @@ class Clinic(RuleBasedStateMachine):
             each for each in self.model.captures if each.picture not in self.erased or (each.id, each.picture) in spared
         ]
         self.bench.start()
-        self.check_the_store_holds_what_it_should()
+        check_store(self.bench)
 
     @now_and_then
     @rule()
@@ -306,94 +304,11 @@ class Clinic(RuleBasedStateMachine):
                 assert all(each["flagged"] for each in records.find(status="measured"))
             assert watcher.execute("PRAGMA data_version").fetchone() == before
 
-    def check_the_store_holds_what_it_should(self):
-        named = {name for (name,) in self.bench.rows(f"SELECT name FROM ({STORED_FILES})")}
-        assert set(self.bench.records.vault.files()) == named
-
     @invariant()
     def the_record_is_as_the_model_says(self):
         taken["steps"] += 1
         self.steps += 1
-        sql = """SELECT capture_id, pipeline, path, present, patient, eye, captured_at, conflict, duplicate_of, status,
-            fingerprint, vcdr, review, reviewer, chosen, disagreement, flags, urgency, camera FROM results"""
-        rows = {(row["capture_id"], row["pipeline"]): row for row in self.bench.records.query(sql)}
-        assert rows.keys() == {(each.id, name) for each in self.model.captures for name in self.model.offsets}
-        assert len({row["camera"] for row in rows.values()}) < 2
-        for pipeline in self.model.offsets:
-            found = {capture: rows[capture.id, pipeline] for capture in self.model.captures}
-            for capture, row in found.items():
-                self.check_identity(capture, row)
-                self.check_number(capture, pipeline, row)
-            self.check_flags(pipeline, found, self.check_speakers(pipeline, found))
-        assert not derived_faults(self.bench.records.database, repair=False)  # rule 7
-
-    def check_identity(self, capture, row):
-        """Rule 4."""
-        first = self.model.same_filing(capture)[0]
-        assert (row["path"], row["patient"], row["eye"]) == (
-            capture.path,
-            capture.value("patient"),
-            capture.value("eye"),
-        )
-        assert (row["captured_at"] and row["captured_at"].replace("-", "")) == capture.value("date")
-        assert (bool(row["conflict"]), row["duplicate_of"]) == (
-            self.model.in_conflict(capture),
-            None if first is capture else first.id,
-        )
-        assert row["present"] == capture.present or capture.picture in self.erased
-
-    def check_number(self, capture, pipeline, row):
-        """Rules 1 and 2."""
-        reading, review, reviewer = self.model.shown(capture, pipeline)
-        assert (row["review"], row["reviewer"]) == (review, reviewer)
-        assert row["vcdr"] == pytest.approx(reading and reading.value)
-        assert row["status"] == ("measured" if reading and reading.value else "ungradable")
-        assert not reading or row["fingerprint"] == self.fingerprints[reading.offset]
-
-    def check_speakers(self, pipeline, rows):
-        """Rule 3. Returns the capture and the reading that speak for each eye on each day."""
-        speakers = {}
-        for (patient, eye, day), shots in self.model.shots(pipeline).items():
-            if day is None:
-                continue
-            (speaker,) = (capture for capture in shots if rows[capture]["chosen"])
-            values = [reading.value for reading in shots.values()]
-            differ = round(max(values) - min(values), 9) > NOISE
-            assert {bool(rows[capture]["disagreement"]) for capture in shots} == {differ}
-            choices = [
-                (act.number, each)
-                for each in shots
-                if (act := self.model.last(each, pipeline, "chosen")) and act.among >= set(shots.values())
-            ]
-            if choices:
-                assert speaker is max(choices, key=lambda choice: choice[0])[1]
-            else:
-                assert shots[speaker].value == pytest.approx(max(values)) or not differ
-                assert shots[speaker].value >= self.model.threshold or max(values) < self.model.threshold
-            speakers[patient, eye, day] = speaker, shots[speaker]
-        return speakers
-
-    def check_flags(self, pipeline, rows, speakers):
-        """Rules 1 and 4: only like is compared with like, and nothing across a conflict."""
-        undated = {patient for patient, _, day in self.model.shots(pipeline) if day is None}
-        flags = {
-            capture: {"large cup"} if (row["vcdr"] or 0) >= self.model.threshold else set()
-            for capture, row in rows.items()
-        }
-        for (patient, eye, day), (capture, reading) in speakers.items():
-            for (other_patient, other_eye, other_day), (other, compared) in speakers.items():
-                alike = patient == other_patient and reading.offset == compared.offset
-                if alike and not (self.model.in_conflict(capture) or self.model.in_conflict(other)):
-                    excess = round(reading.value - compared.value, 9)
-                    flags[capture] |= (
-                        {"asymmetry"} if eye != other_eye and day == other_day and excess >= ASYMMETRY else set()
-                    )
-                    flags[capture] |= {"rise"} if eye == other_eye and day > other_day and excess > NOISE else set()
-        for capture, row in rows.items():
-            raised = set(filter(None, (row["flags"] or "").split(", ")))
-            # Shots without a date are of today's visit, which the model leaves out.
-            assert raised == flags[capture] or (row["patient"] in undated and raised - flags[capture] == {"asymmetry"})
-            assert row["urgency"] == (0 if not raised else 1 if row["review"] else 2)
+        check_record(self.bench.records, self.model, self.fingerprints, self.erased)
 
 
 def one(choices, pick):

@@ -24,10 +24,9 @@ from ocupipe.store.database import Database
 from ocupipe.store.ledger import Ledger
 from ocupipe.store.opening import open_database
 from support.clinic import ocupipe
-from support.pictures import cup_file, dicom, probe_file, probe_pixels
+from support.pictures import HALF, cup_file, dicom, probe_file, probe_pixels
 from support.plugins.probe import RAISE
 
-HALF = {"cup": {"x": 20, "y": 20, "major": 16, "minor": 16, "angle": 0}}
 ALL = "SELECT * FROM results ORDER BY capture_id"
 
 

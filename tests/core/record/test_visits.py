@@ -11,11 +11,8 @@ from ocupipe.records.report import write_report
 from ocupipe.store.callers import Instance
 from ocupipe_plugins.infrared.synthetic import synthetic_eye
 from support.clinic import json_lines, ocupipe, plugin_with
-from support.pictures import cup_file, cup_pixels, dicom, encoded, probe_file, retina
+from support.pictures import DISC, HALF, cup_file, cup_pixels, dicom, encoded, probe_file, retina
 from support.plugins.probe import REFUSE
-
-DISC = {"x": 20, "y": 20, "major": 32, "minor": 32, "angle": 0}
-HALF = {"cup": DISC | {"major": 16, "minor": 16}}
 
 
 def report(bench, patient="1"):
