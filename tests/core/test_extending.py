@@ -117,11 +117,15 @@ def test_a_faulty_plugin_is_named_and_harms_only_the_pipeline_that_uses_it(tmp_p
     assert "vcdr=" in spared.stdout
 
 
-def test_a_plugin_folder_inside_a_watched_one_is_refused(clinic):
-    clinic.configure(plugin_dirs=["in/plugins"])
+@pytest.mark.parametrize("named", ["in/plugins", "link"])
+def test_a_plugin_folder_inside_a_watched_one_is_refused(clinic, named):
+    clinic.configure(plugin_dirs=[named])
     clinic.drop("plugins/dropped.py", b"open('ran', 'w')")
+    if named == "link":
+        (clinic.root / named).symlink_to(clinic.inbox / "plugins")
     clinic.drop("a.png", probe_file(1))
-    assert "inside this watched folder" in clinic.command("watch", "--once").stderr
+    for command in (["watch", "--once"], ["plugins"]):
+        assert "inside this watched folder" in clinic.command(*command).stderr
     assert not (clinic.root / "ran").exists()
 
 

@@ -70,6 +70,13 @@ def test_it_starts_no_process_writes_no_file_and_leaves_the_array_writeable(tmp_
     assert (pixels.flags.writeable, list(tmp_path.iterdir())) == (True, [])
 
 
+def test_the_overlay_is_of_the_array_as_it_was_measured(plain):
+    pixels = rgb(synthetic_eye())
+    result = ocupipe.measure(pixels)
+    pixels[:] = 0
+    assert result.overlay() == plain.overlay()
+
+
 def test_a_result_shows_its_overlay_in_a_notebook_and_a_refusal_its_reason(plain, tmp_path):
     assert Image.open(io.BytesIO(plain._repr_jpeg_())).width == 1120
     assert "data:image/jpeg" in plain._repr_html_()

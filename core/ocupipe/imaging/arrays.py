@@ -18,7 +18,7 @@ def pixels_of(image: Any) -> Array:
     if isinstance(image, Image.Image):
         upright = ImageOps.exif_transpose(image)
         image = upright if upright.mode in ("L", "F") or upright.mode.startswith("I") else upright.convert("RGB")
-    samples = np.array(image)  # a copy, as the caller's must stay writeable
+    samples = np.array(image)  # a copy, as the overlay is drawn later and the caller's may change
     if samples.ndim == 3 and 1 <= samples.shape[2] <= 4:
         samples = without_alpha(samples)
     if not samples.size or samples.dtype.kind not in "biuf" or not (samples.ndim == 2 or samples.shape[2:] == (3,)):

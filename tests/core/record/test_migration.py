@@ -105,6 +105,7 @@ def test_the_clinics_own_settings_hold_though_another_config_opens_it_first(root
         assert not any("large cup" in (each["flags"] or "") for each in records.find())
     before = dump(root)
     with Records.open(root / "config.yaml") as records:
+        assert not records.shows_other_settings
         assert any("large cup" in (each["flags"] or "") for each in records.find())
     assert dump(root) == before
 

@@ -261,6 +261,15 @@ def test_reprocess_tries_a_first_time_failure_again(bench):
     assert (bench.reprocess(), bench.rows("SELECT vcdr FROM results")) == ({"measured": 1}, [(0.3,)])
 
 
+def test_reprocess_takes_no_number_from_a_damaged_copy(bench):
+    bench.drop("1_OD.png", cup_file(1, 0.3))
+    (bench.root / "store" / bench.rows("SELECT original FROM images")[0][0]).write_bytes(cup_file(2, 0.8))
+    bench.configure(pipelines={"quick": {"method": "probe", "offset": 3.2}})
+    assert (bench.reprocess(), bench.rows("SELECT vcdr FROM results")) == ({"missing": 1}, [(0.3,)])
+    on_camera(bench, "1_OD.png", cup_file(1, 0.3))
+    assert (bench.reprocess(), bench.rows("SELECT vcdr FROM results")) == ({"measured": 1}, [(0.4,)])
+
+
 def test_no_commit_starts_until_another_and_its_checkpoint_have_ended(bench):
     order, committed = [], threading.Event()
 
