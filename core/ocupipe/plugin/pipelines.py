@@ -29,7 +29,7 @@ from ocupipe.plugin.registry import Registry
 from ocupipe.plugin.thresholds import glossary_of
 
 # Reading, windows and drawing shape every result too. Raise this when they change one.
-ENGINE_VERSION = "1"
+ENGINE_VERSION = "2"
 
 
 @dataclass(frozen=True)
