@@ -73,11 +73,15 @@ def fit(task: Task, steps: int, rate: float, seed: int, start: Path | None, chec
         optimiser.step()
         average.update_parameters(network)
         if (step + 1) % _CHECKPOINT_EVERY == 0:
-            partial = checkpoint.with_suffix(".part")
-            torch.save({"done": step + 1} | {name: part.state_dict() for name, part in parts.items()}, partial)
-            partial.replace(checkpoint)
+            save_checkpoint({"done": step + 1} | {name: part.state_dict() for name, part in parts.items()}, checkpoint)
     network.load_state_dict(average.module.state_dict())
     return network.eval()
+
+
+def save_checkpoint(state: dict[str, object], checkpoint: Path) -> None:
+    partial = checkpoint.with_suffix(".part")
+    torch.save(state, partial)
+    partial.replace(checkpoint)
 
 
 def _loss(chances: Tensor, whole: Tensor, task: Task, samples: list[Sample]) -> Tensor:

@@ -51,6 +51,9 @@ class Field:
 
 def resized(values: Array, size: tuple[int, ...]) -> Array:
     """To (columns, rows), without aliasing."""
+    rows, columns = values.shape[:2]
+    if 2 * size[0] < columns and rows % 2 == columns % 2 == 0:  # OpenCV's fast path, which leaves little else to do
+        values = cv2.resize(values, (columns // 2, rows // 2), interpolation=cv2.INTER_AREA)
     shrinking = size[0] < values.shape[1]
     return cv2.resize(values, size, interpolation=cv2.INTER_AREA if shrinking else cv2.INTER_LINEAR)
 
@@ -66,14 +69,19 @@ def find_field(rgb: Array) -> Field:
     (x, y), radius = _aperture(lit)
     lit[np.hypot(np.arange(lit.shape[0])[:, None] - y, np.arange(lit.shape[1]) - x) > radius + 0.5] = 0
     left, top, width, height = cv2.boundingRect(lit)
-    rows = slice(top * stride, min((top + height) * stride, rgb.shape[0]))
-    columns = slice(left * stride, min((left + width) * stride, rgb.shape[1]))
+    rows, columns = _span(top, height, stride, rgb.shape[0]), _span(left, width, stride, rgb.shape[1])
     diameter = (2 * radius + 1) * stride
     size = [max(1, round((span.stop - span.start) * FIELD_DIAMETER / diameter)) for span in (columns, rows)]
     inside = cv2.resize(lit[top : top + height, left : left + width] * 255, size) > 127
     rim = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (2 * _RIM + 1, 2 * _RIM + 1))
     centre = float(x * stride + stride // 2), float(y * stride + stride // 2)
     return Field((rows, columns), diameter, centre, cv2.erode(inside.astype(np.uint8), rim) > 0)
+
+
+def _span(start: int, length: int, stride: int, limit: int) -> slice:
+    """In the image's pixels; an even number of them, so that it can be halved."""
+    extent = min(length * stride, limit - start * stride)
+    return slice(start * stride, start * stride + max(extent - extent % 2, 1))
 
 
 def _lit(rgb: Array) -> Array:

@@ -11,6 +11,7 @@ from torch.nn import functional
 
 from ocupipe import TrainingRun
 from ocupipe.progress import track
+from ocupipe_plugins.networks.fitting import save_checkpoint
 from ocupipe_plugins.networks.onnx_files import read_weights, write_onnx
 from ocupipe_plugins.vessels.architecture import VesselNet
 from ocupipe_plugins.vessels.patches import Patches
@@ -38,16 +39,14 @@ def fit(network: VesselNet, patches: Patches, steps: int, run: TrainingRun) -> N
         drawn = zip(*(patches.draw(rng) for _ in range(_BATCH)), strict=True)
         images, labels = (torch.from_numpy(np.stack(part)).permute(0, 3, 1, 2) for part in drawn)
         network.zero_grad()
-        _loss(network(images), labels.contiguous()).backward()
+        _loss(network(images), labels.contiguous() / 255).backward()
         others.param_groups[0]["lr"] = _OTHER_RATE * pace
         others.step()
         for name, weights in inner.items():
             _orthogonal_step(weights, momenta[name], _FILTER_RATE * pace)
         if (step + 1) % _CHECKPOINT_EVERY == 0:
-            partial = run.checkpoint.with_suffix(".part")
             state = {"network": network.state_dict(), "others": others.state_dict(), "momenta": momenta}
-            torch.save(state | {"done": step + 1}, partial)
-            partial.replace(run.checkpoint)
+            save_checkpoint(state | {"done": step + 1}, run.checkpoint)
 
 
 def _loss(scores: tuple[Tensor, Tensor], labels: Tensor) -> Tensor:
