@@ -12,11 +12,25 @@ import json
 import shutil
 from pathlib import Path
 
+import cv2
+import numpy as np
 from PIL import Image
 
 from ocupipe.imaging.decoding import read_pixels
+from ocupipe_plugins.fundus.mask import FundusClass, marked_ratio
 
 UNKNOWN = 255
+
+
+def with_wider_rim(mask: np.ndarray, factor: float) -> np.ndarray:
+    """The cup shrunk about its centre, until the rim's share of the disc's height has grown by `factor`."""
+    cup = mask == FundusClass.CUP
+    if not (ratio := marked_ratio(mask)):
+        return mask
+    scale = max(1 - factor * (1 - ratio), 0.01) / ratio
+    matrix = cv2.getRotationMatrix2D(np.argwhere(cup).mean(axis=0)[::-1], 0, scale)
+    shrunk = cv2.warpAffine(cv2.GaussianBlur(np.float32(cup), (0, 0), 0.7), matrix, cup.shape[::-1]) > 0.5
+    return np.where(cup & ~shrunk, FundusClass.RIM, mask).astype(np.uint8)
 
 
 def main() -> None:
@@ -27,6 +41,7 @@ def main() -> None:
     parser.add_argument(
         "--refused", action="store_true", help="add the refused images, with masks that say nothing, for the locator"
     )
+    parser.add_argument("--widen-rim", type=float, metavar="FACTOR", help="draw the optic cups smaller")
     options = parser.parse_args()
     records = [json.loads(line) for line in options.results.read_text(encoding="utf-8").splitlines()]
     measured = sorted((r for r in records if r["status"] == "measured"), key=lambda r: -r["confidence"])
@@ -41,7 +56,9 @@ def main() -> None:
             image, mask = f"images/{record['sha256']}{Path(record['file']).suffix}", f"masks/{record['sha256']}.png"
             shutil.copyfile(record["file"], options.folder / image)
             if record["status"] == "measured":
-                shutil.copyfile(record["artifacts"]["mask"], options.folder / mask)
+                drawn = np.asarray(Image.open(record["artifacts"]["mask"]))
+                drawn = with_wider_rim(drawn, options.widen_rim) if options.widen_rim else drawn
+                Image.fromarray(drawn).save(options.folder / mask)
             else:
                 Image.new("L", read_pixels(Path(record["file"])).shape[1::-1], UNKNOWN).save(options.folder / mask)
             rows.writerow([image, mask, "train"])

@@ -12,14 +12,14 @@ from ocupipe import Adaptation, Array, Example, TrainingRun, Weights, model_fold
 from ocupipe_plugins.fundus import habit, interval
 from ocupipe_plugins.fundus.graded import Graded, graded
 from ocupipe_plugins.fundus.mask import FundusClass, whole_disc
-from ocupipe_plugins.networks.runtime import NETWORK_FILE
+from ocupipe_plugins.networks.runtime import networks_in
 
 if TYPE_CHECKING:
     from ocupipe_plugins.fundus.methods import CupNetwork
 
 FEWEST_IMAGES, FEWEST_PEOPLE = 10, 5
 _MOST_IMAGES = 300
-"""More add nothing to so few coefficients, and each takes 2 MB of memory."""
+"""More add nothing to so few coefficients, and each takes 3 MB of memory."""
 _FOLDS = 6
 _LEAST_GAIN = 0.005
 """Of the mean of the two Dice scores."""
@@ -60,7 +60,8 @@ def adapt(method: CupNetwork, examples: Sequence[Example], run: TrainingRun) -> 
         figures |= _interval_figures(before[drawn, 2], after[drawn, 2], doubts[drawn], old_scale, people[drawn])
     objection = _objection(before, after, people)
     if objection is None:
-        shutil.copyfile(method.model / NETWORK_FILE, run.folder / NETWORK_FILE)
+        for name in networks_in(method.model):
+            shutil.copyfile(method.model / name, run.folder / name)
         scale = {} if new_scale is None else {interval.SCALE: np.array(new_scale)}
         model_folder.save_weights(run.folder, {**_fit(lessons), **scale})
     return Adaptation(len(images), len(names), figures, objection)

@@ -1,4 +1,4 @@
-"""The cup network looks at a disc, plain and mirrored by turns, until two looks frame it well."""
+"""The cup networks look at a disc by turns, the second in a mirror, until two looks frame it well."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from ocupipe.geometry import Window, largest_component, moment_ellipse
 from ocupipe.stages import Locator
 from ocupipe_plugins.fundus.mask import FundusClass
 from ocupipe_plugins.networks import views
-from ocupipe_plugins.networks.runtime import NETWORK_FILE, Prediction, predict
+from ocupipe_plugins.networks.runtime import NETWORK_FILES, Prediction, predict
 
 NO_DISC = "No optic disc was found in the picture."
 _MOST_FRAMINGS = 4
@@ -36,6 +36,7 @@ class Looks:
     """Log odds, as are the `faults`."""
     faults: Mapping[str, float]
     taken: tuple[tuple[Window, Prediction], ...]
+    """The plain look, then the mirrored."""
 
     @cached_property
     def disc_chance(self) -> Array:
@@ -47,25 +48,25 @@ class Looks:
 
     @cached_property
     def features(self) -> Array:
-        """The decoder's (rows / 4, columns / 4, channels). A model of format 1 gives no channels."""
+        """Both decoders' (rows / 4, columns / 4, channels). A model of format 1 gives no channels."""
         maps = [_moved(seen.features, old, self.window) for old, seen in self.taken if seen.features is not None]
         side = views.DISC_VIEW_SIZE // 4
-        return np.mean(maps, axis=0).transpose(1, 2, 0) if maps else np.zeros((side, side, 0), np.float32)
+        return np.concatenate(maps).transpose(1, 2, 0) if maps else np.zeros((side, side, 0), np.float32)
 
 
 def look_at_disc(photo: Photo, locator: Locator, model: Path) -> Looks | None:
-    """None if there is no disc to frame. Models that share a network, as adapted ones do, share the looks too."""
+    """None if there is no disc to frame. Models that share their networks, as adapted ones do, share the looks too."""
     sighting = locator.locate(photo)
     if sighting.subject != "fundus" or (guess := sighting.region) is None:
         return None
-    network = model_folder.read_manifest(model)["files"][NETWORK_FILE]
+    networks = tuple(map(model_folder.read_manifest(model)["files"].get, NETWORK_FILES))
 
     def look() -> Looks | None:
         if looks := _look(photo.pixels, guess, model):
             photo.sketch("chance of disc", looks.disc_chance)
         return looks
 
-    return photo.remember((network, guess), look)
+    return photo.remember((networks, guess), look)
 
 
 def seen_disc(photo: Photo, locator: Locator, model: Path) -> Looks:
@@ -92,7 +93,7 @@ def _look(pixels: Array, disc: Ellipse, model: Path) -> Looks | None:
         guess, disc = disc, window.to_image(found)
         misframed = math.dist((disc.x, disc.y), (guess.x, guess.y)) + abs(disc.diameter - guess.diameter)
         misframed /= disc.diameter
-    last = tuple(taken[-2:])
+    last = (taken[-1], taken[-2]) if len(taken) % 2 else (taken[-2], taken[-1])
     rims, cups = zip(*(_moved(seen.chances[1:], old, window) * covered for old, seen in last), strict=True)
     whole = Prediction(np.empty(0), np.mean([seen.whole for _, seen in last], axis=0))
     discs = rims[0] + cups[0], rims[1] + cups[1]

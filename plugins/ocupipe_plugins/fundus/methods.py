@@ -95,12 +95,13 @@ class SuperpixelCup(Method):
 
 
 class CupNetwork(NetworkMethod):
-    """A network segments disc and cup in a crop round the disc."""
+    """Two networks segment disc and cup in a crop round the disc."""
 
     name = "cup-network"
     version = "2"
     adapts_to = "fundus"
     steps_from_scratch = 4500
+    networks = 2
 
     locator: Annotated[Locator, Stage("locator")]
     ellipse: Annotated[EllipseFitter, Stage("ellipse")]

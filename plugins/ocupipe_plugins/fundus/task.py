@@ -83,7 +83,7 @@ def _elsewhere(rng: Generator, pixels: Array, disc: Ellipse) -> Array | None:
 def _with_another_cup(rng: Generator, source: DiscSource) -> tuple[Array, Array]:
     pixels, mask, disc, choice = source.pixels, source.mask, source.region, rng.random()
     # A large cup is never filled: it shows in its vessels' bends too, which must go on counting.
-    if source.ratio is not None and source.ratio < 0.62 and choice < 0.06:
+    if source.ratio is not None and source.ratio < 0.7 and choice < 0.06:
         return reshaping.swell_disc(rng, pixels, mask, disc)
     if source.ratio is not None and source.ratio < 0.56 and choice < 0.17:
         pixels, mask = reshaping.fill_cup(rng, pixels, mask, disc, 0 if choice < 0.08 else rng.uniform(0.3, 0.8))
@@ -159,7 +159,7 @@ def _no_disc(rng: Generator, source: DiscSource) -> Sample:
 
 
 def _photographed(rng: Generator, view: augment.View, faults: dict[str, bool]) -> Sample:
-    pixels = augment.posterise(rng, view.pixels) if rng.random() < 0.08 else view.pixels
+    pixels = augment.posterise(rng, view.pixels) if rng.random() < 0.02 else view.pixels
     pixels = augment.recolour(rng, pixels)
     if rng.random() < 0.1:
         pixels = mishaps.veil(rng, pixels, rng.uniform(0.2, 0.65))

@@ -1,4 +1,4 @@
-"""What the three methods with a network of their own have in common: how it is trained."""
+"""What the methods with a Segmenter of their own have in common: how it is trained."""
 
 from __future__ import annotations
 
@@ -14,10 +14,13 @@ if TYPE_CHECKING:
 
 _RATE, _FINE_TUNING_RATE = 0.002, 0.001
 _FINE_TUNING_STEPS = 400
+_SEEDS_APART = 1000
 
 
 class NetworkMethod(Method):
     steps_from_scratch: ClassVar[int]
+    networks: ClassVar[int] = 1
+    """How many are trained from scratch. Fine-tuning keeps as many as it starts from."""
 
     model: ModelFolder
 
@@ -28,14 +31,19 @@ class NetworkMethod(Method):
         return {}
 
     def train(self, sets: Sequence[LabelledSet], run: TrainingRun) -> Mapping[str, Any]:
-        if not all(map(find_spec, ("torch", "onnx", "onnxscript", "safetensors", "huggingface_hub"))):
-            raise UsageError('training a network needs PyTorch: in the ocupipe folder, run pip install ".[train]"')
+        need_pytorch()
         from ocupipe_plugins.networks import fitting
-        from ocupipe_plugins.networks.runtime import NETWORK_FILE
+        from ocupipe_plugins.networks.runtime import NETWORK_FILES, networks_in
 
         steps = run.steps or (_FINE_TUNING_STEPS if run.start else self.steps_from_scratch)
-        rate, start = (_FINE_TUNING_RATE, run.start / NETWORK_FILE) if run.start else (_RATE, None)
-        fitting.export(
-            fitting.fit(self.task(sets), steps, rate, run.seed, start, run.checkpoint), run.folder / NETWORK_FILE
-        )
+        task, rate = self.task(sets), _FINE_TUNING_RATE if run.start else _RATE
+        for index, name in enumerate(networks_in(run.start) if run.start else NETWORK_FILES[: self.networks]):
+            start, checkpoint = run.start and run.start / name, run.checkpoint.with_suffix(f".{index}")
+            seed = run.seed + index * _SEEDS_APART
+            fitting.export(fitting.fit(task, steps, rate, seed, start, checkpoint), run.folder / name)
         return {"steps": steps, "started_from": run.start and model_folder.digest(run.start)}
+
+
+def need_pytorch() -> None:
+    if not all(map(find_spec, ("torch", "onnx", "onnxscript", "safetensors", "huggingface_hub"))):
+        raise UsageError('training a network needs PyTorch: in the ocupipe folder, run pip install ".[train]"')

@@ -14,7 +14,9 @@ from ocupipe import Array, Ellipse, model_folder
 from ocupipe.geometry import Window, largest_component, moment_ellipse
 from ocupipe_plugins.networks import FirstLook, views
 
-NETWORK_FILE = "network.onnx"
+NETWORK_FILES = ("network.onnx", "second.onnx")
+"""A model has the first, and may have the second, which was trained apart and so makes other mistakes."""
+NETWORK_FILE = NETWORK_FILES[0]
 _FEWEST_REGION_PIXELS = 12
 _FAINTEST_REGION = 0.35
 _DOUBT = (1.5, 1, 0.5)
@@ -35,21 +37,29 @@ class Prediction:
         return dict(zip(names, self.whole[views.FIRST_FAULT_OUTPUT :].tolist(), strict=False))
 
 
+def networks_in(folder: Path) -> list[str]:
+    return [name for name in NETWORK_FILES if (folder / name).exists()]
+
+
+def sessions(folder: Path) -> list[onnxruntime.InferenceSession]:
+    """A model's networks, each loaded once for each version of it, to run on one thread."""
+    return _sessions(folder, model_folder.digest(folder))
+
+
 @cache
-def _session(folder: Path, _version: str | None) -> onnxruntime.InferenceSession:
+def _sessions(folder: Path, _version: str | None) -> list[onnxruntime.InferenceSession]:
     onnxruntime.disable_telemetry_events()
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = options.inter_op_num_threads = 1
     options.log_severity_level = 3
-    return onnxruntime.InferenceSession((folder / NETWORK_FILE).read_bytes(), options, ["CPUExecutionProvider"])
+    files = [(folder / name).read_bytes() for name in networks_in(folder)]
+    return [onnxruntime.InferenceSession(file, options, ["CPUExecutionProvider"]) for file in files]
 
 
 def predict(folder: Path, image: Array, *, mirrored: bool = False) -> Prediction:
-    """Run on a standardised image. If `mirrored`, the network sees its mirror image, and the answer is turned back."""
+    """Run on a standardised image. If `mirrored`, the last network sees its mirror image, and that is turned back."""
     batch = np.ascontiguousarray(image[None, :, :, ::-1] if mirrored else image[None])
-    scores, whole, *more = (
-        output[0] for output in _session(folder, model_folder.digest(folder)).run(None, {"image": batch})
-    )
+    scores, whole, *more = (output[0] for output in sessions(folder)[-mirrored].run(None, {"image": batch}))
     if mirrored:
         more = [features[:, :, ::-1] for features in more]
         scores, whole[views.SIDE_OUTPUT] = scores[:, :, ::-1], -whole[views.SIDE_OUTPUT]

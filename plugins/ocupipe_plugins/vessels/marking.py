@@ -2,21 +2,19 @@
 
 from __future__ import annotations
 
-from functools import cache
 from pathlib import Path
 
 import cv2
 import numpy as np
-import onnxruntime
 
-from ocupipe import Array, Photo, model_folder
+from ocupipe import Array, Photo
+from ocupipe_plugins.networks.runtime import sessions
 from ocupipe_plugins.vessels.contrast import local_contrast
 from ocupipe_plugins.vessels.field import Field, field_of
 from ocupipe_plugins.vessels.mask import VesselClass
 from ocupipe_plugins.vessels.naming import pooled_odds
 from ocupipe_plugins.vessels.rim import rim_arcs
 
-NETWORK_FILE = "network.onnx"
 _MULTIPLE = 16
 _LEAST_CHANCE = 0.4  # gives the best overlap on the train splits
 _LEAST_COLOUR = 0.1
@@ -68,13 +66,6 @@ def _look(model: Path, contrast: Array, turned: bool) -> tuple[Array, Array]:
     turn = np.s_[::-1, ::-1] if turned else np.s_[:, :]
     batch = np.zeros((1, 3, rows + -rows % _MULTIPLE, columns + -columns % _MULTIPLE), np.float32)
     batch[0, :, :rows, :columns] = contrast[turn].transpose(2, 0, 1)
-    (vessel,), (artery,) = _session(model, model_folder.digest(model)).run(None, {"contrast": batch})
+    (vessel,), (artery,) = sessions(model)[0].run(None, {"contrast": batch})
     chance, odds = 0.5 + 0.5 * np.tanh(vessel / 2), cv2.resize(artery, vessel.shape[::-1])
     return chance[:rows, :columns][turn], odds[:rows, :columns][turn]
-
-
-@cache
-def _session(model: Path, _version: str | None) -> onnxruntime.InferenceSession:
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = options.inter_op_num_threads = 1
-    return onnxruntime.InferenceSession((model / NETWORK_FILE).read_bytes(), options, ["CPUExecutionProvider"])

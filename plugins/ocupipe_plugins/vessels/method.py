@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from importlib.util import find_spec
 from typing import Annotated, Any
 
 from pydantic import Field
@@ -21,14 +20,14 @@ from ocupipe import (
     Stage,
     TrainingRun,
     Ungradable,
-    UsageError,
     model_folder,
 )
 from ocupipe.stages import DiscFinder, Gate
+from ocupipe_plugins.networks.method import need_pytorch
 from ocupipe_plugins.vessels.mask import RING
 from ocupipe_plugins.vessels.subject import Vessels
 
-_STEPS_FROM_SCRATCH, _FINE_TUNING_STEPS = 6600, 1000
+_STEPS_FROM_SCRATCH, _FINE_TUNING_STEPS = 16_000, 1000
 
 
 class VesselNetwork(Method):
@@ -66,10 +65,9 @@ class VesselNetwork(Method):
 
     def train(self, sets: Sequence[LabelledSet], run: TrainingRun) -> Mapping[str, Any]:
         sets = [labelled.expect(Vessels.name) for labelled in sets]
-        if not all(map(find_spec, ("torch", "onnx", "onnxscript"))):
-            raise UsageError('training on vessels needs PyTorch: in the ocupipe folder, run pip install ".[train]"')
+        need_pytorch()
+        from ocupipe_plugins.networks.runtime import NETWORK_FILE
         from ocupipe_plugins.vessels import fitting
-        from ocupipe_plugins.vessels.marking import NETWORK_FILE
         from ocupipe_plugins.vessels.patches import Patches
 
         steps = run.steps or (_FINE_TUNING_STEPS if run.start else _STEPS_FROM_SCRATCH)
