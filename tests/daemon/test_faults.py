@@ -11,7 +11,9 @@ from contextlib import closing
 
 import psutil
 import pytest
+from sqlalchemy.exc import OperationalError
 
+from ocupipe.store.database import Database, rows_for
 from support.clinic import eventually, json_lines, ocupipe
 from support.pictures import dicom, probe_file, probe_pixels
 from support.plugins.probe import CRASH, HANG, RAISE, SLOW
@@ -92,6 +94,14 @@ def test_a_locked_database_delays_results_and_loses_none(clinic):
         eventually(lambda: "database is locked" in clinic.logged())
     clinic.expect(("a.png", "measured", 1))
     assert daemon.poll() is None
+
+
+def test_a_database_that_fails_within_a_query_raises_what_the_daemon_waits_out(tmp_path):
+    with Database(tmp_path / "small.db", create=True) as database, database.reading() as connection:
+        connection.exec_driver_sql("CREATE TABLE files AS SELECT 1 AS id")
+        connection.exec_driver_sql("PRAGMA max_page_count = 2")
+        with pytest.raises(OperationalError, match="disk is full"):
+            rows_for(connection, "UPDATE files SET id = zeroblob(99999) WHERE id IN KEYS RETURNING 1", [1])
 
 
 FULL_WHILE_FLAGGED = """

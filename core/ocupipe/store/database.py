@@ -8,13 +8,14 @@ import sqlite3
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
+from functools import cache
 from pathlib import Path
 from typing import Any, Self
 from uuid import uuid4
 
 import psutil
 from filelock import FileLock, Timeout
-from sqlalchemy import URL, Connection, Row, create_engine, exc, inspect
+from sqlalchemy import URL, Connection, Row, create_engine, exc, inspect, result_tuple
 
 from ocupipe.errors import UsageError
 from ocupipe.store.schema import REVISION
@@ -49,7 +50,18 @@ def rows_for(connection: Connection, sql: str, keys: Iterable[object], *more: ob
     listed = json.dumps(list(keys))
     if listed == "[]":
         return []
-    return list(connection.exec_driver_sql(sql.replace("KEYS", "(SELECT value FROM json_each(?))"), (listed, *more)))
+    # Past SQLAlchemy, which describes a result's columns anew for each run. That costs more than these queries do.
+    cursor = connection.connection.cursor()
+    try:
+        cursor.execute(sql.replace("KEYS", "(SELECT value FROM json_each(?))"), (listed, *more))
+        return list(map(_row_maker(cursor.description), cursor.fetchall()))
+    except sqlite3.Error as error:
+        raise exc.DBAPIError.instance(None, None, error, sqlite3.Error) from error
+
+
+@cache
+def _row_maker(columns: tuple[tuple[Any, ...], ...]) -> Callable[[Iterable[Any]], Row[*tuple[Any, ...]]]:
+    return result_tuple([name for name, *_ in columns])
 
 
 class Database:
