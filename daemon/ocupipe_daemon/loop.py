@@ -32,7 +32,7 @@ log = logging.getLogger(__name__)
 HEARTBEAT_SECONDS = 2
 _MOST_PENDING = 200  # files copied into the store ahead of their analysis
 _ONCE_GIVES_UP_AFTER, _ONCE_LEAVES_A_FOLDER_AFTER = 60, 20
-_SECONDS_PER_ROUND = 0.05
+_SECONDS_PER_ROUND, _SECONDS_BETWEEN_ROUNDS = 0.05, 0.25
 _SECONDS_BETWEEN_TALLIES = 20
 
 
@@ -52,7 +52,7 @@ class Loop:
         self._backlog = ledger.backlog()
         self._in_hand: set[tuple[str, str]] = set()
         self._answers: deque[tuple[Task, Outcome]] = deque()
-        self._last_heartbeat = float("-inf")
+        self._last_heartbeat = self._stocked_until = float("-inf")
         self._last_tally = time.monotonic()
         self._busy = self._asked_to_rescan = False
         self._deriving = True
@@ -132,11 +132,9 @@ class Loop:
             self._note(task, self._ledger.settle(task, outcome))
             self._answers.popleft()
             self._in_hand.remove((task.sha256, task.pipeline))
-        self._busy = self._take_in(_MOST_PENDING + len(self._in_hand) - self._backlog)
-        if self._busy or self._backlog or self._received.is_set():
-            self._received.clear()
+        self._busy = time.monotonic() > self._stocked_until and self._restock()
+        if self._backlog:
             self._dispatch()
-            self._backlog = self._ledger.backlog()
         if self._deriving:
             self._deriving = self._ledger.derive_some()
         if time.monotonic() - self._last_heartbeat > HEARTBEAT_SECONDS:
@@ -146,21 +144,28 @@ class Loop:
             log.info("%d still to do", self._backlog + sum(source.unread for source in self._sources.values()))
             self._last_tally = time.monotonic()
 
-    def _take_in(self, most: int) -> bool:
-        """Record up to `most` of what the sources have ready, in one short transaction.
+    def _restock(self) -> bool:
+        """Returns whether anything came in. While the queue is long this is done seldom, so for many files at once."""
+        if self._backlog or self._received.is_set():
+            self._received.clear()
+            self._backlog = self._ledger.backlog()
+        room = _MOST_PENDING + len(self._in_hand) - self._backlog
+        if room < _MOST_PENDING / 2:
+            self._stocked_until = time.monotonic() + _SECONDS_BETWEEN_ROUNDS
+        taken = self._take_in(max(room, 0))
+        self._backlog += taken  # until it is next counted
+        return taken > 0
 
-        Returns whether there was any.
-        """
+    def _take_in(self, most: int) -> int:
+        """Record up to `most` of what the sources have ready, in one short transaction. Returns how many."""
         for source in self._sources.values():
             if source.crash:
                 raise source.crash
         # Each source's own order is kept, as a departure must come before the arrival that it explains.
         queues = [zip(repeat(source), source.ready.copy()) for source in self._sources.values()]
-        offered = list(
-            islice(heapq.merge(*queues, key=lambda each: -getattr(each[1], "priority", math.inf)), max(most, 0))
-        )
+        offered = list(islice(heapq.merge(*queues, key=lambda each: -getattr(each[1], "priority", math.inf)), most))
         if not offered:
-            return False
+            return 0
         taken, deadline = [], time.monotonic() + _SECONDS_PER_ROUND
         with self._ledger.database.writing() as connection:
             for source, item in offered:
@@ -170,7 +175,7 @@ class Loop:
                     break
         for source in taken:
             source.ready.popleft()
-        return True
+        return len(taken)
 
     def _record(self, connection: Connection, source: FolderSource, item: Arrival | str) -> None:
         if isinstance(item, str):

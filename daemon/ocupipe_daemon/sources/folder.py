@@ -102,7 +102,7 @@ class FolderSource:
                         self._read(heapq.heappop(self._settled))
                 self._drained = scanned and not (self._settling or self._settled or self.watcher.nominated.qsize())
                 if not reading:
-                    self._stopping.wait(0.01 if self._settled else 0.05)
+                    self._stopping.wait(0.05)
         except BaseException as error:
             self.crash = error
 
