@@ -199,6 +199,9 @@ def beside(tmp_path, name, content, **settings):
         ("a.XML", XML.replace("><", ">\r\n\t<").replace("007é", "\r\n 007é ").encode("utf-8-sig")),
         ("a.jpg.xml", f'<?xml version="1.0" encoding="UTF-16"?>{XML}'.encode("utf-16")),
         ("a.xml", f'<?xml version="1.0" encoding="windows-1252"?>{XML}'.encode("cp1252")),
+        ("a.xml", f'<?xml version="1.0" encoding="utf-16"?>{XML}'.encode()),
+        ("a.xml", f'<?xml version="1.0" encoding="utf-16"?>{XML}'.encode("utf-8-sig")),
+        ("a.xml", XML.replace("2026-03-01", "2026-03-01+01:00").encode()),
         ("a.xml", XML.replace("<Exam>", '<!DOCTYPE Exam SYSTEM "exam.dtd"><Exam xmlns="urn:camera">').encode()),
         ("a.xml", '<E Day="2026/03/01"><patient id="007e\u0301"/><Image Side="OS"/></E>'.encode()),
         ("a.xml", XML.replace("007é", "<![CDATA[007é]]>").replace("2026-03-01", "20260301").encode()),
@@ -221,6 +224,9 @@ def test_a_sidecar_as_it_is_really_saved(tmp_path, name, content):
         ("a.xml", b"", "broken: it is empty"),
         ("a.xml", XML.encode()[:-9], "broken"),
         ("a.xml", XML.encode("cp1252"), "broken"),
+        ("a.xml", f'<?xml version="1.0" encoding="UTF-8"?>{XML}'.encode("cp1252"), "not UTF-8"),
+        ("a.xml", f'<?xml version="1.0" encoding="ANSI-7"?>{XML}'.encode(), "unknown encoding"),
+        ("a.xml", b'<?xml version="1.0" encoding="Big5"?><!DOCTYPE a [<!ENTITY b "7">]><a>&b;</a>', "entities"),
         ("a.xml", b'<!DOCTYPE a [<!ENTITY b "007">]><a><Patient><ID>&b;</ID></Patient></a>', "entities"),
         ("a.xml", XML.encode() + b" " * 10**6, "too large"),
         ("a.xml", b"<Exam/>", "has no patient at Patient/ID"),
@@ -236,6 +242,20 @@ def test_a_sidecar_that_cannot_be_used_gives_a_reason_and_no_patient(tmp_path, n
     found = beside(tmp_path, name, content)
     assert found.patient is None
     assert words in found.conflicts[0]
+
+
+@pytest.mark.parametrize(
+    ("declared", "encoding", "patient"),
+    [
+        ("Shift_JIS", "cp932", "髙橋7"),
+        ("EUC-JP", "euc_jp", "患者7"),
+        ("GB2312", "gbk", "王喆7"),
+        ("Big5", "big5", "陳7"),
+    ],
+)
+def test_a_sidecar_in_an_east_asian_encoding(tmp_path, declared, encoding, patient):
+    content = f"<?xml version='1.0' encoding='{declared}'?>{XML.replace('007é', patient)}".encode(encoding)
+    assert beside(tmp_path, "a.xml", content).patient == patient
 
 
 def test_a_sidecars_day_and_month_are_never_guessed(tmp_path):

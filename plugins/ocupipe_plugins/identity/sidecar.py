@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 import json
 import re
 from collections.abc import Callable, Iterator
@@ -19,6 +20,8 @@ from ocupipe.model.identity import DOUBT, SIDECAR, iso_moment
 _MOST_VALUES, _LONGEST_ID = 4, 128
 _NAMED_MONTHS = ("%d %b %Y", "%d-%b-%Y", "%d %B %Y", "%b %d, %Y", "%B %d, %Y")
 _CLOCKS = ("", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p")
+# Windows writes its own supersets under these names, and .NET declares UTF-16 in text that it then saves as UTF-8.
+_MEANT = {"shift_jis": "cp932", "gb2312": "gbk", "euc_kr": "cp949", "utf-16": "utf-8"}
 _Children = Callable[[Any, str], Iterator[Any]]
 
 
@@ -63,15 +66,23 @@ def _parse(content: bytes, suffix: str) -> tuple[Any, _Children]:
     try:
         if suffix.lower().endswith(".json"):  # numbers stay as they were typed, as an ID is text
             return json.loads(content, object_pairs_hook=_Members, parse_int=str, parse_float=str), _json_children
-        return ElementTree.fromstring(content), _xml_children
+        return ElementTree.fromstring(_as_declared(content)), _xml_children
     except DefusedXmlException:
         raise ValueError("it declares XML entities, which are not read") from None
     except UnicodeError:
-        raise ValueError("it is not UTF-8 or UTF-16 text") from None
+        raise ValueError("it is not UTF-8 or UTF-16 text, nor in an encoding that it declares") from None
     except RecursionError:
         raise ValueError("it nests too deeply") from None
     except (ParseError, LookupError) as error:
         raise ValueError(str(error)) from None
+
+
+def _as_declared(xml: bytes) -> str | bytes:
+    """The parser itself knows no encoding of several bytes, such as Shift JIS."""
+    if not (declared := re.match(rb"""(?:\xef\xbb\xbf)?<\?xml[^>]*\sencoding\s*=\s*["']([\w.-]+)""", xml)):
+        return xml
+    encoding = codecs.lookup(declared[1].decode()).name
+    return xml.decode("utf-8" if xml.startswith(codecs.BOM_UTF8) else _MEANT.get(encoding, encoding))
 
 
 def _texts(root: Any, path: str, children: _Children) -> list[str]:
@@ -120,7 +131,7 @@ def _day(text: str, form: str | None) -> tuple[datetime, bool] | None:
     for whole in (day + clock for day in filter(None, (form, *_NAMED_MONTHS)) for clock in _CLOCKS):
         with suppress(ValueError, re.error):  # the latter if `form` has a clock already
             return datetime.strptime(text, whole), "%H" in whole or "%I" in whole
-    if written := re.fullmatch(r"((?:19|2\d)\d\d|0001)([-/.:]?)(\d\d)\2(\d\d)[T _]?(.*)", text):
+    if written := re.fullmatch(r"((?:19|2\d)\d\d|0001)([-/.:]?)(\d\d)\2(\d\d)(?:[T _]?(\d.*)|Z|[+-]\d\d:\d\d)?", text):
         year, _, month, day, clock = written.groups()
         with suppress(ValueError):
             return datetime.fromisoformat(f"{year}-{month}-{day}T{clock or '00'}"), bool(clock)
