@@ -229,7 +229,10 @@ def test_fhir_gets_a_valid_transaction_whose_amendments_keep_their_ids(history, 
         ((422, b'{"issue": [{"code": "not-found", "diagnostics": "no patient 0819"}]}'), Refused, "422 (not-found)"),
         ((307, b""), Refused, "not followed"),
         ((200, b"<html>Sign in</html>"), Refused, "not in FHIR"),
-        ((200, b'{"entry": [{"response": {"status": "400 Bad Request"}}]}'), Refused, "did not take all"),
+        ((200, b'{"error": "unknown route"}'), Refused, "not in FHIR"),
+        ((200, b'{"resourceType": "CapabilityStatement"}'), Refused, "not to a transaction"),
+        ((200, b'{"resourceType": "Bundle", "entry": [{"response": {"status": "400 Bad"}}]}'), Refused, "not take all"),
+        ((200, b'{"resourceType": "OperationOutcome", "issue": [{"severity": "error"}]}'), Refused, "not take all"),
     ],
 )
 def test_only_a_true_success_counts(first, answer, ending, words):

@@ -33,11 +33,8 @@ def encapsulate(report: Report) -> Dataset:
     dataset.Manufacturer, dataset.SoftwareVersions, dataset.ConversionType = "ocupipe", version("ocupipe"), "WSD"
 
     made = datetime.fromisoformat(report.made_at).astimezone()
-    dataset.InstanceNumber, dataset.ContentDate, dataset.ContentTime = (
-        report.edition,
-        f"{made:%Y%m%d}",
-        f"{made:%H%M%S}",
-    )
+    dataset.InstanceNumber = report.edition
+    dataset.ContentDate, dataset.ContentTime = f"{made:%Y%m%d}", f"{made:%H%M%S}"
     dataset.AcquisitionDateTime = report.day.replace("-", "")
     dataset.DocumentTitle, dataset.BurnedInAnnotation = report.title, "YES"
     dataset.VerificationFlag = "VERIFIED" if report.signature else "UNVERIFIED"

@@ -77,9 +77,11 @@ class FhirServer(Output):
     def _authorisation(self) -> dict[str, str]:
         if self.password:
             return {"Authorization": f"Basic {b64encode(f'{self.user}:{self.password.read()}'.encode()).decode()}"}
-        if self.token and not re.fullmatch(r"[!-~]+", self.token.read()):
+        if not self.token:
+            return {}
+        if not re.fullmatch(r"[!-~]+", token := self.token.read()):
             raise UsageError("the token must be one word of ASCII, without `Bearer`")
-        return {"Authorization": f"Bearer {self.token.read()}"} if self.token else {}
+        return {"Authorization": f"Bearer {token}"}
 
     def _post(self, report: Report) -> tuple[int, bytes]:
         """With http.client, which takes no proxy from the environment and follows no redirection."""
@@ -121,10 +123,14 @@ def _issues(answer: bytes) -> str:
 
 def _fault_in(answer: bytes) -> str | None:
     """A login page says 200 too, and some servers report a failed entry within a success."""
+    if not answer:  # an interface engine may only acknowledge
+        return None
     try:
-        body = json.loads(answer or "{}")
+        body = json.loads(answer)
+        if body["resourceType"] not in ("Bundle", "OperationOutcome"):
+            return "not to a transaction; is `url` the server's base?"
         statuses = [str(entry.get("response", {}).get("status", "200")) for entry in body.get("entry", ())]
         errors = [issue for issue in body.get("issue", ()) if issue.get("severity") in ("error", "fatal")]
-    except (ValueError, AttributeError, TypeError):
+    except (ValueError, KeyError, AttributeError, TypeError):
         return "not in FHIR; is `url` the server's base?"
     return "did not take all of it" if errors or not all(each.startswith("2") for each in statuses) else None

@@ -20,7 +20,6 @@ _EYES = {"OD": ("362502000", "Right eye"), "OS": ("362503005", "Left eye")}
 _UCUM = {"": "1", "px": "{pixel}", "px/s": "{pixel}/s", "/min": "/min"} | {
     unit: unit for unit in ("mm", "mm/s", "mm2", "um", "s", "ms", "%", "deg", "Hz")
 }
-_STATUS = {"withdrawn": "entered-in-error"}
 
 
 def entries_of(report: Report, patient_system: str | None, with_pdf: bool) -> list[_Json]:
@@ -60,7 +59,7 @@ def _resource(kind: str, identifier: str, status: str, report: Report) -> _Json:
         "resourceType": kind,
         "id": identifier,
         "identifier": [{"system": "urn:ietf:rfc:3986", "value": f"urn:uuid:{identifier}"}],
-        "status": _STATUS.get(status, status),
+        "status": "entered-in-error" if status == "withdrawn" else status,
         "effectiveDateTime": report.day,
         "issued": report.made_at,
     }

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from typing import Any
 
 from pydantic import field_validator
@@ -36,8 +37,6 @@ class Notify(Output):
             raise Unreachable("the notification service did not take the message")
 
     def _service(self) -> Any:
-        import logging
-
         import apprise
 
         logging.getLogger("apprise").disabled = True  # its messages quote the address
