@@ -12,6 +12,7 @@ from typing import Any
 
 from PIL import Image
 
+from ocupipe import Subject
 from ocupipe.config import Config, load_config
 from ocupipe.console import say, say_result
 from ocupipe.errors import UsageError
@@ -31,24 +32,26 @@ def demonstrate(out: Path | None) -> int:
     fundus, infrared = (folder.path for folder in load_config(file).folders)
     add_rooms(file)
     config = load_config(file)
+    catalogue = Catalogue(config)
+    subjects = catalogue.registry.subjects
     say(f"Starting the daemon on {file}")
     with subprocess.Popen([*ocupipe, "watch", "--config", file], stderr=subprocess.PIPE, text=True) as daemon:
         assert daemon.stderr is not None
         try:
             say(daemon.stderr.readline().strip())
             say("Dropping in a fundus photograph (scikit-image's retina, CC0) and a synthetic infrared eye")
-            retina, drawn_eye = (_sample(config, subject) for subject in ("fundus", "ir"))
+            retina, drawn_eye = (_sample(subjects[name]) for name in ("fundus", "ir"))
             retina.save(fundus / "0001_OS.jpg", quality=95)
             drawn_eye.save(infrared / "0002_OD_synthetic.png")
             records = _wait_for(2, config, daemon)
-            more = drop_visits(Catalogue(config).registry.subjects, config.base)
+            more = drop_visits(subjects, config.base)
             filled = len(_wait_for(2 + more, config, daemon)) == 2 + more
         finally:
             daemon.terminate()
         log = daemon.stderr.read()
     say("")
     for record in records:
-        say_result(record, Catalogue(config).glossary, as_json=False)
+        say_result(record, catalogue.glossary, as_json=False)
         say(f"  overlay: {record['artifacts'].get('overlay')}")
     if [record["status"] for record in records] != ["measured"] * 2 or not filled:
         print(f"The images were not all measured. The daemon's log:\n{log}", file=sys.stderr)
@@ -62,8 +65,8 @@ def demonstrate(out: Path | None) -> int:
     return 0
 
 
-def _sample(config: Config, subject: str) -> Image.Image:
-    sample = Catalogue(config).registry.subjects[subject].sample()
+def _sample(subject: Subject) -> Image.Image:
+    sample = subject.sample()
     assert sample is not None
     return Image.fromarray(sample[0].pixels)
 

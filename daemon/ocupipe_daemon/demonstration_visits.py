@@ -15,11 +15,10 @@ from ocupipe import Array, Ellipse, Subject
 
 _NO_PATIENT = "IMG"
 _ROOMS = {"fundus": 1, "ir": 2}
-_ROOM = r"""  - path: incoming/room-{number}
+_ROOM = """  - path: incoming/room-{number}
     camera: Room {number}
     pipeline: {subject}
-    name_pattern: '(?:^|/)(?P<patient>\d+)_(?P<date>\d{{8}})_(?P<time>\d{{6}})_(?P<eye>OD|OS)[_.][^/]*$'
-    date_format: '%Y%m%d'
+    name_template: '{{patient:digits}}_{{date:%Y%m%d}}_{{time}}_{{eye}}*'
 
 """
 
