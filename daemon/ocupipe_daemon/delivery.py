@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import logging
 import multiprocessing
 import os
 import signal
 import threading
 import time
-import warnings
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -48,15 +46,18 @@ class Deliveries:
         if self._config.outputs and not self._running and time.monotonic() - self._started_at > _SECONDS_AFTER_A_FAULT:
             self._start(once=False)
 
-    def run_once(self, stopping: Callable[[], bool]) -> None:
-        """Try everything that waits. What does not arrive stays for the next run."""
-        if self._config.outputs:
-            process = self._start(once=True)
-            while process.is_alive() and not stopping():
-                process.join(0.1)
-            with self._database.reading() as connection:
-                for each in (each for each in tally(connection) if each["waiting"] or each["failed"]):
-                    log.warning("output %(name)s: %(waiting)d wait, %(failed)d failed; see `ocupipe outbox`", each)
+    def run_once(self, stopping: Callable[[], bool]) -> bool:
+        """Try everything that waits. Returns whether all has arrived; the rest stays for the next run."""
+        if not self._config.outputs:
+            return True
+        process = self._start(once=True)
+        while process.is_alive() and not stopping():
+            process.join(0.1)
+        with self._database.reading() as connection:
+            behind = [each for each in tally(connection) if each["waiting"] or each["failed"]]
+        for each in behind:
+            log.error("output %(name)s: %(waiting)d wait, %(failed)d failed; see `ocupipe outbox`", each)
+        return not behind
 
     def stop(self, *, crashed: bool = False) -> None:
         """A try that is cut short is repeated, as after any kill."""
@@ -86,11 +87,6 @@ def _deliver(config: Config, daemon: Connection, once: bool) -> None:
     for number in (signal.SIGINT, signal.SIGTERM):  # these reach the whole group; the daemon decides
         signal.signal(number, signal.SIG_IGN)
     start_log()
-    couriers = logging.getLogger("ocupipe.records.sending")
-    couriers.setLevel(log.level)
-    couriers.addHandler(log.handlers[0])
-    logging.getLogger().addHandler(logging.NullHandler())  # libraries' messages quote patients and addresses
-    warnings.simplefilter("ignore")
     alarms: list[Alarm] = []
     orphaned = threading.Event()
     threading.Thread(target=_end_with, args=(daemon, alarms, orphaned), daemon=True).start()
@@ -98,9 +94,12 @@ def _deliver(config: Config, daemon: Connection, once: bool) -> None:
         # The process of a daemon that was killed may be yet to end, and editions must go in order.
         with FileLock(f"{os.path.realpath(config.database)}.send-lock", mode=0o600), Records(config) as records:
             steps: list[Callable[[], bool]] = []
+            # For one round the clock stands still. Else slow tries would come due again in turn, without end.
+            started = time.time()
+            clock = (lambda: started) if once else time.time
             for place in range(len(config.outputs)):
                 output = _output(place, records)
-                steps.append(partial(Courier(records, place, output).step, hurry=once))
+                steps.append(partial(Courier(records, place, output, clock).step, hurry=once))
                 if isinstance(output, Output) and output.hears == "alerts" and not once:
                     alarms.append(Alarm(config, output))
                     steps.append(alarms[-1].step)

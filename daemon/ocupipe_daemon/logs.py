@@ -6,15 +6,20 @@ import logging
 import threading
 import traceback
 
+from sqlalchemy.exc import OperationalError
+
 log = logging.getLogger("ocupipe_daemon")
 
 
 def start_log() -> None:
     handler = logging.StreamHandler()
     handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s", "%Y-%m-%d %H:%M:%S"))
-    log.addHandler(handler)
-    log.setLevel(logging.INFO)
-    logging.getLogger("watchdog").addHandler(logging.NullHandler())  # its messages hold paths
+    for ours in (log, logging.getLogger("ocupipe")):
+        ours.addHandler(handler)
+        ours.setLevel(logging.INFO)
+    # Libraries' messages and warnings quote paths, headers and addresses.
+    logging.getLogger().addHandler(logging.NullHandler())
+    logging.captureWarnings(True)
     threading.excepthook = lambda crash: log_crash(crash.exc_value)
 
 
@@ -22,3 +27,12 @@ def log_crash(error: BaseException | None) -> None:
     """Where it happened, but not its message, which may quote a path or a patient."""
     frames = traceback.format_tb(error.__traceback__) if error else []
     log.error("%s at:\n%s", type(error).__name__, "".join(frames))
+
+
+def log_setback(error: OSError | OperationalError) -> None:
+    log.error("cannot record (%s); nothing is lost, and it will be tried again", cause_of(error))
+
+
+def cause_of(error: BaseException) -> object:
+    """Without the path or the statement."""
+    return getattr(error, "strerror", None) or getattr(error, "orig", type(error).__name__)

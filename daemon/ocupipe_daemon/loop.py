@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import heapq
-import logging
 import math
 import threading
 import time
@@ -23,22 +22,17 @@ from ocupipe.model.identity import in_words
 from ocupipe.store.captures import Arrival, record_departure
 from ocupipe.store.database import now
 from ocupipe.store.ledger import Ledger, Task
+from ocupipe_daemon.logs import log, log_setback
 from ocupipe_daemon.sources.folder import FolderSource
 
 if TYPE_CHECKING:
     from ocupipe_daemon.sources.receiver import DicomReceiver
 
-log = logging.getLogger(__name__)
-HEARTBEAT_SECONDS = 2
+_HEARTBEAT_SECONDS = 2
 _MOST_PENDING = 200  # files copied into the store ahead of their analysis
 _ONCE_GIVES_UP_AFTER, _ONCE_LEAVES_A_FOLDER_AFTER = 60, 20
 _SECONDS_PER_ROUND, _SECONDS_BETWEEN_ROUNDS = 0.05, 0.25
 _SECONDS_BETWEEN_TALLIES = 20
-
-
-def cause_of(error: OSError | OperationalError) -> object:
-    """Without the path or the statement."""
-    return error.strerror if isinstance(error, OSError) else error.orig
 
 
 class Loop:
@@ -95,7 +89,7 @@ class Loop:
                 except (OSError, OperationalError) as error:
                     # A full disk or a locked database says nothing about any file: keep everything, and wait.
                     if not stuck_since:
-                        log.error("cannot record (%s); nothing is lost, and it will be tried again", cause_of(error))
+                        log_setback(error)
                     stuck_since = stuck_since or time.monotonic()
                     if once and time.monotonic() - stuck_since > _ONCE_GIVES_UP_AFTER:
                         return False
@@ -137,7 +131,7 @@ class Loop:
             self._dispatch()
         if self._deriving:
             self._deriving = self._ledger.derive_some()
-        if time.monotonic() - self._last_heartbeat > HEARTBEAT_SECONDS:
+        if time.monotonic() - self._last_heartbeat > _HEARTBEAT_SECONDS:
             self._report_health()
             self._deriving, self._backlog = True, self._ledger.backlog()
         if self._backlog and time.monotonic() - self._last_tally > _SECONDS_BETWEEN_TALLIES:

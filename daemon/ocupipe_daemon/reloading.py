@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ocupipe import model_folder
@@ -16,7 +16,7 @@ from ocupipe.plugin.output import check_connections
 from ocupipe.plugin.pipelines import Catalogue, Pipeline
 from ocupipe_daemon.logs import log
 
-_SECONDS_BETWEEN_LOOKS = 1
+_SECONDS_BETWEEN_LOOKS, _LONGEST_PAUSE = 1, 3600
 
 
 @dataclass(frozen=True)
@@ -25,6 +25,7 @@ class Setup:
     pipelines: Mapping[str, Pipeline]
     held_up: Mapping[str, str]
     """Why each of the sources' other pipelines cannot run."""
+    model_folders: tuple[Path, ...]
 
     @classmethod
     def of(cls, config: Config) -> Setup:
@@ -42,7 +43,7 @@ class Setup:
             raise UsageError("; ".join(held_up.values()))
         for problem in dict.fromkeys([*catalogue.problems, *held_up.values()]):
             log.warning("%s", problem)
-        return cls(config, pipelines, held_up)
+        return cls(config, pipelines, held_up, tuple(each for one in pipelines.values() for each in one.model_folders))
 
 
 class Reloader:
@@ -54,13 +55,24 @@ class Reloader:
         self._sought = self.current.config
         """The config whose files are looked at: the last that could be read, even if it could not run."""
         self._tried = self._seen = self._stamps()
-        self._looked_at = time.monotonic()
+        self._looked_at, self._rebuild_at, self._pause = time.monotonic(), 0.0, _SECONDS_BETWEEN_LOOKS
+
+    def hold_up(self, reason: str) -> None:
+        """Go on without the pipelines, until they can be built again. Each time that does not help, wait longer."""
+        held_up = dict.fromkeys(self.current.pipelines, reason)
+        self.current = replace(self.current, pipelines={}, held_up={**self.current.held_up, **held_up})
+        self._rebuild_at, self._pause = time.monotonic() + self._pause, min(2 * self._pause, _LONGEST_PAUSE)
 
     def took_up_change(self) -> bool:
-        """Call it as often as you like. A change counts once it has held still, as editors save in steps."""
+        """Call it as often as you like."""
         if time.monotonic() - self._looked_at < _SECONDS_BETWEEN_LOOKS:
             return False
-        self._looked_at, before, self._seen = time.monotonic(), self._seen, self._stamps()
+        self._looked_at = time.monotonic()
+        return self._reloaded() or self._rebuilt()
+
+    def _reloaded(self) -> bool:
+        """A change counts once it has held still, as editors save in steps."""
+        before, self._seen = self._seen, self._stamps()
         if self._seen != before or self._seen == self._tried:
             return False
         self._tried = self._seen
@@ -74,11 +86,14 @@ class Reloader:
             return False
         # Files that only the new setup names are no change. One that changed meanwhile still is.
         self._tried = {file: self._tried.get(file, stamp) for file, stamp in self._stamps().items()}
+        self._pause = _SECONDS_BETWEEN_LOOKS
         log.info("taking up the changed config")
         return True
 
-    def rebuilt(self) -> bool:
-        """Whether the present config can run with its models and plugins as they are now."""
+    def _rebuilt(self) -> bool:
+        """Whether the pipelines were held up, and can now run under the present config."""
+        if self.current.pipelines or time.monotonic() < self._rebuild_at:
+            return False
         try:
             self.current = Setup.of(self.current.config)
         except UsageError:
@@ -90,7 +105,7 @@ class Reloader:
 
     def _stamps(self) -> dict[Path, str]:
         config = self._sought
-        models = [folder for pipeline in self.current.pipelines.values() for folder in pipeline.model_folders]
+        models = list(self.current.model_folders)
         for name, choices in config.pipelines.items():  # also those that are yet to be trained
             models.append(config.base / str(choices.get("model", f"models/{name}")))
         files = [config.source.file, *(folder / name for folder in models for name in model_folder.files_in(folder))]

@@ -16,8 +16,8 @@ from ocupipe.store.database import check_place
 from ocupipe.store.ledger import Ledger
 from ocupipe.store.opening import open_database
 from ocupipe_daemon.delivery import Deliveries
-from ocupipe_daemon.logs import log, log_crash, start_log
-from ocupipe_daemon.loop import Loop, cause_of
+from ocupipe_daemon.logs import cause_of, log, log_crash, log_setback, start_log
+from ocupipe_daemon.loop import Loop
 from ocupipe_daemon.reloading import Reloader, Setup
 
 
@@ -44,28 +44,25 @@ def run_daemon(file: Path | None, *, once: bool, workers: int | None, scheduler:
         except Exception as error:
             log_crash(error)
             return 1
-    log.info("stopped" if finished else "stopped before all was recorded")
+    log.info("stopped" if finished else "stopped with work left undone")
     return 0 if finished else 1
 
 
 def _keep_working(reloader: Reloader, stopping: Callable[[], bool], workers: int | None) -> bool:
     """A change is a restart within the process. The queue is in the database, so it loses nothing."""
-    first, starting = reloader.current, True
+    starting = True
     while not stopping():
         try:
-            _work(reloader.current, lambda: stopping() or reloader.took_up_change(), workers, first=starting)
-            starting = False
+            _work(reloader.current, lambda: stopping() or reloader.took_up_change(), workers, starting=starting)
         except Outdated as error:
-            starting = False
             log.warning("analysis waits until the pipelines can run as they are now: %s", error)
-            time.sleep(1)
-            while not (stopping() or reloader.took_up_change() or reloader.rebuilt()):
-                time.sleep(1)
+            reloader.hold_up(str(error))
         except (OperationalError, OSError) as error:
-            if reloader.current is first:
+            if starting:
                 raise
-            log.error("cannot record (%s); nothing is lost, and it will be tried again", cause_of(error))
+            log_setback(error)
             time.sleep(1)
+        starting = False
     return True
 
 
@@ -76,7 +73,7 @@ def _work(
     scheduler: str | None = None,
     *,
     once: bool = False,
-    first: bool = False,
+    starting: bool = False,
 ) -> bool:
     config = setup.config
     with (
@@ -93,12 +90,10 @@ def _work(
 
         try:
             if not once:
-                loop.listen(insist=first)
+                loop.listen(insist=starting)
             log.info("watching %d folder(s)", len(config.folders))
             finished = loop.run(is_over, once=once)
-            if once:
-                deliveries.run_once(stopping)
-            return finished and not (once and stopping())
+            return (deliveries.run_once(stopping) and finished and not stopping()) if once else finished
         except Exception as error:
             crashed = not isinstance(error, Outdated | OperationalError | OSError)  # from those it recovers
             raise

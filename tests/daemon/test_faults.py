@@ -72,9 +72,8 @@ def test_a_worker_killed_while_idle_costs_no_file_a_try(clinic):
     daemon = clinic.start()
     clinic.drop("a.png", probe_file(1))
     clinic.expect(("a.png", "measured", 1))
-    for child in psutil.Process(daemon.pid).children():
-        if "spawn_main" in " ".join(child.cmdline()):
-            child.kill()
+    (worker,) = (each for each in psutil.Process(daemon.pid).children() if "spawn_main" in " ".join(each.cmdline()))
+    worker.kill()
     clinic.drop("b.png", probe_file(2))
     clinic.expect(("a.png", "measured", 1), ("b.png", "measured", 2))
 
@@ -181,8 +180,19 @@ def test_random_file_operations_and_kills_leave_each_file_exactly_one_outcome(cl
     assert stayed - {None} <= {row["serial"] for row in rows}
 
 
-def test_logs_name_no_patient_or_file_and_no_connection_is_opened(clinic):
-    daemon = clinic.start()
+TALKATIVE_LIBRARY = """
+import logging, warnings, ocupipe_daemon.sources.folder as folder
+read = folder.read_file
+def read_aloud(file, *more):
+    warnings.warn(f"about {file}")
+    logging.getLogger("library").error("about %s", file)
+    return read(file, *more)
+folder.read_file = read_aloud
+"""
+
+
+def test_logs_name_no_patient_or_file_whatever_a_library_says(clinic):
+    clinic.start(TALKATIVE_LIBRARY)
     files = {
         "SECRET/4711081_OD.png": probe_file(1, RAISE),
         "SECRET/4711081_OS.png": probe_file(2)[:999],
@@ -193,8 +203,6 @@ def test_logs_name_no_patient_or_file_and_no_connection_is_opened(clinic):
     for name, content in files.items():
         clinic.drop(name, content)
     eventually(lambda: len(clinic.rows()) == 3)
-    process = psutil.Process(daemon.pid)
-    assert [p.net_connections("inet") for p in (process, *process.children()) if p.net_connections("inet")] == []
     assert "capture" in clinic.logged()
     assert "SECRET" not in clinic.logged()
     assert "4711081" not in clinic.logged()

@@ -82,7 +82,8 @@ def test_a_root_that_is_missing_then_made_then_replaced(clinic):
     clinic.inbox.rmdir()
     clinic.start()
     eventually(lambda: clinic.query("SELECT * FROM folders WHERE problem IS NOT NULL"))
-    assert clinic.command("status").returncode == 1
+    status = clinic.command("status")
+    assert (status.returncode, "in: it cannot be read" in status.stdout) == (1, True)
     clinic.drop("a.png", probe_file(1))
     clinic.expect(("a.png", "measured", 1))
     shutil.rmtree(clinic.inbox)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import socket
 import ssl
 import threading
@@ -16,7 +15,8 @@ from pynetdicom import AE
 from pynetdicom.association import Association
 from pynetdicom.transport import AssociationSocket, RequestHandler, ThreadedAssociationServer
 
-log = logging.getLogger(__name__)
+from ocupipe_daemon.logs import log
+
 _LONGEST_REQUEST = 1_000_000
 _SPARE_CONNECTIONS = 10  # beyond the associations, so that one too many is told to come back, not just cut off
 

@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import hashlib
-import logging
 import threading
 import time
-import warnings
 from contextlib import suppress
 from typing import Any
 
@@ -20,10 +18,9 @@ from ocupipe.imaging.dicom import READ_CLASSES, READ_SYNTAXES, open_dicom
 from ocupipe.store.callers import Instance
 from ocupipe.store.database import now
 from ocupipe.store.ledger import Ledger
-from ocupipe_daemon.logs import log_crash
+from ocupipe_daemon.logs import cause_of, log, log_crash
 from ocupipe_daemon.sources.dicom_server import DicomServer
 
-log = logging.getLogger(__name__)
 SUCCESS, OUT_OF_RESOURCES, CANNOT_UNDERSTAND = 0x0000, 0xA700, 0xC000
 _VERIFICATION = "1.2.840.10008.1.1"
 _SECONDS_BETWEEN_BINDS, _SECONDS_FOR_A_REQUEST = 3, 30
@@ -39,7 +36,6 @@ class DicomReceiver:
         self._unbound: str | None = None
         self._bound_at = float("-inf")
         self._states: dict[str, dict[str, str | None]] = {title: {"problem": None} for title in settings.callers}
-        warnings.filterwarnings("ignore", module="pydicom")  # they quote header values
 
     def start(self) -> None:
         settings, entity = self._settings, AE(self._settings.ae_title)
@@ -97,12 +93,10 @@ class DicomReceiver:
                 if self._stopped:
                     return OUT_OF_RESOURCES, "a picture came as the receiver stopped, and is to be sent again"
                 capture_id, new = self._ledger.receive(self._ledger.callers[title], instance)
-        except (OSError, OperationalError, MemoryError) as error:
-            cause = getattr(error, "strerror", None) or getattr(error, "orig", type(error).__name__)
-            return OUT_OF_RESOURCES, f"a picture cannot be stored ({cause}), and is to be sent again"
-        except Exception as error:  # the fault is ours, so the camera must keep its picture
-            log_crash(error)
-            return OUT_OF_RESOURCES, f"a picture cannot be stored ({type(error).__name__}), and is to be sent again"
+        except Exception as error:  # the fault is not the picture's, so the camera must keep it
+            if not isinstance(error, OSError | OperationalError | MemoryError):
+                log_crash(error)
+            return OUT_OF_RESOURCES, f"a picture cannot be stored ({cause_of(error)}), and is to be sent again"
         if capture_id is None:
             log.info("a picture that was erased by `ocupipe forget` is left out")
         elif not new:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import os
 import threading
 import time
@@ -17,9 +16,9 @@ from watchdog.observers.api import BaseObserver
 from ocupipe.files import signature, walk
 from ocupipe.model.identity import printable
 from ocupipe.store.database import now
+from ocupipe_daemon.logs import log
 from ocupipe_daemon.sources.mounts import DROPPED, Pulse, has_dropped, root_mark
 
-log = logging.getLogger(__name__)
 # Not opening or closing: our own reads would raise those.
 _CHANGES: list[type[events.FileSystemEvent]] = [
     *(events.FileCreatedEvent, events.FileModifiedEvent, events.FileMovedEvent, events.FileDeletedEvent),
