@@ -8,7 +8,7 @@ from collections.abc import Callable
 from ocupipe.config import Config
 from ocupipe.model.messages import Alert
 from ocupipe.plugin.output import Output
-from ocupipe_daemon.health import read_health
+from ocupipe_daemon.health import read_problems
 from ocupipe_daemon.logs import log
 
 _SECONDS_BETWEEN_LOOKS, _SECONDS_BETWEEN_REMINDERS = 20, 24 * 3600
@@ -30,7 +30,7 @@ class Alarm:
             return False
         self._looked_at = self._clock()
         try:
-            count = len(read_health(self._config, counting=False).problems)
+            count = len(read_problems(self._config))
         except Exception:  # not being able to tell is trouble too
             count = 1
         self._counts = [*self._counts[1:], count]

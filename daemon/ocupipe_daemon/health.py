@@ -6,17 +6,20 @@ import math
 import shutil
 import threading
 import time
+from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
-from sqlalchemy import exists, func, select
+from sqlalchemy import Connection, exists, func, select
 
-from ocupipe.config import Config
+from ocupipe.config import Config, Folder
 from ocupipe.console import say, say_json
 from ocupipe.files import within_seconds
+from ocupipe.model.findings import Status
 from ocupipe.model.identity import printable
 from ocupipe.store.daemon_lock import daemon_is_alive
 from ocupipe.store.opening import open_database
@@ -30,6 +33,7 @@ _SILENT_SECONDS = 30
 _UNSCANNED_SECONDS = 900
 _LEAST_FREE_BYTES = 1e9
 _SECONDS_FOR_A_LOOK = 3
+_SOURCES_IN_USE = select(sources).where(sources.c.retired_after.is_(None))
 _being_looked_at: dict[Path, float] = {}
 _one_at_a_time = threading.Lock()
 
@@ -47,49 +51,56 @@ class Health:
     problems: list[str] = field(default_factory=list)
 
 
-def read_health(config: Config, *, counting: bool = True) -> Health:
-    """Without `counting` the outcomes, which takes as long as there are many, the problems are the same."""
+def read_health(config: Config, most_counted: int | None = None) -> Health:
+    """Counting takes as long as there are outcomes, so it may stop at `most_counted` of each status."""
     health, rows = Health(min(map(_free_bytes, (config.database, config.store_folder)))), {}
-    any_measured = False
     if config.database.exists():
         health.alive = is_running(config)
         with open_database(config) as database, database.reading() as connection:
-            if counting:
-                counted = connection.execute(select(outcomes.c.status, func.count()).group_by(outcomes.c.status))
-                health.counts = dict(counted.all())
-            any_measured = bool(connection.scalar(select(exists().where(outcomes.c.status == "measured"))))
+            health.counts = _count_outcomes(connection, most_counted)
             health.backlog = health.counts.pop(PENDING, 0)
             if beat := connection.execute(select(daemon)).first():
                 health.heartbeat_at = beat.heartbeat_at
                 health.backlog += beat.unread_files
-            rows = {row.path: row for row in connection.execute(select(sources))}
+            rows = {row.path: row for row in connection.execute(_SOURCES_IN_USE)}
             health.callers, health.outputs, health.problems = read_connections(connection, config)
     if not health.alive:
         health.problems.append(STOPPED)
     elif _age(health.heartbeat_at) > _SILENT_SECONDS:
         health.problems.append("the daemon is running but records nothing; see its log")
-    if any_measured and Vault(config.store_folder).away:
+    if "measured" in health.counts and Vault(config.store_folder).away:
         health.problems.append(f"the store {config.store_folder} is missing or empty")
     with ThreadPoolExecutor() as threads:
-        looks = list(
-            threads.map(
-                lambda folder: _look_at(config, folder.path, rows.get(printable(str(folder.path)))), config.folders
-            )
-        )
-    for folder, seen in zip(config.folders, looks, strict=True):
-        path = printable(str(folder.path))
-        state = {name: getattr(rows.get(path), name, None) for name in ("last_scan_at", "last_arrival_at", "problem")}
-        state["problem"] = state["problem"] or seen
-        health.folders.append(
-            {"path": path, "camera": getattr(rows.get(path), "camera", folder.camera or path), **state}
-        )
-        if state["problem"]:
-            health.problems.append(f"folder {path}: {state['problem']}")
-        elif health.alive and _age(state["last_scan_at"]) > _UNSCANNED_SECONDS + config.scan_seconds:
-            health.problems.append(f"folder {path} has not been scanned lately")
+        health.folders = list(threads.map(partial(_state_of, config, rows), config.folders))
+    for folder in health.folders:
+        if folder["problem"]:
+            health.problems.append(f"folder {folder['path']}: {folder['problem']}")
+        elif health.alive and _age(folder["last_scan_at"]) > _UNSCANNED_SECONDS + config.scan_seconds:
+            health.problems.append(f"folder {folder['path']} has not been scanned lately")
     if health.free_bytes < _LEAST_FREE_BYTES:
         health.problems.append("less than 1 GB of disk is free")
     return health
+
+
+def read_problems(config: Config) -> list[str]:
+    return read_health(config, most_counted=1).problems
+
+
+def _count_outcomes(connection: Connection, most: int | None) -> dict[str, int]:
+    counts = {}
+    for status in (PENDING, *get_args(Status)):
+        some = select(outcomes.c.status).where(outcomes.c.status == status).limit(most).subquery()
+        if count := connection.scalar(select(func.count()).select_from(some)):
+            counts[status] = count
+    return counts
+
+
+def _state_of(config: Config, rows: Mapping[str, Any], folder: Folder) -> dict[str, Any]:
+    path = printable(str(folder.path))
+    row = rows.get(path)
+    state = {name: getattr(row, name, None) for name in ("last_scan_at", "last_arrival_at", "problem")}
+    state["problem"] = state["problem"] or _look_at(config, folder.path, row)
+    return {"path": path, "camera": row.camera if row else folder.camera or path, **state}
 
 
 def is_running(config: Config) -> bool:

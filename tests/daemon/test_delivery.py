@@ -10,16 +10,15 @@ from pynetdicom import AE
 from ocupipe import Unreachable, UsageError
 from ocupipe.cli import build_app
 from ocupipe_daemon import alarm
-from ocupipe_daemon.health import Health
 from ocupipe_daemon.web import app as web
 from support.clinic import eventually, json_lines
 from support.network import Office, Recorder, WebServer, dataset_of, free_port, photograph
 from support.pages import words
 from support.pictures import cup_file
 
-STRANGERS_OUTPUT = """
+STRANGERS_OUTPUTS = """
 import time
-from ocupipe import Output, hookimpl
+from ocupipe import Output, TryLater, hookimpl
 
 class Stuck(Output):
     name = "stuck"
@@ -27,9 +26,19 @@ class Stuck(Output):
     def deliver(self, message):
         time.sleep(600)
 
+class Mute(Output):
+    name = "mute"
+
+    def deliver(self, message):
+        with open("tries", "a") as tries:
+            if tries.tell() == 1:
+                time.sleep(2.1)  # meanwhile the first one's pause ends
+            tries.write(message.patient)
+        raise TryLater("no answer")
+
 @hookimpl
 def ocupipe_plugins():
-    return [Stuck]
+    return [Stuck, Mute]
 """
 NOTE_SOCKETS = """
 import sys
@@ -47,7 +56,7 @@ def push(port, *files):
 
 def test_a_picture_comes_in_and_its_report_goes_out_past_a_stuck_output_an_outage_and_a_kill(clinic):
     port = free_port()
-    (clinic.root / "plugins/stuck.py").write_text(STRANGERS_OUTPUT)
+    (clinic.root / "plugins/stuck.py").write_text(STRANGERS_OUTPUTS)
     with WebServer() as record, WebServer() as pager:
         secrets = {"TOKEN": "s3cret-token", "PAGER": f"json://127.0.0.1:{pager.server_port}/s3cret-path"}
         at_once = {"when": "measured", "quiet_seconds": 0}
@@ -88,6 +97,16 @@ def test_a_picture_comes_in_and_its_report_goes_out_past_a_stuck_output_an_outag
     assert json_lines(clinic.command("outbox", "--json", "--output", "fhir")) == []
     said = clinic.logged() + finished.stderr + status.stdout + str(told)
     assert not any(private in said for private in ("s3cret", "P765432", "ller9", "Zo"))
+
+
+def test_watching_once_tries_each_report_once_and_fails_if_any_has_not_arrived(clinic):
+    (clinic.root / "plugins/mute.py").write_text(STRANGERS_OUTPUTS)
+    clinic.configure(outputs=[{"use": "mute", "when": "measured"}])
+    for patient in (1, 2):
+        clinic.drop(f"{patient}_OD.png", cup_file(patient, 0.4))
+    finished = clinic.command("watch", "--once")
+    assert (finished.returncode, "output mute: 2 wait, 0 failed" in finished.stderr) == (1, True)
+    assert sorted((clinic.root / "tries").read_text()) == ["1", "2"]
 
 
 def test_with_nothing_configured_no_socket_is_opened(clinic):
@@ -131,7 +150,7 @@ def test_a_failure_is_shown_and_the_commands_list_retry_and_send(tmp_path, capsy
 def test_lasting_trouble_is_told_once_and_again_if_it_grows_or_returns(monkeypatch):
     out, counts = Recorder(), [1, 0, 1, 1, 1, 1, 1, 2, 2, 2, 0, 0, 0, 1, 1, 1]
     out.mishaps, moments = [Unreachable("down")], []
-    monkeypatch.setattr(alarm, "read_health", lambda *_, **__: Health(0, problems=["in/0819"] * counts[len(moments)]))
+    monkeypatch.setattr(alarm, "read_problems", lambda _: ["in/0819"] * counts[len(moments)])
     watching = alarm.Alarm(None, out, lambda: 20 * len(moments))
     for _ in counts:
         watching.step()

@@ -15,7 +15,7 @@ from ocupipe.files import signature
 from ocupipe.records import Records
 from ocupipe.records.auditing import enter
 from ocupipe.store.audit import Actor, Whom
-from ocupipe_daemon.health import STOPPED, is_running, read_health
+from ocupipe_daemon.health import STOPPED, is_running, read_problems
 from ocupipe_daemon.web.accounts import any_account
 from ocupipe_daemon.web.exposure import Exposure
 from ocupipe_daemon.web.guessing import Guesses
@@ -56,7 +56,7 @@ class Site:
         """Those of `ocupipe status`. Looking at a folder may take seconds, so a page does not wait for it."""
         if afresh and time.monotonic() - self._checked_at > _SECONDS_BETWEEN_HEALTH_CHECKS:
             self._checked_at = time.monotonic()
-            self._problems = read_health(self.records.config, counting=False).problems
+            self._problems = read_problems(self.records.config)
         others = [problem for problem in self._problems if problem != STOPPED]
         return others if is_running(self.records.config) else [STOPPED, *others]
 

@@ -292,7 +292,7 @@ def test_one_command_watches_and_serves_over_tls(ward):
                 assert (answer.status, "Secure" in answer.getheader("Set-Cookie")) == (401, True)
                 connection.close()
                 silent.sendall(b"GET /patient?id=SECRET HTTP/1.1\r\nHost: localhost\r\n\r\n")
-                assert b"Sign in" not in silent.recv(9999)
+                assert not silent.recv(9999).startswith(b"HTTP/1.1 401")
             (ward.root / "in/4711_20260305_OD.png").write_bytes(cup_file(40, 0.9))
             eventually(lambda: ward.rows("SELECT 1 FROM queue WHERE patient = '4711'"))
         finally:

@@ -17,7 +17,7 @@ from ocupipe.records.exporting import export
 from ocupipe.records.signing import Signer
 from ocupipe_daemon.health import read_health
 from ocupipe_daemon.web.app import build_app
-from ocupipe_daemon.web.pages import lists
+from ocupipe_daemon.web.pages import health, lists
 from support.pages import GROWN, REFUSED, VISIT, hidden_fields, links, rows, signed_in, submit, words
 from support.pictures import cup_file, probe_file
 from support.plugins.probe import LOOKS_LEFT
@@ -120,11 +120,25 @@ def test_cameras_whose_folders_have_one_name_are_told_apart(ward):
     file.write_text(yaml.safe_dump(ward.settings | {"folders": [ward.folder, *folders]}))
     ann = signed_in(build_app(ward.records, None), "Ann")
     assert "Room 1/2 a/export b/export in" in " ".join(re.findall(r">([^<]*)</option>", ann.get("/").text))
-    health = words(ann.get("/health"))
-    assert all(problem[1:] in health for problem in read_health(ward.records.config).problems)
-    assert "b/export: it cannot be read" in health
+    shown = words(ann.get("/health"))
+    assert all(problem[1:] in shown for problem in read_health(ward.records.config).problems)
+    assert "b/export: it cannot be read" in shown
     assert "b/export: it cannot be read" in ann.get("/pulse").json["problems"]
     assert all("The daemon is not running" in words(ann.get(path)) for path in ("/", VISIT, ward.address(GROWN)))
+
+
+def test_the_health_page_counts_only_so_far_and_status_counts_all(ann, ward, monkeypatch):
+    monkeypatch.setattr(health, "MOST_COUNTED", 4)
+    assert "4+Measured2Ungradable" in words(ann.get("/health"))
+    assert read_health(ward.records.config).counts == dict(ward.rows("SELECT status, count(*) FROM results GROUP BY 1"))
+
+
+def test_a_list_can_be_filtered_by_the_pipeline_of_a_receiver(ann, ward):
+    receiver = {"callers": {"CAMERA1": {"pipeline": "other"}}}
+    (ward.root / "config.yaml").write_text(
+        yaml.safe_dump(ward.settings | {"folders": [ward.folder], "receivers": [receiver]})
+    )
+    assert re.findall(r'<option value="(other|quick)"', ann.get("/").text) == ["other", "quick"]
 
 
 def test_the_second_grader_is_told_what_the_first_did_and_overwrites_nothing(app, ann, ward):

@@ -5,6 +5,7 @@ from __future__ import annotations
 from flask import Blueprint, render_template, request, session
 from flask.typing import ResponseReturnValue
 
+from ocupipe.records.worklists import MOST_COUNTED
 from ocupipe_daemon.health import read_health
 from ocupipe_daemon.web.accounts import GRADER, VIEWER
 from ocupipe_daemon.web.guard import may, needs
@@ -18,7 +19,8 @@ pages = Blueprint("health", __name__)
 @needs(VIEWER)
 def show() -> ResponseReturnValue:
     records = site().records
-    return render_template("health.html", health=read_health(records.config), cameras=records.camera_names())
+    health = read_health(records.config, MOST_COUNTED)
+    return render_template("health.html", health=health, most_counted=MOST_COUNTED, cameras=records.camera_names())
 
 
 @pages.get("/pulse")

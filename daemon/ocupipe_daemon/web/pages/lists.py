@@ -81,7 +81,7 @@ def show(name: str) -> ResponseReturnValue:
         url_of=lambda entry: _url_of(entry, name),
         written=_written,
         cameras=records.camera_names(),
-        pipelines=sorted({pipeline for folder in records.config.folders for pipeline in folder.pipeline}),
+        pipelines=sorted(records.config.pipelines_in_use),
     ), 400 if problem else 200
 
 

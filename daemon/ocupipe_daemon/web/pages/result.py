@@ -61,7 +61,7 @@ def _page(record: Record, **said: Any) -> str:
         drawing=outlines.for_editor(history, editable=may(GRADER)),
         painted=painted_values(records, record).values(),
         machine_values=outlines.machine_values(),
-        to_visit=visit and visit_url(*visit, **_trail_of_visits()),
+        to_visit=visit and visit_url(*visit, **(trail() if _came_by_visits() else {})),
         history=history,
         undoable=next((deed for deed in history[::-1] if not deed.undone and deed.kind != "undone"), None),
         seen=seen_mark(history),
@@ -71,13 +71,13 @@ def _page(record: Record, **said: Any) -> str:
     )
 
 
-def _trail_of_visits() -> dict[str, Any]:
-    return trail() if request.args.get("list", "queue") in ("queue", "finished") else {}
+def _came_by_visits() -> bool:
+    return request.args.get("list", "queue") in ("queue", "finished")
 
 
 def _onward(record: Record, visit: tuple[str, str] | None) -> str:
     """Through the visit's unreviewed results, and then to its decision. From a list of results, along that."""
-    if not visit or request.args.get("list", "queue") not in ("queue", "finished"):
+    if not (visit and _came_by_visits()):
         return url_for("lists.next_", **trail())
     own = [record["capture_id"], record["pipeline"], record["position"] or ""]
     waiting = [

@@ -17,7 +17,7 @@ export function changedFields(act) {
   return Object.fromEntries(fields.filter((each) => valueOf(each) !== savedValueOf(each)).map((each) => [each.id, valueOf(each)]));
 }
 
-export function keepFields() {
+function keepFields() {
   const changed = changedFields();
   keep("fields", Object.keys(changed).length ? changed : null);
 }

@@ -14,7 +14,7 @@ export const between = (a, b, share) => plus(a, times(minus(b, a), share));
 
 export function boundsOf(points) {
   const [low, high] = [Math.min, Math.max].map((most) => [0, 1].map((axis) => most(...points.map((point) => point[axis]))));
-  return { low, high, size: minus(high, low), centre: between(low, high, 0.5) };
+  return { size: minus(high, low), centre: between(low, high, 0.5) };
 }
 
 export const indexOfLeast = (values) => values.indexOf(Math.min(...values));
