@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import ExifTags, Image
 from pydantic import ValidationError
-from pydicom import uid
+from pydicom import Dataset, uid
 
 from ocupipe import Claim, UsageError
 from ocupipe.config import Folder, load_config
@@ -271,6 +271,12 @@ def test_a_sidecars_day_and_month_are_never_guessed(tmp_path):
     assert beside(tmp_path, "a.xml", timed).captured_at == "2026-03-01T14:22:33"
 
 
+def test_a_sidecars_path_may_name_a_place_in_a_list_and_a_time_apart():
+    folder = Folder(path="in", sidecar={"suffix": ".json", "patient": "IDs/1", "date": "Day", "time": "Clock"})
+    found = settle(read_values(b'{"IDs": ["7", "0819"], "Day": "2026-03-01", "Clock": "14:22:33"}', folder))
+    assert (found.patient, found.captured_at) == ("0819", "2026-03-01T14:22:33")
+
+
 def with_exif(form, taken):
     exif = Image.Exif()
     exif[ExifTags.Base.DateTime] = "2026:05:05 05:05:05"
@@ -285,6 +291,12 @@ def test_exif_gives_the_time_only_where_nothing_else_does(form):
     named = settle([*claims, Claim("captured_at", "2026-02-02", "name")])
     assert (named.captured_at, named.conflicts) == ("2026-02-02", ())
     assert READERS.from_content(with_exif(form, "0000:00:00 00:00:00")) == []
+
+
+def items(**elements):
+    item = Dataset()
+    item.update(elements)
+    return [item]
 
 
 @pytest.mark.parametrize(
@@ -305,6 +317,8 @@ def test_exif_gives_the_time_only_where_nothing_else_does(form):
         ({"StudyDate": "20260301", "StudyTime": "2575"}, {"captured_at": "2026-03-01"}),
         ({"PatientID": "12\\34", "PixelSpacing": [0.01, 0.02]}, {"patient": "12\\34"}),
         ({"PixelSpacing": [0.058, 0.058]}, {"mm_per_pixel": "0.058"}),
+        ({"PixelSpacing": [1, 1]}, {}),
+        ({"SharedFunctionalGroupsSequence": items(FrameAnatomySequence=items(FrameLaterality="L"))}, {"eye": "OS"}),
         ({"PixelSpacing": [0, 0], "PatientID": "7"}, {"patient": "7"}),
         (
             {"IssuerOfPatientID": "North", "AccessionNumber": "0042", "StudyInstanceUID": "1.2.9"},
@@ -333,10 +347,10 @@ PIECES = ["{patient}", "{patient:digits}", "{eye}", "{date:%Y%m%d}", "{time}", "
 WORDS = ["0819", "OD", "l", "20260301", "142233", *"_-./ ß\n٣²", "\udce9", ".jpg"]
 
 
-@given(st.lists(st.sampled_from(PIECES), max_size=7), st.lists(st.sampled_from(WORDS), max_size=12))
+@given(st.lists(st.sampled_from(PIECES), max_size=4), st.lists(st.sampled_from(WORDS), max_size=12))
 def test_any_template_is_refused_in_words_or_claims_only_what_is_in_the_name(pieces, words):
     with suppress(ValidationError):
-        folder, path = Folder(path="in", name_template="".join(pieces)), "".join(words)
+        folder, path = Folder(path="in", name_template=["{patient}*", f"{{patient}}{''.join(pieces)}*"]), "".join(words)
         assert all(claim.value in path for claim in read_name(folder, path) if claim.field == "patient")
 
 

@@ -149,6 +149,12 @@ def test_a_full_pacs_is_tried_again_and_a_refusing_one_is_not(first, status, end
         pacs(port).deliver(first)
 
 
+@pytest.mark.parametrize("status", [0x0111, 0xB000], ids=["a duplicate", "a warning"])
+def test_a_report_that_the_pacs_has_after_all_counts_as_stored(first, status):
+    with answering(status) as port:
+        assert pacs(port).deliver(first) is None
+
+
 def test_a_pacs_that_cannot_take_reports_says_why(first):
     with pytest.raises(Unreachable, match="cannot be reached"):
         pacs(free_port()).deliver(first)
@@ -220,6 +226,14 @@ def test_fhir_gets_a_valid_transaction_whose_amendments_keep_their_ids(history, 
     }
 
 
+def test_a_fhir_server_may_take_a_password_and_only_acknowledge(first, monkeypatch):
+    monkeypatch.setenv("FHIR_PASSWORD", "s3cret")
+    with WebServer() as server:
+        server.answers.append((200, b""))
+        FhirServer(url=server.url, user="eyes", password={"env": "FHIR_PASSWORD"}).deliver(first)
+    assert b64decode(server.posts[0][0]["Authorization"].removeprefix("Basic ")) == b"eyes:s3cret"
+
+
 @pytest.mark.parametrize(
     ("answer", "ending", "words"),
     [
@@ -282,7 +296,7 @@ def test_a_folder_that_is_full_or_gone_gets_no_part_of_a_file(first, tmp_path, m
 
 
 def test_a_notification_holds_a_link_and_its_address_is_not_logged(tmp_path, caplog):
-    caplog.set_level("INFO")
+    caplog.set_level("DEBUG", "apprise")
     with WebServer() as server:
         (tmp_path / "url").write_text(f"json://127.0.0.1:{server.server_port}/s3cret\n")
         output = Notify(url={"file": tmp_path / "url"}, link="https://eyes.example/")

@@ -223,6 +223,13 @@ def test_the_trail_says_who_saw_changed_and_exported_until_the_patient_is_forgot
     assert not any(b"SECRET" in file.read_bytes() for file in ward.root.glob("ocupipe.db*"))
 
 
+def test_a_picture_that_is_fetched_without_its_page_is_in_the_trail(app, ward):
+    client = app.test_client()
+    client.post("/sign-in", data=hidden_fields(client.get("/")) | {"name": "Vic", "password": PASSWORD})
+    client.get(f"{ward.address(GROWN)}/picture.jpg")
+    assert ward.rows("SELECT who, what FROM audit WHERE patient = '0819'") == [("Vic", "a picture")]
+
+
 @pytest.mark.parametrize(
     ("exposure", "accounts", "missing"),
     [

@@ -60,6 +60,18 @@ def test_a_visit_shows_both_eyes_every_shot_and_the_visit_before(ann, ward):
     assert submit(ann, address, page, choose=shot).status_code == 409
 
 
+def test_a_visit_does_not_set_figures_side_by_side_unremarked_if_their_identity_is_in_doubt(ann, ward):
+    ward.drop("9_20260101_OD.png", cup_file(30, 0.4))
+    ward.drop_all(dict.fromkeys(["9_20260201_OD.png", "10_20260201_OD.png"], cup_file(31, 0.6)))
+    assert re.search("no change in the eye: [a-z ]*identity", words(ann.get("/visit?id=9&day=2026-02-01")))
+
+
+def test_a_visits_row_shows_the_picture_that_counts_and_not_the_first(ann, ward):
+    ward.drop_all({"9_20260101_OD_1.png": cup_file(30, 0.31), "9_20260101_OD_2.png": cup_file(31, 0.82)})
+    row = words(ann.get("/?patient=9")).partition("2026-01-01")[2]
+    assert ("0.82" in row, "0.31" in row) == (True, False)
+
+
 def test_each_list_has_its_reasons_and_pictures(ann, ward):
     ward.drop("6_20260305_OD.png", probe_file(20)[:200])
     ward.drop("7_20260305_OD.png", probe_file(21, LOOKS_LEFT))
@@ -236,6 +248,7 @@ def test_text_stays_text_on_every_page(app, ward):
         assert "&lt;b&gt;" in page.text
         assert not any(f"<b>{letter}" in page.text for letter in "ЖRN"), path
         assert "default-src 'self'" in page.headers["Content-Security-Policy"]
+        assert page.headers["Cache-Control"] == "no-store"
 
 
 def test_the_picture_comes_from_the_store_in_each_view(ann, ward):
