@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import heapq
-import logging
 import math
 import threading
 import time
@@ -23,22 +22,17 @@ from ocupipe.model.identity import in_words
 from ocupipe.store.captures import Arrival, record_departure
 from ocupipe.store.database import now
 from ocupipe.store.ledger import Ledger, Task
+from ocupipe_daemon.logs import log, log_setback
 from ocupipe_daemon.sources.folder import FolderSource
 
 if TYPE_CHECKING:
     from ocupipe_daemon.sources.receiver import DicomReceiver
 
-log = logging.getLogger(__name__)
-HEARTBEAT_SECONDS = 2
+_HEARTBEAT_SECONDS = 2
 _MOST_PENDING = 200  # files copied into the store ahead of their analysis
 _ONCE_GIVES_UP_AFTER, _ONCE_LEAVES_A_FOLDER_AFTER = 60, 20
-_SECONDS_PER_ROUND = 0.05
+_SECONDS_PER_ROUND, _SECONDS_BETWEEN_ROUNDS = 0.05, 0.25
 _SECONDS_BETWEEN_TALLIES = 20
-
-
-def cause_of(error: OSError | OperationalError) -> object:
-    """Without the path or the statement."""
-    return error.strerror if isinstance(error, OSError) else error.orig
 
 
 class Loop:
@@ -52,7 +46,7 @@ class Loop:
         self._backlog = ledger.backlog()
         self._in_hand: set[tuple[str, str]] = set()
         self._answers: deque[tuple[Task, Outcome]] = deque()
-        self._last_heartbeat = float("-inf")
+        self._last_heartbeat = self._stocked_until = float("-inf")
         self._last_tally = time.monotonic()
         self._busy = self._asked_to_rescan = False
         self._deriving = True
@@ -95,7 +89,7 @@ class Loop:
                 except (OSError, OperationalError) as error:
                     # A full disk or a locked database says nothing about any file: keep everything, and wait.
                     if not stuck_since:
-                        log.error("cannot record (%s); nothing is lost, and it will be tried again", cause_of(error))
+                        log_setback(error)
                     stuck_since = stuck_since or time.monotonic()
                     if once and time.monotonic() - stuck_since > _ONCE_GIVES_UP_AFTER:
                         return False
@@ -132,35 +126,40 @@ class Loop:
             self._note(task, self._ledger.settle(task, outcome))
             self._answers.popleft()
             self._in_hand.remove((task.sha256, task.pipeline))
-        self._busy = self._take_in(_MOST_PENDING + len(self._in_hand) - self._backlog)
-        if self._busy or self._backlog or self._received.is_set():
-            self._received.clear()
+        self._busy = time.monotonic() > self._stocked_until and self._restock()
+        if self._backlog:
             self._dispatch()
-            self._backlog = self._ledger.backlog()
         if self._deriving:
             self._deriving = self._ledger.derive_some()
-        if time.monotonic() - self._last_heartbeat > HEARTBEAT_SECONDS:
+        if time.monotonic() - self._last_heartbeat > _HEARTBEAT_SECONDS:
             self._report_health()
             self._deriving, self._backlog = True, self._ledger.backlog()
         if self._backlog and time.monotonic() - self._last_tally > _SECONDS_BETWEEN_TALLIES:
             log.info("%d still to do", self._backlog + sum(source.unread for source in self._sources.values()))
             self._last_tally = time.monotonic()
 
-    def _take_in(self, most: int) -> bool:
-        """Record up to `most` of what the sources have ready, in one short transaction.
+    def _restock(self) -> bool:
+        """Returns whether anything came in. While the queue is long this is done seldom, so for many files at once."""
+        if self._backlog or self._received.is_set():
+            self._received.clear()
+            self._backlog = self._ledger.backlog()
+        room = _MOST_PENDING + len(self._in_hand) - self._backlog
+        if room < _MOST_PENDING / 2:
+            self._stocked_until = time.monotonic() + _SECONDS_BETWEEN_ROUNDS
+        taken = self._take_in(max(room, 0))
+        self._backlog += taken  # until it is next counted
+        return taken > 0
 
-        Returns whether there was any.
-        """
+    def _take_in(self, most: int) -> int:
+        """Record up to `most` of what the sources have ready, in one short transaction. Returns how many."""
         for source in self._sources.values():
             if source.crash:
                 raise source.crash
         # Each source's own order is kept, as a departure must come before the arrival that it explains.
         queues = [zip(repeat(source), source.ready.copy()) for source in self._sources.values()]
-        offered = list(
-            islice(heapq.merge(*queues, key=lambda each: -getattr(each[1], "priority", math.inf)), max(most, 0))
-        )
+        offered = list(islice(heapq.merge(*queues, key=lambda each: -getattr(each[1], "priority", math.inf)), most))
         if not offered:
-            return False
+            return 0
         taken, deadline = [], time.monotonic() + _SECONDS_PER_ROUND
         with self._ledger.database.writing() as connection:
             for source, item in offered:
@@ -170,7 +169,7 @@ class Loop:
                     break
         for source in taken:
             source.ready.popleft()
-        return True
+        return len(taken)
 
     def _record(self, connection: Connection, source: FolderSource, item: Arrival | str) -> None:
         if isinstance(item, str):

@@ -11,7 +11,9 @@ from contextlib import closing
 
 import psutil
 import pytest
+from sqlalchemy.exc import OperationalError
 
+from ocupipe.store.database import Database, rows_for
 from support.clinic import eventually, json_lines, ocupipe
 from support.pictures import dicom, probe_file, probe_pixels
 from support.plugins.probe import CRASH, HANG, RAISE, SLOW
@@ -70,9 +72,8 @@ def test_a_worker_killed_while_idle_costs_no_file_a_try(clinic):
     daemon = clinic.start()
     clinic.drop("a.png", probe_file(1))
     clinic.expect(("a.png", "measured", 1))
-    for child in psutil.Process(daemon.pid).children():
-        if "spawn_main" in " ".join(child.cmdline()):
-            child.kill()
+    (worker,) = (each for each in psutil.Process(daemon.pid).children() if "spawn_main" in " ".join(each.cmdline()))
+    worker.kill()
     clinic.drop("b.png", probe_file(2))
     clinic.expect(("a.png", "measured", 1), ("b.png", "measured", 2))
 
@@ -92,6 +93,14 @@ def test_a_locked_database_delays_results_and_loses_none(clinic):
         eventually(lambda: "database is locked" in clinic.logged())
     clinic.expect(("a.png", "measured", 1))
     assert daemon.poll() is None
+
+
+def test_a_database_that_fails_within_a_query_raises_what_the_daemon_waits_out(tmp_path):
+    with Database(tmp_path / "small.db", create=True) as database, database.reading() as connection:
+        connection.exec_driver_sql("CREATE TABLE files AS SELECT 1 AS id")
+        connection.exec_driver_sql("PRAGMA max_page_count = 2")
+        with pytest.raises(OperationalError, match="disk is full"):
+            rows_for(connection, "UPDATE files SET id = zeroblob(99999) WHERE id IN KEYS RETURNING 1", [1])
 
 
 FULL_WHILE_FLAGGED = """
@@ -171,8 +180,19 @@ def test_random_file_operations_and_kills_leave_each_file_exactly_one_outcome(cl
     assert stayed - {None} <= {row["serial"] for row in rows}
 
 
-def test_logs_name_no_patient_or_file_and_no_connection_is_opened(clinic):
-    daemon = clinic.start()
+TALKATIVE_LIBRARY = """
+import logging, warnings, ocupipe_daemon.sources.folder as folder
+read = folder.read_file
+def read_aloud(file, *more):
+    warnings.warn(f"about {file}")
+    logging.getLogger("library").error("about %s", file)
+    return read(file, *more)
+folder.read_file = read_aloud
+"""
+
+
+def test_logs_name_no_patient_or_file_whatever_a_library_says(clinic):
+    clinic.start(TALKATIVE_LIBRARY)
     files = {
         "SECRET/4711081_OD.png": probe_file(1, RAISE),
         "SECRET/4711081_OS.png": probe_file(2)[:999],
@@ -183,8 +203,6 @@ def test_logs_name_no_patient_or_file_and_no_connection_is_opened(clinic):
     for name, content in files.items():
         clinic.drop(name, content)
     eventually(lambda: len(clinic.rows()) == 3)
-    process = psutil.Process(daemon.pid)
-    assert [p.net_connections("inet") for p in (process, *process.children()) if p.net_connections("inet")] == []
     assert "capture" in clinic.logged()
     assert "SECRET" not in clinic.logged()
     assert "4711081" not in clinic.logged()

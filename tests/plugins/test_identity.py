@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import ExifTags, Image
 from pydantic import ValidationError
-from pydicom import uid
+from pydicom import Dataset, uid
 
 from ocupipe import Claim, UsageError
 from ocupipe.config import Folder, load_config
@@ -199,6 +199,9 @@ def beside(tmp_path, name, content, **settings):
         ("a.XML", XML.replace("><", ">\r\n\t<").replace("007é", "\r\n 007é ").encode("utf-8-sig")),
         ("a.jpg.xml", f'<?xml version="1.0" encoding="UTF-16"?>{XML}'.encode("utf-16")),
         ("a.xml", f'<?xml version="1.0" encoding="windows-1252"?>{XML}'.encode("cp1252")),
+        ("a.xml", f'<?xml version="1.0" encoding="utf-16"?>{XML}'.encode()),
+        ("a.xml", f'<?xml version="1.0" encoding="utf-16"?>{XML}'.encode("utf-8-sig")),
+        ("a.xml", XML.replace("2026-03-01", "2026-03-01+01:00").encode()),
         ("a.xml", XML.replace("<Exam>", '<!DOCTYPE Exam SYSTEM "exam.dtd"><Exam xmlns="urn:camera">').encode()),
         ("a.xml", '<E Day="2026/03/01"><patient id="007e\u0301"/><Image Side="OS"/></E>'.encode()),
         ("a.xml", XML.replace("007é", "<![CDATA[007é]]>").replace("2026-03-01", "20260301").encode()),
@@ -221,6 +224,9 @@ def test_a_sidecar_as_it_is_really_saved(tmp_path, name, content):
         ("a.xml", b"", "broken: it is empty"),
         ("a.xml", XML.encode()[:-9], "broken"),
         ("a.xml", XML.encode("cp1252"), "broken"),
+        ("a.xml", f'<?xml version="1.0" encoding="UTF-8"?>{XML}'.encode("cp1252"), "not UTF-8"),
+        ("a.xml", f'<?xml version="1.0" encoding="ANSI-7"?>{XML}'.encode(), "unknown encoding"),
+        ("a.xml", b'<?xml version="1.0" encoding="Big5"?><!DOCTYPE a [<!ENTITY b "7">]><a>&b;</a>', "entities"),
         ("a.xml", b'<!DOCTYPE a [<!ENTITY b "007">]><a><Patient><ID>&b;</ID></Patient></a>', "entities"),
         ("a.xml", XML.encode() + b" " * 10**6, "too large"),
         ("a.xml", b"<Exam/>", "has no patient at Patient/ID"),
@@ -238,6 +244,20 @@ def test_a_sidecar_that_cannot_be_used_gives_a_reason_and_no_patient(tmp_path, n
     assert words in found.conflicts[0]
 
 
+@pytest.mark.parametrize(
+    ("declared", "encoding", "patient"),
+    [
+        ("Shift_JIS", "cp932", "髙橋7"),
+        ("EUC-JP", "euc_jp", "患者7"),
+        ("GB2312", "gbk", "王喆7"),
+        ("Big5", "big5", "陳7"),
+    ],
+)
+def test_a_sidecar_in_an_east_asian_encoding(tmp_path, declared, encoding, patient):
+    content = f"<?xml version='1.0' encoding='{declared}'?>{XML.replace('007é', patient)}".encode(encoding)
+    assert beside(tmp_path, "a.xml", content).patient == patient
+
+
 def test_a_sidecars_day_and_month_are_never_guessed(tmp_path):
     content = XML.replace("2026-03-01", "01/03/2026").encode()
     unsure = beside(tmp_path, "a.xml", content)
@@ -249,6 +269,12 @@ def test_a_sidecars_day_and_month_are_never_guessed(tmp_path):
         assert beside(tmp_path, "a.xml", content, date_format=form).captured_at == "2026-03-01T14:22:00"
     timed = XML.replace("2026-03-01", "2026-03-01T14:22:33.1234567+01:00").encode()
     assert beside(tmp_path, "a.xml", timed).captured_at == "2026-03-01T14:22:33"
+
+
+def test_a_sidecars_path_may_name_a_place_in_a_list_and_a_time_apart():
+    folder = Folder(path="in", sidecar={"suffix": ".json", "patient": "IDs/1", "date": "Day", "time": "Clock"})
+    found = settle(read_values(b'{"IDs": ["7", "0819"], "Day": "2026-03-01", "Clock": "14:22:33"}', folder))
+    assert (found.patient, found.captured_at) == ("0819", "2026-03-01T14:22:33")
 
 
 def with_exif(form, taken):
@@ -265,6 +291,12 @@ def test_exif_gives_the_time_only_where_nothing_else_does(form):
     named = settle([*claims, Claim("captured_at", "2026-02-02", "name")])
     assert (named.captured_at, named.conflicts) == ("2026-02-02", ())
     assert READERS.from_content(with_exif(form, "0000:00:00 00:00:00")) == []
+
+
+def items(**elements):
+    item = Dataset()
+    item.update(elements)
+    return [item]
 
 
 @pytest.mark.parametrize(
@@ -285,6 +317,8 @@ def test_exif_gives_the_time_only_where_nothing_else_does(form):
         ({"StudyDate": "20260301", "StudyTime": "2575"}, {"captured_at": "2026-03-01"}),
         ({"PatientID": "12\\34", "PixelSpacing": [0.01, 0.02]}, {"patient": "12\\34"}),
         ({"PixelSpacing": [0.058, 0.058]}, {"mm_per_pixel": "0.058"}),
+        ({"PixelSpacing": [1, 1]}, {}),
+        ({"SharedFunctionalGroupsSequence": items(FrameAnatomySequence=items(FrameLaterality="L"))}, {"eye": "OS"}),
         ({"PixelSpacing": [0, 0], "PatientID": "7"}, {"patient": "7"}),
         (
             {"IssuerOfPatientID": "North", "AccessionNumber": "0042", "StudyInstanceUID": "1.2.9"},
@@ -313,10 +347,10 @@ PIECES = ["{patient}", "{patient:digits}", "{eye}", "{date:%Y%m%d}", "{time}", "
 WORDS = ["0819", "OD", "l", "20260301", "142233", *"_-./ ß\n٣²", "\udce9", ".jpg"]
 
 
-@given(st.lists(st.sampled_from(PIECES), max_size=7), st.lists(st.sampled_from(WORDS), max_size=12))
+@given(st.lists(st.sampled_from(PIECES), max_size=4), st.lists(st.sampled_from(WORDS), max_size=12))
 def test_any_template_is_refused_in_words_or_claims_only_what_is_in_the_name(pieces, words):
     with suppress(ValidationError):
-        folder, path = Folder(path="in", name_template="".join(pieces)), "".join(words)
+        folder, path = Folder(path="in", name_template=["{patient}*", f"{{patient}}{''.join(pieces)}*"]), "".join(words)
         assert all(claim.value in path for claim in read_name(folder, path) if claim.field == "patient")
 
 

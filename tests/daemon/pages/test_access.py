@@ -223,6 +223,13 @@ def test_the_trail_says_who_saw_changed_and_exported_until_the_patient_is_forgot
     assert not any(b"SECRET" in file.read_bytes() for file in ward.root.glob("ocupipe.db*"))
 
 
+def test_a_picture_that_is_fetched_without_its_page_is_in_the_trail(app, ward):
+    client = app.test_client()
+    client.post("/sign-in", data=hidden_fields(client.get("/")) | {"name": "Vic", "password": PASSWORD})
+    client.get(f"{ward.address(GROWN)}/picture.jpg")
+    assert ward.rows("SELECT who, what FROM audit WHERE patient = '0819'") == [("Vic", "a picture")]
+
+
 @pytest.mark.parametrize(
     ("exposure", "accounts", "missing"),
     [
@@ -292,7 +299,7 @@ def test_one_command_watches_and_serves_over_tls(ward):
                 assert (answer.status, "Secure" in answer.getheader("Set-Cookie")) == (401, True)
                 connection.close()
                 silent.sendall(b"GET /patient?id=SECRET HTTP/1.1\r\nHost: localhost\r\n\r\n")
-                assert b"Sign in" not in silent.recv(9999)
+                assert not silent.recv(9999).startswith(b"HTTP/1.1 401")
             (ward.root / "in/4711_20260305_OD.png").write_bytes(cup_file(40, 0.9))
             eventually(lambda: ward.rows("SELECT 1 FROM queue WHERE patient = '4711'"))
         finally:

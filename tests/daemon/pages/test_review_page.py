@@ -17,7 +17,7 @@ from ocupipe.records.exporting import export
 from ocupipe.records.signing import Signer
 from ocupipe_daemon.health import read_health
 from ocupipe_daemon.web.app import build_app
-from ocupipe_daemon.web.pages import lists
+from ocupipe_daemon.web.pages import health, lists
 from support.pages import GROWN, REFUSED, VISIT, hidden_fields, links, rows, signed_in, submit, words
 from support.pictures import cup_file, probe_file
 from support.plugins.probe import LOOKS_LEFT
@@ -58,6 +58,18 @@ def test_a_visit_shows_both_eyes_every_shot_and_the_visit_before(ann, ward):
     assert submit(ann, address, page, choose=shot).status_code == 200
     assert ward.rows("SELECT vcdr FROM history WHERE patient = '77'") == [(0.5,)]
     assert submit(ann, address, page, choose=shot).status_code == 409
+
+
+def test_a_visit_does_not_set_figures_side_by_side_unremarked_if_their_identity_is_in_doubt(ann, ward):
+    ward.drop("9_20260101_OD.png", cup_file(30, 0.4))
+    ward.drop_all(dict.fromkeys(["9_20260201_OD.png", "10_20260201_OD.png"], cup_file(31, 0.6)))
+    assert re.search("no change in the eye: [a-z ]*identity", words(ann.get("/visit?id=9&day=2026-02-01")))
+
+
+def test_a_visits_row_shows_the_picture_that_counts_and_not_the_first(ann, ward):
+    ward.drop_all({"9_20260101_OD_1.png": cup_file(30, 0.31), "9_20260101_OD_2.png": cup_file(31, 0.82)})
+    row = words(ann.get("/?patient=9")).partition("2026-01-01")[2]
+    assert ("0.82" in row, "0.31" in row) == (True, False)
 
 
 def test_each_list_has_its_reasons_and_pictures(ann, ward):
@@ -120,11 +132,25 @@ def test_cameras_whose_folders_have_one_name_are_told_apart(ward):
     file.write_text(yaml.safe_dump(ward.settings | {"folders": [ward.folder, *folders]}))
     ann = signed_in(build_app(ward.records, None), "Ann")
     assert "Room 1/2 a/export b/export in" in " ".join(re.findall(r">([^<]*)</option>", ann.get("/").text))
-    health = words(ann.get("/health"))
-    assert all(problem[1:] in health for problem in read_health(ward.records.config).problems)
-    assert "b/export: it cannot be read" in health
+    shown = words(ann.get("/health"))
+    assert all(problem[1:] in shown for problem in read_health(ward.records.config).problems)
+    assert "b/export: it cannot be read" in shown
     assert "b/export: it cannot be read" in ann.get("/pulse").json["problems"]
     assert all("The daemon is not running" in words(ann.get(path)) for path in ("/", VISIT, ward.address(GROWN)))
+
+
+def test_the_health_page_counts_only_so_far_and_status_counts_all(ann, ward, monkeypatch):
+    monkeypatch.setattr(health, "MOST_COUNTED", 4)
+    assert "4+Measured2Ungradable" in words(ann.get("/health"))
+    assert read_health(ward.records.config).counts == dict(ward.rows("SELECT status, count(*) FROM results GROUP BY 1"))
+
+
+def test_a_list_can_be_filtered_by_the_pipeline_of_a_receiver(ann, ward):
+    receiver = {"callers": {"CAMERA1": {"pipeline": "other"}}}
+    (ward.root / "config.yaml").write_text(
+        yaml.safe_dump(ward.settings | {"folders": [ward.folder], "receivers": [receiver]})
+    )
+    assert re.findall(r'<option value="(other|quick)"', ann.get("/").text) == ["other", "quick"]
 
 
 def test_the_second_grader_is_told_what_the_first_did_and_overwrites_nothing(app, ann, ward):
@@ -222,6 +248,7 @@ def test_text_stays_text_on_every_page(app, ward):
         assert "&lt;b&gt;" in page.text
         assert not any(f"<b>{letter}" in page.text for letter in "ЖRN"), path
         assert "default-src 'self'" in page.headers["Content-Security-Policy"]
+        assert page.headers["Cache-Control"] == "no-store"
 
 
 def test_the_picture_comes_from_the_store_in_each_view(ann, ward):
