@@ -50,7 +50,7 @@ def test_a_visit_shows_both_eyes_every_shot_and_the_visit_before(ann, ward):
     assert "no change in the eye" not in words(page)
     ward.configure(pipelines={"quick": {"method": "probe", "offset": 1}})
     ward.drop("0819_20260901_OD.png", cup_file(20, 0.4))
-    assert "it has another fingerprint" in words(ann.get("/visit?id=0819&day=2026-09-01"))
+    assert "no change in the eye: another fingerprint" in words(ann.get("/visit?id=0819&day=2026-09-01"))
 
     page = ann.get(address := "/visit?id=77&day=2026-03-02")
     assert all(each in words(page) for each in ("This shot counts", "0.75", "0.50", "Refused as ordered"))

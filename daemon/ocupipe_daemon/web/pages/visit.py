@@ -15,6 +15,7 @@ from ocupipe.model.identity import EYES, plain_text
 from ocupipe.records.patient import Visit, remarks_on, visits_of
 from ocupipe.records.reading import Record
 from ocupipe.records.reviewing import Reviewer, acts_of
+from ocupipe.records.side_by_side import obstacle_between
 from ocupipe.records.signing import Signer, visit_on
 from ocupipe.store.signatures import results_signed
 from ocupipe.store.visit_schema import SIGNED
@@ -41,17 +42,7 @@ class Side:
     @property
     def obstacle(self) -> str | None:
         """Why the earlier figures must not be read as a change."""
-        now, then = self.counting, self.earlier
-        if not (now and then):
-            return None
-        obstacles = {
-            "the identity is in doubt": now["conflict"] or then["conflict"],
-            "a capture time is not known": "arrival" in (now["time_source"], then["time_source"]),
-            "it is from another camera": now["camera"] != then["camera"]
-            or len({now["device"], then["device"]} - {None}) > 1,
-            "it has another fingerprint": now["fingerprint"] != then["fingerprint"],
-        }
-        return next((words for words, holds in obstacles.items() if holds), None)
+        return obstacle_between(self.earlier, self.counting) if self.earlier and self.counting else None
 
 
 def _asked_for() -> tuple[str, str]:
