@@ -312,6 +312,17 @@ def test_an_output_that_cannot_be_built_loses_nothing(office):
     assert office.outstanding() == [("waiting", "its plugin did not load")]
 
 
+def test_an_urgent_decision_is_told_once_however_often_it_is_signed(office, out):
+    office.configure(outputs=[NOTIFY])
+    office.drop("0819_20260301_OD.png", cup_file(1, 0.4))
+    told = []
+    for decision in ("refer", "refer urgently", "refer urgently"):
+        office.sign(decision=decision)
+        office.send(out)
+        told.append([(each.kind, each.text) for each in out.arrived])
+    assert told == [[], *[[("urgent", "1 visit(s) have been signed as urgent.")]] * 2]
+
+
 def test_flags_are_told_once_for_a_visit_and_many_at_once(office, out):
     office.configure(outputs=[NOTIFY])
     both_eyes(office)

@@ -16,6 +16,8 @@ class Grading(Settings):
     decisions: tuple[_Decision, ...] = Field(default=("routine", "retake", "refer", "refer urgently"), min_length=1)
     retake: str = "retake"
     """The decision that puts a visit on the list of retakes."""
+    urgent: str = "refer urgently"
+    """The decision of which an output of alerts is told."""
     idle_minutes: float = Field(default=30, gt=0)
 
     @model_validator(mode="after")
@@ -26,6 +28,7 @@ class Grading(Settings):
                 refuse(("decisions", index), "this decision is listed twice")
         if "undo" in folded:
             refuse(("decisions", folded.index("undo")), "`ocupipe sign` keeps this word for taking a signature back")
-        if "retake" in self.model_fields_set and self.retake not in self.decisions:
-            refuse(("retake",), unknown("decision", self.retake, self.decisions))
+        for name, decision in (("retake", self.retake), ("urgent", self.urgent)):
+            if name in self.model_fields_set and decision not in self.decisions:
+                refuse((name,), unknown("decision", decision, self.decisions))
         return self

@@ -99,7 +99,7 @@ class Report:
 class Alert:
     """Word that somebody should look. Nothing in it tells who a patient is."""
 
-    kind: Literal["flag", "misfiled", "unhealthy", "stopped"]
+    kind: Literal["flag", "urgent", "misfiled", "unhealthy", "stopped"]
     text: str
     page: str
     """The path of the page to look at."""

@@ -15,6 +15,8 @@ from ocupipe.records.reviewing import named, one_line
 from ocupipe.store.audit import Actor, add_entries
 from ocupipe.store.database import AnyRow, now
 from ocupipe.store.derived import refresh, refresh_visits
+from ocupipe.store.outbox import tell_of
+from ocupipe.store.outbox_schema import URGENT
 from ocupipe.store.signatures import fix_results
 from ocupipe.store.visit_schema import signatures
 
@@ -46,6 +48,8 @@ class Signer:
                 raise UsageError("this visit has no picture left to sign for; undo its signature instead")
             made = self._add(connection, visit, note, decision=decided, asks_retake=decided == grading.retake)
             fix_results(connection, made, visit.patient, visit.day)
+            if decided == grading.urgent != visit.decision:
+                tell_of(connection, URGENT)
 
     def undo(self, patient: str, day: str, note: str = "", revision: str | None = None) -> None:
         """Take back the last signature that stands. Each call steps further back."""

@@ -68,11 +68,12 @@ def tell_of_flags(connection: Connection, capture_id: int) -> None:
         connection.exec_driver_sql(_FLAGGED, (capture_id, now()))
 
 
-def tell_of_misfiling(connection: Connection, outbox_id: int) -> None:
+def tell_of(connection: Connection, kind: str, outbox_id: int | None = None) -> None:
+    """Queue word of an urgent decision or a misfiled report."""
     connection.exec_driver_sql(
         "INSERT INTO deliveries (output_id, outbox_id, kind, state, made_at) "
-        "SELECT id, ?, 'misfiled', 'waiting', ? FROM outputs WHERE hears = 'alerts' AND place IS NOT NULL",
-        (outbox_id, now()),
+        "SELECT id, ?, ?, 'waiting', ? FROM outputs WHERE hears = 'alerts' AND place IS NOT NULL",
+        (outbox_id, kind, now()),
     )
 
 

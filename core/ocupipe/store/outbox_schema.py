@@ -7,7 +7,7 @@ from sqlalchemy import JSON, Column, Float, ForeignKey, Index, Integer, Table, T
 from ocupipe.store.schema import metadata
 
 WAITING, SENT, FAILED, REPLACED = "waiting", "sent", "failed", "replaced"
-REPORT, WITHDRAWAL, FLAG = "report", "withdrawal", "flag"
+REPORT, WITHDRAWAL, FLAG, URGENT = "report", "withdrawal", "flag", "urgent"
 ALERTS = "alerts"
 
 outputs = Table(

@@ -21,7 +21,7 @@ from ocupipe.records.sending.statement import Statement
 from ocupipe.store.audit import Actor, add_entries
 from ocupipe.store.database import AnyRow, now
 from ocupipe.store.derived import is_deriving
-from ocupipe.store.outbox_schema import ALERTS, FAILED, FLAG, REPORT, SENT, WAITING, deliveries, outbox, outputs
+from ocupipe.store.outbox_schema import ALERTS, FAILED, FLAG, REPORT, SENT, URGENT, WAITING, deliveries, outbox, outputs
 from ocupipe.store.outputs import stored_output
 
 log = logging.getLogger(__name__)
@@ -174,4 +174,6 @@ def _changes(connection: Connection, outbox_id: int) -> int | None:
 def _alert(kind: str, count: int) -> Alert:
     if kind == FLAG:
         return Alert("flag", f"{count} flagged visit(s) await review.", "/")
+    if kind == URGENT:
+        return Alert("urgent", f"{count} visit(s) have been signed as urgent.", "/finished")
     return Alert("misfiled", f"{count} report(s) that went out may be under the wrong patient.", "/health")

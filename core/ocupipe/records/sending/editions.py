@@ -12,7 +12,7 @@ from sqlalchemy import Connection, delete, insert, select, update
 
 from ocupipe.records.sending.statement import Picture, Statement
 from ocupipe.store.database import AnyRow, now, rows_for
-from ocupipe.store.outbox import RESTORED, ask_for, tell_of_misfiling
+from ocupipe.store.outbox import RESTORED, ask_for, tell_of
 from ocupipe.store.outbox_schema import FAILED, REPLACED, REPORT, SENT, WAITING, WITHDRAWAL, deliveries, outbox
 from ocupipe.store.signatures import IN_A_VISIT
 
@@ -128,5 +128,5 @@ def _trace_strays(
     misfiled = [each.id for each in out if strays[each.id] - still_theirs and each.misfiled is None]
     if misfiled:
         connection.execute(update(deliveries).where(deliveries.c.id.in_(misfiled)).values(misfiled="open"))
-        tell_of_misfiling(connection, entry.id)
+        tell_of(connection, "misfiled", entry.id)
     return bool(misfiled)
