@@ -35,7 +35,7 @@ def outbox(
     list     what waits, is held, has failed or is misfiled (the default)
     retry    try these IDs at once, or all that wait or have failed
     send     send an --output the past, --since a day or of a --patient
-    dismiss  say that these misfiled reports have been seen to
+    dismiss  say that these failed or misfiled reports have been seen to
     """
     from ocupipe.records import Filters, Records
     from ocupipe.records.sending import overview

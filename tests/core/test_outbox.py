@@ -297,6 +297,20 @@ def test_a_refusal_waits_for_a_person_and_holds_up_no_other(office, out):
     assert (out.arrived[1].identifier, office.outstanding()) == (out.tried[0].identifier, [])
 
 
+def test_a_dismissed_failure_rests_until_it_is_named(office, out):
+    office.drop(RIGHT, cup_file(1, 0.4))
+    out.mishaps = [Refused("no such patient")]
+    office.send(out)
+    ((delivery,),) = office.outstanding("id")
+    overview.dismiss(office.records, [delivery], Actor("Dr A"))
+    office.read_all_again()
+    office.send(out)
+    assert (office.outstanding(), overview.retry(office.records), out.arrived) == ([], 0, [])
+    overview.retry(office.records, [delivery])
+    office.send(out)
+    assert [each.identifier for each in out.arrived] == [out.tried[0].identifier]
+
+
 def test_a_faulty_plugin_is_given_up_and_its_words_are_not_kept(office, out, caplog):
     both_eyes(office)
     out.mishaps = [KeyError("patient 0819") for _ in range(20)]

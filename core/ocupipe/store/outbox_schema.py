@@ -6,7 +6,7 @@ from sqlalchemy import JSON, Column, Float, ForeignKey, Index, Integer, Table, T
 
 from ocupipe.store.schema import metadata
 
-WAITING, SENT, FAILED, REPLACED = "waiting", "sent", "failed", "replaced"
+WAITING, SENT, FAILED, REPLACED, DISMISSED = "waiting", "sent", "failed", "replaced", "dismissed"
 REPORT, WITHDRAWAL, FLAG, URGENT = "report", "withdrawal", "flag", "urgent"
 ALERTS = "alerts"
 

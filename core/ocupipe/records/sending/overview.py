@@ -15,7 +15,7 @@ from ocupipe.store.audit import Actor, add_entries
 from ocupipe.store.database import AnyRow
 from ocupipe.store.opening import belongs_to
 from ocupipe.store.outbox import ask_for
-from ocupipe.store.outbox_schema import ALERTS, FAILED, WAITING, deliveries, outbox, outputs
+from ocupipe.store.outbox_schema import ALERTS, DISMISSED, FAILED, WAITING, deliveries, outbox, outputs
 from ocupipe.store.outputs import outputs_joining, write_outputs
 
 _DELIVERIES = """
@@ -65,7 +65,7 @@ def outstanding(
 ) -> list[dict[str, Any]]:
     with records.database.reading() as connection:
         _outputs(connection, output)
-    states = "'waiting', 'failed'" + ", 'sent', 'replaced'" * with_sent
+    states = "'waiting', 'failed'" + ", 'sent', 'replaced', 'dismissed'" * with_sent
     reason = "CASE WHEN d.state = 'waiting' THEN coalesce(o.problem, d.problem) ELSE d.problem END"
     parts = [
         _DELIVERIES.format(state="'misfiled'", reason=_MISFILED, which="d.misfiled = 'open'"),
@@ -86,7 +86,8 @@ def retry(records: Records, ids: Sequence[int] = (), output: str | None = None) 
     """Have these, or all that wait or have failed, tried at once. Returns how many."""
     with records.database.writing() as connection:
         chosen = [row.id for row in _outputs(connection, output)]
-        which = update(deliveries).where(deliveries.c.state.in_([WAITING, FAILED]), deliveries.c.output_id.in_(chosen))
+        states = [WAITING, FAILED, DISMISSED] if ids else [WAITING, FAILED]
+        which = update(deliveries).where(deliveries.c.state.in_(states), deliveries.c.output_id.in_(chosen))
         which = which.where(deliveries.c.id.in_(ids)) if ids else which
         done = connection.scalars(which.values(state=WAITING, due_at=0, tries=0).returning(deliveries.c.id)).all()
         if missing := set(ids) - set(done):
@@ -113,14 +114,18 @@ def send_past(records: Records, output: str, filters: Filters) -> int:
 
 
 def dismiss(records: Records, ids: Sequence[int], who: Actor) -> None:
-    """Say that misfiled reports have been seen to."""
+    """Say that misfiled reports, or deliveries that have failed, have been seen to."""
     open_ones = update(deliveries).where(deliveries.c.id.in_(ids), deliveries.c.misfiled == "open")
+    failed = update(deliveries).where(deliveries.c.id.in_(ids), deliveries.c.state == FAILED)
     with records.database.writing() as connection:
-        done = connection.scalars(open_ones.values(misfiled="dismissed").returning(deliveries.c.id)).all()
-        if missing := set(ids) - set(done):
-            raise UsageError(f"delivery {min(missing)} is not misfiled; `ocupipe outbox` lists those that are")
+        changes = open_ones.values(misfiled=DISMISSED), failed.values(state=DISMISSED)
+        done = {each for change in changes for each in connection.scalars(change.returning(deliveries.c.id))}
+        if missing := set(ids) - done:
+            raise UsageError(f"delivery {min(missing)} has neither failed nor been misfiled; see `ocupipe outbox`")
         patients = connection.scalars(select(outbox.c.patient).join(deliveries).where(deliveries.c.id.in_(ids)))
-        add_entries(connection, who, "changed", "saw to a misfiled report", [(each, None) for each in patients])
+        add_entries(
+            connection, who, "changed", "saw to a delivery", [(each, None) for each in patients]
+        )
 
 
 def _outputs(connection: Connection, name: str | None) -> list[AnyRow]:
