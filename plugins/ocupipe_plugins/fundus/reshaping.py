@@ -114,9 +114,13 @@ def swell_disc(rng: Generator, pixels: Array, mask: Array, disc: Ellipse) -> tup
     else:
         ground = augment.soften(pixels, disc.diameter * rng.uniform(0.03, 0.07)) + 1
     halo = augment.soften(radius < reach, disc.diameter * augment.log_uniform(rng, 0.02, 0.14))
-    colour = ground[inside].mean(axis=0) * rng.uniform(0.92, 1.2) * (1, rng.uniform(0.8, 1.05), rng.uniform(0.8, 1.1))
+    colour = ground[inside].mean(axis=0) * rng.uniform(0.9, 1.1) * (1, rng.uniform(0.8, 1.05), rng.uniform(0.8, 1.1))
     smooth = _spread(ground, ~inside, disc.diameter * rng.uniform(0.06, 0.14))
     vessels = 1 + (pixels / ground - 1) * rng.uniform(0.5, 1.1)
-    swollen = (smooth + rng.uniform(0.7, 1) * halo[..., None] * (colour - smooth)) * vessels
+    tissue = smooth + rng.uniform(0.7, 1) * halo[..., None] * (colour - smooth)
+    swollen = tissue * vessels
+    if rng.random() < 0.4:  # flushed vessels, which may be redder than the disc
+        flush = np.clip((1 - vessels[..., 1:2]) * rng.uniform(3, 9), 0, 1)
+        swollen = tissue + flush * (np.dstack([pixels[..., 0], np.minimum(pixels, tissue)[..., 1:]]) - tissue)
     mask = np.where(inside, FundusClass.RIM, np.where(radius < reach + 0.1, RIM_OR_OUTSIDE, 0)).astype(np.uint8)
     return blend(pixels, rng.uniform(0.88, 1) * np.clip((reach + 0.4 - radius) / 0.3, 0, 1), swollen), mask
