@@ -1,4 +1,4 @@
-"""Puts a backup in the place of a clinic. What was there is set aside, and whoever was erased since stays erased."""
+"""Puts a backup in the place of a clinic. What was there is set aside; erasures and accounts stay as they are now."""
 
 from __future__ import annotations
 
@@ -24,6 +24,7 @@ from ocupipe.store.derived import finish_deriving
 from ocupipe.store.forgotten import Erasures
 from ocupipe.store.opening import Declarations, adopt, claim_store, open_database
 from ocupipe.store.outbox import hold_after_restore
+from ocupipe.store.present_accounts import Account, carry_over_accounts, read_accounts
 from ocupipe.store.schema import REVISION
 from ocupipe.store.vault import Vault
 
@@ -50,7 +51,7 @@ def restore(backup: Path, config_file: Path) -> Restored:
     ):
         staged = Path(scratch, config.database.name)
         copy_private(snapshot, staged)
-        erased = _close_down(config.database)
+        erased, accounts = _close_down(config.database)
         aside = config.database.parent / f"{ASIDE}{datetime.now():%Y%m%d-%H%M%S-%f}"
         # The database leaves first and comes back last, so that a restore which is cut short cannot pass for a clinic.
         for end in ("", "-wal", "-shm"):
@@ -64,7 +65,7 @@ def restore(backup: Path, config_file: Path) -> Restored:
         faults = copy_store(staged, Vault(backup / STORE), config.store_folder)
         staged.rename(config.database)
         config = load_config(config_file)
-        _take_over(config, erased)
+        _take_over(config, erased, accounts)
     return Restored(config, aside if aside.exists() else None, faults)
 
 
@@ -112,20 +113,20 @@ def _check_places(backup: Path, config: Config, config_file: Path, extras: Mappi
         )
 
 
-def _close_down(file: Path) -> Erasures:
-    """Make sure that no program has the database open. Returns what it has forgotten, if it can be read."""
+def _close_down(file: Path) -> tuple[Erasures, list[Account] | None]:
+    """Make sure that no program has the database open. Returns its erasures and accounts, if it can be read."""
     if not file.exists():
-        return Erasures()
+        return Erasures(), None
     with closing(sqlite3.connect(file, 2, isolation_level=None)) as connection:
         try:
             connection.executescript("PRAGMA locking_mode = EXCLUSIVE; BEGIN EXCLUSIVE; COMMIT")
-            return Erasures.read(connection)
+            return Erasures.read(connection), read_accounts(connection)
         except sqlite3.Error as error:
             if error.sqlite_errorcode == sqlite3.SQLITE_BUSY:
                 raise UsageError(
                     f"another program has {file} open; stop `ocupipe serve` and any other, and repeat"
                 ) from None
-    return Erasures()
+    return Erasures(), None
 
 
 def _set_aside(path: Path, target: Path) -> None:
@@ -134,12 +135,13 @@ def _set_aside(path: Path, target: Path) -> None:
         shutil.move(path, target)
 
 
-def _take_over(config: Config, erased: Erasures) -> None:
+def _take_over(config: Config, erased: Erasures, accounts: list[Account] | None) -> None:
     with open_database(config) as database:
         vault, declared = claim_store(database, config, may_be_new=True), Declarations(config)
         with database.writing() as connection:
             adopt(connection, declared)
             hold_after_restore(connection)
+            carry_over_accounts(connection, accounts)
             if doomed := erased.carry_over(connection):
                 erase_captures(connection, vault, doomed)
         finish_deriving(database)

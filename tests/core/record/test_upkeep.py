@@ -20,9 +20,11 @@ from ocupipe.records.forgetting import forget, readmit_file
 from ocupipe.records.restoring import restore
 from ocupipe.records.signing import Signer
 from ocupipe.records.verifying import verify
+from ocupipe.store.audit import Actor
 from ocupipe.store.database import Database
 from ocupipe.store.ledger import Ledger
 from ocupipe.store.opening import open_database
+from ocupipe_daemon.web.accounts import Accounts
 from support.clinic import ocupipe
 from support.pictures import HALF, cup_file, dicom, probe_file, probe_pixels
 from support.plugins.probe import RAISE
@@ -141,6 +143,24 @@ def test_a_restore_sets_later_work_aside_and_brings_back_nobody_who_was_erased(b
     assert (bench.rows("SELECT patient, review FROM results"), traces(bench, "SECRET")) == ([("1", None)], [])
     with closing(sqlite3.connect(aside / "ocupipe.db")) as earlier:
         assert earlier.execute("SELECT review FROM results").fetchall() == [("rejected",)]
+
+
+def test_a_restore_lets_nobody_back_in_and_shuts_nobody_out(bench, tmp_path):
+    accounts = Accounts(bench.records.database, Actor("the test"))
+    for name in ("Left", "Stayed"):
+        accounts.add(name, "grader", "the former password")
+    back_up(bench.records.config, tmp_path / "copy")
+    accounts.remove("Left")
+    accounts.set_password("Stayed", "the present password")
+    accounts.set_role("Stayed", "viewer")
+    accounts.add("Joined", "grader", "the present password")
+    present = bench.rows(everyone := "SELECT name, folded_name, role, password_hash FROM accounts ORDER BY id")
+    bench.stop()
+    restore(tmp_path / "copy", bench.root / "config.yaml")
+    bench.start()
+    assert bench.rows(everyone) == present
+    with Records.open(restore(tmp_path / "copy", tmp_path / "new/config.yaml").config.base / "config.yaml") as new:
+        assert [each.name for each in Accounts(new.database, Actor("the test")).all()] == ["Left", "Stayed"]
 
 
 def test_a_damaged_backup_or_a_trial_that_would_reach_the_live_clinic_changes_nothing(bench, tmp_path):
