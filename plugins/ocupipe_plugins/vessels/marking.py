@@ -16,7 +16,7 @@ from ocupipe_plugins.vessels.naming import pooled_odds
 from ocupipe_plugins.vessels.rim import rim_arcs
 
 _MULTIPLE = 16
-_LEAST_CHANCE = 0.4  # gives the best overlap on the train splits
+_LEAST_CHANCE = 0.45  # gives the best overlap on the train splits
 _LEAST_COLOUR = 0.1
 
 
