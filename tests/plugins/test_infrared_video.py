@@ -173,6 +173,50 @@ def test_nothing_is_timed_across_a_blink_or_past_the_end():
     assert light_response(times, reflex(times), 7) is None
 
 
+def test_a_blink_over_the_onset_leaves_the_baseline_that_was_seen_before_it():
+    times = np.arange(0, 5, 1 / 30)
+    response = light_response(times, np.where((times > 0.7) & (times < 1.6), np.nan, reflex(times)), LIGHT_AT)
+    assert (response.latency_s, response.mean_speed, response.peak_speed) == (None,) * 3
+    assert (response.baseline, response.least, response.t75_s) == pytest.approx((WIDEST, NARROWEST, 1.5), abs=0.1)
+
+
+@pytest.mark.parametrize("light_at_s", [LIGHT_AT, None])
+@pytest.mark.parametrize("hidden", [(1.72, 2.6), (1.72, 3.5), (1.85, 5)])
+def test_nothing_is_taken_from_a_trough_that_was_not_seen(light_at_s, hidden):
+    times = np.arange(0, 5, 1 / 30)
+    response = light_response(times, np.where(np.digitize(times, hidden) == 1, np.nan, reflex(times)), light_at_s)
+    assert response.onset_s == pytest.approx(LIGHT_AT + LATENCY, abs=0.02)
+    assert (response.trough_seen, response.mean_speed, response.dilation_speed, response.t75_s) == (False, *[None] * 3)
+
+
+def test_a_video_that_ends_while_the_pupil_narrows_has_a_reflex_but_no_amplitude(shipped):
+    (cut,) = outcome(shipped, cine([eye(pupil) for pupil in reflex(TIMES[14:34])])).eyes
+    names = ("light_reflex", "constriction_share", "least_diameter_px")
+    assert [cut.measurements[name] for name in names] == [1, None, None]
+
+
+def test_a_pupil_that_stays_narrow_to_the_end_has_its_amplitude():
+    times = np.arange(0, 3, 1 / 30)
+    response = light_response(times, reflex(np.minimum(times, 2)) - 0.1 * times, LIGHT_AT)
+    assert (response.trough_seen, response.share) == (True, pytest.approx(0.36, abs=0.01))
+
+
+def test_a_drift_before_the_light_is_not_taken_for_the_reflex():
+    times = np.arange(-2, 5, 1 / 30)
+    response = light_response(times + 2, reflex(times) + 9 * np.clip(1.25 - times, 0, 1.2))
+    assert (response.baseline, response.onset_s - 2) == pytest.approx((WIDEST, LIGHT_AT + LATENCY), rel=0.04)
+
+
+def test_frames_too_far_apart_time_nothing():
+    times = np.arange(0, 12, 1 / 2)
+    assert light_response(times, reflex(times), LIGHT_AT) is None
+
+
+def test_a_last_frame_that_falls_on_the_resampling_grid_is_measured():
+    times = np.arange(251) * 1000 / 120 / 1000
+    assert light_response(times, np.full(251, 40.0), LIGHT_AT).share == pytest.approx(0)
+
+
 def test_unrest_and_glitches_are_no_reflex():
     times = np.arange(0, 10, 1 / 30)
     diameters = 50 + 2 * np.sin(2 * times)

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 class InfraredMethod(Method):
     """Measures a video too: it looks fully at a frame every `look_every_s`, and tracks the pupil in between."""
 
-    version = "2"
+    version = "3"
 
     look_every_s: float = Field(default=2, gt=0)
 

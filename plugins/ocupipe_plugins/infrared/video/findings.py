@@ -71,12 +71,13 @@ def _finding(
     closures = blinks(times, diameters, np.asarray(eye.follower.covered))
     shapes = {name: looked.shapes.get(name) for name in ("pupil", "iris")} if looked else {}
     pupil, missed = shapes.get("pupil"), response is None and setup.light_at_s is not None
+    whole = response if response and response.trough_seen else None
     values = {
         "light_reflex": None if missed else float(bool(response and response.onset_s is not None)),
-        "constriction_share": response and response.share,
+        "constriction_share": whole and whole.share,
         "blink_count": len(closures),
         "baseline_diameter_px": response and response.baseline,
-        "least_diameter_px": response and response.least,
+        "least_diameter_px": whole and whole.least,
         "latency_s": response and response.latency_s,
         "mean_constriction_speed_px": response and response.mean_speed,
         "peak_constriction_speed_px": response and response.peak_speed,
@@ -110,4 +111,4 @@ def _title(response: Response | None, *, missed: bool) -> str:
         return "The pupil was not seen round the time of the light" if missed else "No light reflex was seen"
     if response.onset_s is None:
         return "The pupil does not react to the light"
-    return f"Light reflex: the pupil narrows by {response.share:.0%}"
+    return f"Light reflex: the pupil narrows by {response.share:.0%}{'' if response.trough_seen else ' or more'}"
