@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 LOWEST ?= .venv/lowest
+# Arguments for pytest.
 TESTS ?= -n 3 --dist loadgroup
 
 .PHONY: demo test test-lowest lint
@@ -9,9 +10,9 @@ demo: .venv/installed
 	@$(BIN)/ocupipe demo
 
 test: .venv/installed-dev
-	$(BIN)/pytest -n 3 --dist loadgroup
+	$(BIN)/pytest $(TESTS)
 
-# With each dependency at its lower bound in pyproject.toml. TESTS narrows the run.
+# With each dependency at its lower bound in pyproject.toml.
 test-lowest:
 	$(PYTHON) -m venv --clear $(LOWEST)
 	$(LOWEST)/bin/pip install --quiet uv
@@ -25,7 +26,9 @@ lint: .venv/installed-dev .venv/installed-train
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 
+# An environment of too old a Python would stay, and fail again whatever PYTHON then named.
 $(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: add PYTHON=python3.12, say")'
 	$(PYTHON) -m venv .venv
 
 .venv/installed: pyproject.toml | $(BIN)/pip
