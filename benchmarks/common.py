@@ -11,6 +11,7 @@ for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "OPENCV_FOR_THREADS_
 
 import cv2  # noqa: E402
 import numpy as np  # noqa: E402
+import psutil  # noqa: E402
 
 from ocupipe.config import Config  # noqa: E402
 from ocupipe.plugin.pipelines import Catalogue  # noqa: E402
@@ -30,6 +31,11 @@ def enlarged(file: Path, size: tuple[int, int]) -> bytes:
     """The picture as a JPEG of `size`."""
     picture = cv2.imdecode(np.fromfile(file, np.uint8), cv2.IMREAD_COLOR)
     return cv2.imencode(".jpg", cv2.resize(picture, size, interpolation=cv2.INTER_CUBIC))[1].tobytes()
+
+
+def peak_bytes(process: psutil.Process) -> int:
+    """The most memory that a running process has held. Linux only."""
+    return 1024 * int(Path(f"/proc/{process.pid}/status").read_text().split("VmHWM:")[1].split()[0])
 
 
 def print_header(*names: str) -> None:

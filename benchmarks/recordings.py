@@ -3,13 +3,14 @@
 pupil-detectors is a peer for this script only; its column is left empty unless it is installed.
 """
 
-from common import data_parser, print_header, print_row  # isort: skip
+from common import data_parser, peak_bytes, print_header, print_row  # isort: skip
 
 import csv
 import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
 from contextlib import suppress
 from importlib.util import find_spec
 from itertools import chain, cycle, islice
@@ -24,7 +25,7 @@ from ocupipe.config import Config
 from ocupipe_plugins.infrared.light_reflex import light_response
 
 
-def frames_of(file: Path):
+def frames_of(file: Path) -> Iterator[np.ndarray]:
     capture = cv2.VideoCapture(str(file))
     while (read := capture.read())[0]:
         yield read[1]
@@ -87,9 +88,7 @@ def peak_memory(file: Path) -> list[int]:
         while process.poll() is None:
             with suppress(OSError, IndexError, psutil.Error):
                 for each in (process, *process.children()):
-                    peaks[each.pid] = 1024 * int(
-                        Path(f"/proc/{each.pid}/status").read_text().split("VmHWM:")[1].split()[0]
-                    )
+                    peaks[each.pid] = peak_bytes(each)
             time.sleep(0.05)
     return [peaks.pop(process.pid), max(peaks.values())]
 

@@ -3,7 +3,7 @@
 Every figure is a ratio within this run. With `--scaling` it needs two idle cores.
 """
 
-from common import data_parser, enlarged, print_header, print_row  # isort: skip
+from common import data_parser, enlarged, peak_bytes, print_header, print_row  # isort: skip
 
 import statistics
 import subprocess
@@ -74,10 +74,9 @@ def run(folder: Path, workers: int) -> tuple[float, float, int, int]:
     with psutil.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
         for count, _ in enumerate(process.stdout):
             times.append(time.perf_counter())
-            with suppress(OSError, StopIteration, psutil.Error):
+            with suppress(OSError, IndexError, psutil.Error):
                 for each in (process, *process.children()) if count % 10 == 0 else ():
-                    status = Path(f"/proc/{each.pid}/status").read_text().splitlines()
-                    peaks[each.pid] = int(next(line for line in status if line.startswith("VmHWM")).split()[1]) * 1024
+                    peaks[each.pid] = peak_bytes(each)
     return times[-1] - started, times[-1] - times[9], peaks.pop(process.pid), max(peaks.values())
 
 

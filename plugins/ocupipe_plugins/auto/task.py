@@ -15,7 +15,7 @@ from ocupipe.geometry import Window, moment_ellipse
 from ocupipe_plugins.fundus import mishaps
 from ocupipe_plugins.fundus.task import marked_disc
 from ocupipe_plugins.infrared.augment import lower_lid, vary_eye
-from ocupipe_plugins.infrared.mask import IrClass
+from ocupipe_plugins.infrared.mask import within_limbus
 from ocupipe_plugins.infrared.task import infrared_source
 from ocupipe_plugins.networks import augment, other_things, views
 from ocupipe_plugins.networks.augment import UNKNOWN
@@ -102,7 +102,7 @@ class LocatorTask(Task):
         if rng.random() < 0.2:  # a colour sensor without its infrared filter, usually magenta
             tint = rng.uniform((0.85, 0.4, 0.7), (1.2, 0.95, 1.2))
             pixels = cv2.transform(pixels, np.diag(tint if rng.random() < 0.8 else rng.permutation(tint)))
-        visible = np.isin(view.mask, (IrClass.IRIS, IrClass.PUPIL))
+        visible = within_limbus(view.mask)
         return _finish(rng, pixels, 2 * visible.astype(np.uint8), frame, "ir")
 
 

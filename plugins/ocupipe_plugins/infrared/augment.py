@@ -7,7 +7,7 @@ import numpy as np
 from numpy.random import Generator
 
 from ocupipe import Array
-from ocupipe_plugins.infrared.mask import IrClass
+from ocupipe_plugins.infrared.mask import IrClass, within_limbus
 from ocupipe_plugins.networks.augment import smooth_noise, soften
 from ocupipe_plugins.networks.tasks import Source
 
@@ -33,7 +33,7 @@ def relight_pupil(rng: Generator, plane: Array, mask: Array) -> Array:
 def blacken_iris(rng: Generator, source: Source) -> Array:
     """An iris in which the pupil can hardly be seen, or not at all."""
     plane, iris = source.pixels.astype(np.float32), source.region
-    inside = np.isin(source.mask, (IrClass.IRIS, IrClass.PUPIL))
+    inside = within_limbus(source.mask)
     darkened = rng.uniform(0.5, 1.2) * np.percentile(plane[inside], 3) + rng.uniform(0, 0.1) * plane
     plane += soften(inside, iris.diameter * rng.uniform(0.005, 0.025)) * (darkened - plane)
     blackened = np.clip(plane, 0, 255).astype(np.uint8)
@@ -55,14 +55,14 @@ def resize_pupil(
     source_x, source_y = (x + (grid_x - x) * ratio).astype(np.float32), (y + (grid_y - y) * ratio).astype(np.float32)
     moved = cv2.remap(mask, source_x, source_y, cv2.INTER_NEAREST, borderMode=cv2.BORDER_REPLICATE)
     # The lids stay where they are.
-    follows = np.isin(mask, (IrClass.IRIS, IrClass.PUPIL)) & np.isin(moved, (IrClass.IRIS, IrClass.PUPIL))
+    follows = within_limbus(mask) & within_limbus(moved)
     stretched = cv2.remap(plane, source_x, source_y, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
     return np.where(follows, stretched, plane), np.where(follows, moved, mask)
 
 
 def lower_lid(plane: Array, mask: Array, share: float) -> tuple[Array, Array]:
     """Draw the upper lid down over `share` of the visible iris's height; at 1 the eye is shut."""
-    iris = np.isin(mask, (IrClass.IRIS, IrClass.PUPIL))
+    iris = within_limbus(mask)
     rows, columns = np.nonzero(iris)
     across = (np.arange(mask.shape[1]) - columns.mean()) / max(np.ptp(columns), 1)
     opening = iris | (mask == IrClass.SCLERA)
@@ -87,7 +87,7 @@ def vary_eye(rng: Generator, source: Source) -> tuple[Array, Array]:
     if rng.random() < 0.12:
         plane = relight_pupil(rng, plane, mask)
     if rng.random() < 0.25:  # darker irises: the labelled sets' are mostly pale under their lamps
-        inside = np.isin(mask, (IrClass.IRIS, IrClass.PUPIL))
+        inside = within_limbus(mask)
         plane = (plane * (1 - rng.uniform(0, 0.5) * soften(inside, iris.diameter / 70))).astype(np.uint8)
     if rng.random() < 0.4:
         plane = add_glints(rng, plane, (iris.x, iris.y), iris.diameter)

@@ -11,7 +11,7 @@ from scipy.signal import savgol_filter
 
 from ocupipe import Array
 
-LEAST_REFLEX = 0.05
+_LEAST_REFLEX = 0.05
 """The share by which a pupil must narrow after a known light to count as reacting."""
 _LEAST_UNPROMPTED, _LEAST_UNPROMPTED_SPEED = 0.15, 0.15
 """Without the light's time: the share, and the share in a second, that set a reflex apart from a pupil's unrest."""
@@ -103,7 +103,7 @@ def light_response(times_s: Array, diameters: Array, light_at_s: float | None = 
         return None
     baseline = curve.last_seen(0.25, light_at_s + _EARLIEST_ONSET)
     early = Response(baseline, min(float(curve.smooth[curve.span(light_at_s, light_at_s + 1.5)].min()), baseline))
-    return early if early.share < LEAST_REFLEX else _measure(curve, steepest, light_at_s)
+    return early if early.share < _LEAST_REFLEX else _measure(curve, steepest, light_at_s)
 
 
 def _reflexes(curve: _Curve) -> Iterator[Response]:

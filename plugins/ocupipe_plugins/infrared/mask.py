@@ -26,6 +26,13 @@ _SIDES = {
 BOUNDARIES = (*_SIDES, "combined")
 
 
+def within_limbus(mask: Array) -> Array:
+    """What shows of the iris and the pupil."""
+    import numpy as np
+
+    return np.isin(mask, (IrClass.IRIS, IrClass.PUPIL))
+
+
 def boundary(mask: Array, name: str, *, both_sides: bool = False) -> Array:
     """The pixels just below or right of a boundary; with `both_sides`, those above and left of it too."""
     import numpy as np

@@ -11,7 +11,7 @@ from numpy.random import Generator
 from ocupipe import Array, Ellipse, Example, UsageError
 from ocupipe.geometry import Window, moment_ellipse
 from ocupipe_plugins.infrared.augment import vary_eye
-from ocupipe_plugins.infrared.mask import IrClass
+from ocupipe_plugins.infrared.mask import IrClass, within_limbus
 from ocupipe_plugins.networks import augment, views
 from ocupipe_plugins.networks.tasks import Sample, Source, Task, cut_source
 
@@ -21,7 +21,7 @@ _PLAIN_SHARE = 0.4
 
 def marked_iris(example: Example, mask: Array) -> Ellipse:
     """A circle as wide as the labelled iris, whose top and bottom the lids may hide."""
-    marked = np.isin(mask, (IrClass.IRIS, IrClass.PUPIL))
+    marked = within_limbus(mask)
     region = moment_ellipse(marked)
     if region is None:
         raise UsageError(f"{example.mask} marks no iris")

@@ -9,6 +9,7 @@ from pydantic import Field
 
 from ocupipe import Box, Finding, ModelFolder, Photo, Plugin, Sighting, Stage, Ungradable, model_folder
 from ocupipe.stages import Locator
+from ocupipe_plugins.gates import BaseGate
 from ocupipe_plugins.infrared.finder.classes import MODEL_METHOD
 from ocupipe_plugins.networks import SHIPPED, LocatorNetwork
 
@@ -78,10 +79,9 @@ class SideBySide(EyeFinder):
         return split(photo, EyeFinder(model=self.model, otherwise=self.otherwise))
 
 
-class Upright(FinderStage):
+class Upright(FinderStage, BaseGate):
     """Refuses an infrared eye that is upside down or on its side, by odds of `least_odds` or more."""
 
-    kind = "gate"
     name = "upright"
 
     least_odds: float = Field(default=3, gt=0)
@@ -93,14 +93,10 @@ class Upright(FinderStage):
         if eyes and (turns := turns_to_upright(photo.pixels, eyes[0], self.model, self.least_odds)):
             raise Turned(turns)
 
-    def after(self, photo: Photo, finding: Finding) -> None:
-        pass
 
-
-class PupilShows(FinderStage):
+class PupilShows(FinderStage, BaseGate):
     """Refuses an eye whose iris is as dark as its pupil, so that the one could be taken for the other."""
 
-    kind = "gate"
     name = "pupil-shows"
 
     def before(self, photo: Photo) -> None:

@@ -18,3 +18,6 @@ class Seen(IntEnum):
     ON_ITS_SIDE = 3
     DARK_IRIS = 4
     """An iris as dark as its pupil, as brown ones are in visible light."""
+
+
+BY_QUARTER_TURNS = (Seen.UPRIGHT, Seen.ON_ITS_SIDE, Seen.UPSIDE_DOWN, Seen.ON_ITS_SIDE)

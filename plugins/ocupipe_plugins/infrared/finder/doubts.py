@@ -6,7 +6,7 @@ import math
 from pathlib import Path
 
 from ocupipe import Array, Ellipse, Finding
-from ocupipe_plugins.infrared.finder.classes import Seen
+from ocupipe_plugins.infrared.finder.classes import BY_QUARTER_TURNS, Seen
 from ocupipe_plugins.infrared.finder.looking import Spotted, closer_chances
 
 _NO_DOUBT = 20
@@ -21,11 +21,10 @@ def turns_to_upright(pixels: Array, eye: Spotted, model: Path, least_odds: float
     if eye.chances[Seen.UPRIGHT] > _NO_DOUBT * (eye.chances[Seen.UPSIDE_DOWN] + eye.chances[Seen.ON_ITS_SIDE]):
         return 0
     looks = [closer_chances(pixels, eye.iris, model, turns) for turns in range(4)]
-    expected = (Seen.UPRIGHT, Seen.ON_ITS_SIDE, Seen.UPSIDE_DOWN, Seen.ON_ITS_SIDE)
 
     def support(turns: int) -> float:
         seen = [(eye.chances, 0), *zip(looks, range(4), strict=True)]
-        return sum(math.log(chances[expected[(given - turns) % 4]] + _FLOOR) for chances, given in seen) / 2
+        return sum(math.log(chances[BY_QUARTER_TURNS[(given - turns) % 4]] + _FLOOR) for chances, given in seen) / 2
 
     best = max(range(4), key=support)
     return best if support(best) - support(0) >= math.log(least_odds) else 0

@@ -76,9 +76,6 @@ def _through(window: Window, pixels: Array, model: Path) -> Glance:
             width = float(boxes[label, [cv2.CC_STAT_WIDTH, cv2.CC_STAT_HEIGHT]].max())
             x, y = centres[label].tolist()
             iris = window.to_image(Ellipse(x, y, width, width))
-            eyes.append(
-                Spotted(
-                    iris, seen.chances[:, labels == label].mean(axis=1), float(boxes[label, cv2.CC_STAT_HEIGHT] / width)
-                )
-            )
+            open_share = float(boxes[label, cv2.CC_STAT_HEIGHT] / width)
+            eyes.append(Spotted(iris, seen.chances[:, labels == label].mean(axis=1), open_share))
     return Glance(float(odds[views.LOCATOR_SUBJECTS.index("ir")] / odds.sum()), eyes)

@@ -14,16 +14,15 @@ from skimage import data
 from ocupipe import Array, Example, LabelledSet, UsageError
 from ocupipe.geometry import Window
 from ocupipe_plugins.infrared.augment import blacken_iris, lower_lid, resize_pupil, vary_eye
-from ocupipe_plugins.infrared.finder.classes import VIEW_SIZE, Seen
-from ocupipe_plugins.infrared.mask import IrClass
-from ocupipe_plugins.infrared.task import marked_iris
+from ocupipe_plugins.infrared.finder.classes import BY_QUARTER_TURNS, VIEW_SIZE, Seen
+from ocupipe_plugins.infrared.mask import within_limbus
+from ocupipe_plugins.infrared.task import infrared_source
 from ocupipe_plugins.networks import augment, views
-from ocupipe_plugins.networks.tasks import Sample, Source, Task, cut_source
+from ocupipe_plugins.networks.tasks import Sample, Source, Task
 
 _COLUMNS, _ROWS = VIEW_SIZE
 _SOURCE_IRIS = 72
 _SCENES = ("astronaut", "brick", "camera", "cell", "chelsea", "coffee", "coins", "gravel", "moon", "page", "rocket")
-_QUARTER_TURNS = (Seen.UPRIGHT, Seen.ON_ITS_SIDE, Seen.UPSIDE_DOWN, Seen.ON_ITS_SIDE)
 
 
 class FinderTask(Task):
@@ -40,16 +39,13 @@ class FinderTask(Task):
         self._scenes = [_small(getattr(data, name)()) for name in _SCENES]
 
     def prepare(self, example: Example, subject: str) -> Source:
-        pixels, mask = example.load()
-        iris = marked_iris(example, mask)
-        window = Window.whole(mask.shape, iris.major / _SOURCE_IRIS)
-        return cut_source(example, subject, views.grey(pixels), mask, iris, window)
+        return infrared_source(example, lambda iris, shape: Window.whole(shape, iris.major / _SOURCE_IRIS))
 
     def draw(self, rng: Generator) -> Sample:
         choice, subject = rng.random(), None
-        plane, mask = self._scene(rng, _COLUMNS), np.zeros((_ROWS, _COLUMNS), np.uint8)
+        plane, mask = self._scene(rng), np.zeros((_ROWS, _COLUMNS), np.uint8)
         if choice < 0.06:
-            plane, subject = _crop(rng, self._retinas[rng.integers(len(self._retinas))], _COLUMNS, 0.5), "fundus"
+            plane, subject = _crop(rng, self._retinas[rng.integers(len(self._retinas))], 0.5), "fundus"
         elif choice > 0.2:
             turns, count = int(rng.choice(4, p=(0.58, 0.08, 0.26, 0.08))), 1 + (rng.random() < 0.15)
             tiles = [self._eye(rng, _COLUMNS // count, turns) for _ in range(count)]
@@ -71,23 +67,21 @@ class FinderTask(Task):
         centre = (iris.x, iris.y) + np.clip(rng.normal(0, 0.23, 2), -0.5, 0.5) * leeway
         view = augment.reframe(rng, source.pixels, source.mask, tuple(centre), zoom, tuple(size.tolist()), turn=24)
         # Past a close-up lie more skin, or the clutter of a wider shot, or the dark of a pair of goggles.
-        clutter = cv2.resize(self._scene(rng, _COLUMNS), size.tolist()).astype(np.float32)
+        clutter = cv2.resize(self._scene(rng), size.tolist()).astype(np.float32)
         beyond = augment.soften(view.pixels, 3) + rng.uniform(0, 0.6) * (clutter - clutter.mean())
         shown = np.clip(2 * augment.soften(view.covered, 1.5) - 1, 0, 1)
         plane = shown * view.pixels + (1 - shown) * beyond
-        visible = np.isin(view.mask, (IrClass.IRIS, IrClass.PUPIL))
+        visible = within_limbus(view.mask)
         if rng.random() < 0.2 and visible.any():
-            (y, x), grid = (
-                np.argwhere(visible).mean(axis=0) + rng.normal(0, 0.15 * diameter, 2),
-                np.indices(plane.shape),
-            )
+            y, x = np.argwhere(visible).mean(axis=0) + rng.normal(0, 0.15 * diameter, 2)
+            grid = np.indices(plane.shape)
             away = np.hypot(grid[0] - y, (grid[1] - x) / rng.uniform(1, 1.4)) / (diameter * rng.uniform(1, 2.2))
             plane = plane * np.clip((1 - away) * rng.uniform(2, 10), 0, 1)
-        mask = visible * np.uint8(seen or _QUARTER_TURNS[turns])
+        mask = visible * np.uint8(seen or BY_QUARTER_TURNS[turns])
         return np.rot90(np.clip(plane, 0, 255).astype(np.uint8), turns), np.rot90(mask, turns)
 
-    def _scene(self, rng: Generator, columns: int) -> Array:
-        plane = _crop(rng, self._scenes[rng.integers(len(self._scenes))], columns, 0.15)
+    def _scene(self, rng: Generator) -> Array:
+        plane = _crop(rng, self._scenes[rng.integers(len(self._scenes))], 0.15)
         if rng.random() < 0.3:
             plane = cv2.GaussianBlur(plane, (0, 0), rng.uniform(1, 12))
             for _ in range(rng.integers(1, 12)):
@@ -115,8 +109,8 @@ def _small(pixels: Array) -> Array:
     return Window.whole(plane.shape, max(1, min(plane.shape) / 300)).cut(plane)
 
 
-def _crop(rng: Generator, plane: Array, columns: int, least_share: float) -> Array:
+def _crop(rng: Generator, plane: Array, least_share: float) -> Array:
     plane = np.rot90(plane, int(rng.integers(4)))
     size = (np.array(plane.shape) * augment.log_uniform(rng, least_share, 1)).astype(int)
     y, x = rng.integers(0, plane.shape - size + 1)
-    return cv2.resize(plane[y : y + size[0], x : x + size[1]], (columns, _ROWS), interpolation=cv2.INTER_AREA)
+    return cv2.resize(plane[y : y + size[0], x : x + size[1]], VIEW_SIZE, interpolation=cv2.INTER_AREA)

@@ -12,7 +12,7 @@ from ocupipe_plugins.infrared.light_reflex import Response, light_response
 from ocupipe_plugins.infrared.quantities import measurements_of
 from ocupipe_plugins.infrared.subject import InfraredVideo
 from ocupipe_plugins.infrared.video.blinks import blinks, cleared
-from ocupipe_plugins.infrared.video.tracing import Shown, TracedEye, trace
+from ocupipe_plugins.infrared.video.tracing import Shown, TracedEye, Tracing, trace
 
 if TYPE_CHECKING:
     from ocupipe_plugins.infrared.methods import InfraredMethod
@@ -24,12 +24,15 @@ _LEAST_TRACED = 0.1
 
 def analyse_recording(method: InfraredMethod, recording: Recording) -> Answer:
     try:
-        tracing = trace(method, recording)
+        return _findings(trace(method, recording), recording.setup)
     except Ungradable as refusal:
         refusal.subject = InfraredVideo.name
         raise
+
+
+def _findings(tracing: Tracing, setup: Setup) -> Answer:
     assert tracing.shown is not None
-    times, light_at_s = np.asarray(tracing.times_s), recording.setup.light_at_s
+    times, light_at_s = np.asarray(tracing.times_s), setup.light_at_s
     traces = [_diameters(times, eye) for eye in tracing.eyes]
     responses = [light_response(times, diameters, light_at_s) for diameters in traces]
     if onsets := [response.onset_s for response in responses if response and response.onset_s and light_at_s is None]:
@@ -42,14 +45,12 @@ def analyse_recording(method: InfraredMethod, recording: Recording) -> Answer:
     for index, (eye, diameters, response) in enumerate(zip(tracing.eyes, traces, responses, strict=True)):
         position, looked = _POSITIONS[index] if len(traces) > 1 else None, tracing.shown.findings[index]
         if (share := np.isfinite(diameters).mean()) >= _LEAST_TRACED:
-            finding = _finding(times, diameters, eye, response, tracing.shown, looked, recording.setup)
+            finding = _finding(times, diameters, eye, response, tracing.shown, looked, setup)
             eyes.append(replace(finding, position=position))
             continue
         reason = f"The pupil can be followed in only {share:.0%} of the frames." if share else eye.refusal
         if position is None:
-            refused = Ungradable(reason)
-            refused.subject = InfraredVideo.name
-            raise refused
+            raise Ungradable(reason)
         eyes.append(Refusal(position, reason, InfraredVideo.name))
     return eyes
 

@@ -18,19 +18,15 @@ _FASTEST_CHANGE = 2.0
 class Follower:
     """`look` measures a frame fully, and gives None if it shows no pupil."""
 
-    def __init__(self, look: Callable[[Array], Finding | None], look_every_s: float) -> None:
+    def __init__(self, look: Callable[[Array], Finding | None], look_every_s: float, frames_before: int) -> None:
         self._look, self._look_every_s = look, look_every_s
-        self.diameters, self.seen, self.covered = array("d"), array("f"), array("b")
+        self.diameters = array("d", [math.nan] * frames_before)
+        self.seen, self.covered = array("f", [0] * frames_before), array("b", [False] * frames_before)
         self.irises: list[float] = []
         self._last: Edge | None = None
         self._last_at = self._looked_at = -math.inf
         self._contrast, self._wait = 0.0, 0.0
         self._unchecked_from: int | None = None
-
-    def skip(self, frames: int) -> None:
-        self.diameters.extend([math.nan] * frames)
-        self.seen.extend([0] * frames)
-        self.covered.extend([False] * frames)
 
     def wants_look(self, time_s: float) -> bool:
         lost = not self.diameters or math.isnan(self.diameters[-1])

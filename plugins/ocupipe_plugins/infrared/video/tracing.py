@@ -25,8 +25,8 @@ class TracedEye:
 
     def __init__(self, method: InfraredMethod, box: Box, setup: Setup, frames_before: int) -> None:
         self._method, self.box, self._setup, self._turn = method, box, setup, Orientation(0)
-        self.follower, self.refusal = Follower(self._look, method.look_every_s), "No pupil can be followed."
-        self.follower.skip(frames_before)
+        self.follower = Follower(self._look, method.look_every_s, frames_before)
+        self.refusal = "No pupil can be followed."
 
     def _look(self, pixels: Array) -> Finding | None:
         """A pupil is the same any way up, so an eye that is turned is looked at upright, and not refused."""
