@@ -3,6 +3,7 @@ import pytest
 
 from ocupipe_plugins.infrared.edge_matching import average_precision, edge_counts
 from ocupipe_plugins.infrared.edges import CannyEdges
+from ocupipe_plugins.infrared.edges.compiling import compiled
 from ocupipe_plugins.infrared.edges.detection import _medoids
 from ocupipe_plugins.infrared.edges.patches import feature_table, planes_of
 from ocupipe_plugins.infrared.edges.thinning import crests
@@ -34,6 +35,11 @@ def test_a_tree_splits_by_the_shape_of_the_labels_and_not_by_their_numbers():
 def test_the_medoid_across_trees_is_the_label_nearest_the_others():
     pairs = np.array([[0b0000], [0b0011], [0b1111], [0b0111]], np.uint8)
     assert _medoids(np.array([[[0, 2, 1]]], np.int32), pairs).tolist() == [[[1]]]
+
+
+def test_code_is_compiled_though_there_is_nowhere_to_cache_it():
+    without_a_file = eval("lambda value: value + 1")
+    assert (compiled()(without_a_file)(1), _medoids.stats.cache_path is None) == (2, False)
 
 
 def test_boundaries_follow_the_labelled_folder_format():

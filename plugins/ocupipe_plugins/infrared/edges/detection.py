@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING
 
 import cv2
 import numpy as np
-from numba import njit
 
 from ocupipe import Array, EdgeMaps, Weights
 from ocupipe.stages import Channels
+from ocupipe_plugins.infrared.edges.compiling import compiled
 from ocupipe_plugins.infrared.edges.patches import (
     LABEL,
     MARGIN,
@@ -53,7 +53,7 @@ def detect_edges(grey: Array, channels: Sequence[Channels], weights: Weights, se
     return EdgeMaps(**maps)
 
 
-@njit(cache=True)
+@compiled()
 def _find_leaves(
     stack: Array,
     step: int,
@@ -95,7 +95,7 @@ def _find_leaves(
     return leaves.reshape(rows, columns, voters)
 
 
-@njit(cache=True)
+@compiled()
 def _medoids(leaves: Array, pairs: Array) -> Array:
     """At each place, the one leaf whose label is least far from the other trees' labels."""
     chosen = np.empty((leaves.shape[0], leaves.shape[1], 1), np.int32)
@@ -111,7 +111,7 @@ def _medoids(leaves: Array, pairs: Array) -> Array:
     return chosen
 
 
-@njit(cache=True)
+@compiled()
 def _sum_patches(leaves: Array, edges: Array, stride: int) -> Array:
     """Votes for each pixel, on a canvas that starts half a label before the image."""
     votes = np.zeros((leaves.shape[0] * stride + LABEL, leaves.shape[1] * stride + LABEL), np.float32)

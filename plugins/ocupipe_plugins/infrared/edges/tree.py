@@ -7,9 +7,9 @@ pixels share a region in both.
 from __future__ import annotations
 
 import numpy as np
-from numba import njit
 
 from ocupipe import Array
+from ocupipe_plugins.infrared.edges.compiling import compiled
 
 PAIRS = 256
 _FEATURES_PER_NODE = 384
@@ -19,7 +19,7 @@ _LEVELS = 32
 _DEEPEST = 64
 
 
-@njit(cache=True)
+@compiled()
 def _pair_vectors(labels: Array, members: Array, pairs: Array) -> Array:
     """(members, pairs): 1 where the pair's two pixels lie in the same region."""
     vectors = np.empty((len(members), len(pairs)), np.float32)
@@ -29,7 +29,7 @@ def _pair_vectors(labels: Array, members: Array, pairs: Array) -> Array:
     return vectors
 
 
-@njit(cache=True, fastmath=True)
+@compiled(fastmath=True)
 def _products(vectors: Array, direction: Array) -> Array:
     products = np.empty(len(vectors), np.float32)
     for row in range(len(vectors)):
@@ -40,7 +40,7 @@ def _products(vectors: Array, direction: Array) -> Array:
     return products
 
 
-@njit(cache=True, fastmath=True)
+@compiled(fastmath=True)
 def _centre(vectors: Array) -> Array:
     """Subtract the mean in place, and return each vector's squared distance from it."""
     mean = np.zeros(vectors.shape[1], np.float32)
@@ -58,7 +58,7 @@ def _centre(vectors: Array) -> Array:
     return distances
 
 
-@njit(cache=True, fastmath=True)
+@compiled(fastmath=True)
 def _two_classes(centred: Array, start: np.intp) -> Array:
     """Which side of the mean each vector lies on along the first principal component (by power iteration)."""
     direction, some = centred[start].copy(), centred[:_SAMPLES_FOR_PCA]
@@ -72,7 +72,7 @@ def _two_classes(centred: Array, start: np.intp) -> Array:
     return _products(centred, direction) > 0
 
 
-@njit(cache=True)
+@compiled()
 def _read(stack: Array, corners: Array, pitches: Array, depth: int, features: Array) -> Array:
     """(samples, features)."""
     values = np.empty((len(corners), len(features)), np.int16)
@@ -89,7 +89,7 @@ def _read(stack: Array, corners: Array, pitches: Array, depth: int, features: Ar
     return values
 
 
-@njit(cache=True)
+@compiled()
 def _histograms(values: Array, classes: Array) -> tuple[Array, Array, Array]:
     """Counts by feature, level and class. A feature's level is (value - low) >> shift."""
     count, features = values.shape
@@ -109,7 +109,7 @@ def _histograms(values: Array, classes: Array) -> tuple[Array, Array, Array]:
     return counts, low, shifts
 
 
-@njit(cache=True)
+@compiled()
 def _best_split(values: Array, classes: Array, smallest: int, n_log_n: Array) -> tuple[int, int]:
     """The column of `values` and the threshold with the greatest entropy gain, or (-1, 0) if none gains."""
     count, ones = len(classes), classes.sum()
@@ -132,7 +132,7 @@ def _best_split(values: Array, classes: Array, smallest: int, n_log_n: Array) ->
     return best_index, best_threshold
 
 
-@njit(cache=True)
+@compiled()
 def grow_tree(
     stack: Array, corners: Array, pitches: Array, depth: int, labels: Array, features: Array, smallest: int, seed: int
 ) -> tuple[Array, Array, Array, Array]:
