@@ -4,11 +4,15 @@ import cv2
 import numpy as np
 import pytest
 
-from ocupipe import Ellipse, Photo, Point, Setup, Ungradable
+from ocupipe import Curve, Ellipse, Finding, Photo, Point, Setup, Ungradable
 from ocupipe.config import Limits
 from ocupipe.geometry import line_of
 from ocupipe.geometry.placing import Orientation
 from ocupipe.imaging.decoding import decode
+from ocupipe_plugins.gates import Anatomy
+from ocupipe_plugins.infrared.finder import PupilShows
+from ocupipe_plugins.infrared.measurements import infrared_mask
+from ocupipe_plugins.infrared.subject import Infrared
 from ocupipe_plugins.infrared.synthetic import synthetic_eye
 from support.pictures import encoded, retina, rgb
 from support.recordings import eye
@@ -104,6 +108,33 @@ def test_an_iris_as_dark_as_its_pupil_is_refused(shipped, tint):
     picture[(np.hypot(down, across) < 53) & (down > -39) & (down < 47)] = 22
     with pytest.raises(Ungradable, match="cannot be told from the iris"):
         findings(shipped, np.clip(rgb(picture) * tint, 0, 255).astype(np.uint8))
+
+
+def test_an_iris_that_was_taken_for_the_pupil_is_refused():
+    rings = {"pupil": Ellipse(165, 122, 105, 105), "iris": Ellipse(165, 122, 170, 170)}
+    with pytest.raises(Ungradable, match="cannot be told from the iris"):
+        PupilShows().after(Photo(rgb(eye())), Finding("ir", [], rings))
+
+
+@pytest.mark.parametrize(
+    ("pupil", "open_from", "reason"),
+    [
+        (Ellipse(165, 122, 40, 40), 138, "closed"),
+        (Ellipse(210, 122, 40, 40), 0, "does not fit"),
+        (Ellipse(165, 122, 40, 15), 0, "too narrow"),
+    ],
+)
+def test_outlines_that_no_open_eye_has_are_refused(pupil, open_from, reason):
+    iris = Ellipse(165, 122, 105, 105)
+    mask = infrared_mask(np.indices((240, 320))[0] >= open_from, pupil, iris)
+    with pytest.raises(Ungradable, match=reason):
+        Anatomy().after(Photo(rgb(eye())), Finding("ir", [], {"pupil": pupil, "iris": iris}, mask))
+
+
+def test_a_reviewers_lid_bounds_the_mask():
+    shapes = {"pupil": Ellipse(165, 122, 40, 40), "iris": Ellipse(165, 122, 105, 105)}
+    mask = Infrared().paint((240, 320), shapes | {"upper_lid": Curve([(250, 110), (80, 110)])}, None)
+    assert mask[[80, 108, 112, 160, 230], 165].tolist() == [0, 0, 3, 2, 1]
 
 
 def test_a_widely_dilated_pupil_is_measured(shipped):

@@ -3,17 +3,21 @@
 import csv
 import io
 
+import cv2
 import numpy as np
 import pytest
 from pydicom import dcmread, encaps, uid
 
 import ocupipe
+from ocupipe import Ellipse, Finding
 from ocupipe.config import Config, Folder, Limits
 from ocupipe.engine.analysis import analyse
 from ocupipe.engine.outcome import Job
 from ocupipe.engine.reading import read_for_job
 from ocupipe.imaging.video import open_video
 from ocupipe_plugins.infrared.light_reflex import light_response
+from ocupipe_plugins.infrared.video.blinks import cleared
+from ocupipe_plugins.infrared.video.follower import Follower
 from support.clinic import json_lines
 from support.clinic import ocupipe as command
 from support.pictures import encoded
@@ -91,6 +95,34 @@ def test_one_misleading_frame_does_not_end_a_trace(shipped):
     frames[4:6] = crowded, crowded
     (traced,) = outcome(shipped, cine(frames)).eyes
     assert traced.measurements["median_diameter_px"] == pytest.approx(40, abs=1)
+
+
+def test_a_pupil_that_is_seldom_seen_is_refused_and_its_fellow_is_not(shipped):
+    frames = [np.hstack([eye(pupil), eye(40)]) for pupil in [40] + [np.nan] * 19]
+    seldom, fellow = outcome(shipped, cine(frames)).eyes
+    assert (seldom.status, seldom.position, fellow.status) == ("ungradable", "left", "measured")
+    (alone,) = outcome(shipped, cine([frame[:, :320] for frame in frames])).eyes
+    assert (alone.subject, alone.reason) == ("ir-video", "The pupil can be followed in only 5% of the frames.")
+
+
+def test_what_was_followed_in_the_pupils_place_is_struck_from_the_trace():
+    def frame(*spots):
+        grey = np.full((200, 300), 120, np.uint8)
+        for x in spots:
+            cv2.circle(grey, (x, 100), 15, 20, cv2.FILLED, cv2.LINE_AA)
+        return grey
+
+    looked = Finding("ir", [], {"pupil": Ellipse(100, 100, 30, 30), "iris": Ellipse(100, 100, 100, 100)})
+    follower = Follower(lambda pixels: looked, 2, 0)
+    for index, grey in enumerate([frame(100), frame(100), frame(150), frame(150), frame(100, 150)]):
+        follower.step(index / RATE, grey, grey, looking=index in (0, 4))
+    assert np.isnan(follower.diameters).tolist() == [False, False, True, True, False]
+
+
+def test_a_half_covered_pupil_and_a_glimpse_through_the_lashes_belong_to_the_blink():
+    diameters = np.array([40, 40, 40, 33, np.nan, np.nan, 38, np.nan, 40, 40, 40])
+    seen = np.array([1, 1, 1, 0.5, 0, 0, 1, 0, 1, 1, 1])
+    assert np.flatnonzero(np.isnan(cleared(np.arange(11) / 30, diameters, seen))).tolist() == [3, 4, 5, 6, 7]
 
 
 def test_dicom_keeps_its_own_uneven_times_and_its_patient(tmp_path):

@@ -144,6 +144,12 @@ def test_an_unmeasurable_eye_is_refused_with_its_cause(measure, name, spoil, cau
         measure(name, spoil(rgb(synthetic_eye())))
 
 
+def test_a_finding_below_the_least_confidence_is_refused(measure):
+    strict = {"extends": "ir", "gates": [{"use": "confidence", "least": 0.999}]}
+    with pytest.raises(Ungradable, match=r"unstable.*below 0\.999"):
+        measure("strict", rgb(synthetic_eye()), Catalogue(Config(pipelines={"strict": strict})))
+
+
 def test_pictures_of_other_things_are_refused(measure):
     noise = np.random.default_rng(0).integers(0, 255, (300, 400, 3), np.uint8)
     for pixels in (
