@@ -3,17 +3,21 @@
 import csv
 import io
 
+import cv2
 import numpy as np
 import pytest
 from pydicom import dcmread, encaps, uid
 
 import ocupipe
+from ocupipe import Ellipse, Finding
 from ocupipe.config import Config, Folder, Limits
 from ocupipe.engine.analysis import analyse
 from ocupipe.engine.outcome import Job
 from ocupipe.engine.reading import read_for_job
 from ocupipe.imaging.video import open_video
 from ocupipe_plugins.infrared.light_reflex import light_response
+from ocupipe_plugins.infrared.video.blinks import cleared
+from ocupipe_plugins.infrared.video.follower import Follower
 from support.clinic import json_lines
 from support.clinic import ocupipe as command
 from support.pictures import encoded
@@ -91,6 +95,34 @@ def test_one_misleading_frame_does_not_end_a_trace(shipped):
     frames[4:6] = crowded, crowded
     (traced,) = outcome(shipped, cine(frames)).eyes
     assert traced.measurements["median_diameter_px"] == pytest.approx(40, abs=1)
+
+
+def test_a_pupil_that_is_seldom_seen_is_refused_and_its_fellow_is_not(shipped):
+    frames = [np.hstack([eye(pupil), eye(40)]) for pupil in [40] + [np.nan] * 19]
+    seldom, fellow = outcome(shipped, cine(frames)).eyes
+    assert (seldom.status, seldom.position, fellow.status) == ("ungradable", "left", "measured")
+    (alone,) = outcome(shipped, cine([frame[:, :320] for frame in frames])).eyes
+    assert (alone.subject, alone.reason) == ("ir-video", "The pupil can be followed in only 5% of the frames.")
+
+
+def test_what_was_followed_in_the_pupils_place_is_struck_from_the_trace():
+    def frame(*spots):
+        grey = np.full((200, 300), 120, np.uint8)
+        for x in spots:
+            cv2.circle(grey, (x, 100), 15, 20, cv2.FILLED, cv2.LINE_AA)
+        return grey
+
+    looked = Finding("ir", [], {"pupil": Ellipse(100, 100, 30, 30), "iris": Ellipse(100, 100, 100, 100)})
+    follower = Follower(lambda pixels: looked, 2, 0)
+    for index, grey in enumerate([frame(100), frame(100), frame(150), frame(150), frame(100, 150)]):
+        follower.step(index / RATE, grey, grey, looking=index in (0, 4))
+    assert np.isnan(follower.diameters).tolist() == [False, False, True, True, False]
+
+
+def test_a_half_covered_pupil_and_a_glimpse_through_the_lashes_belong_to_the_blink():
+    diameters = np.array([40, 40, 40, 33, np.nan, np.nan, 38, np.nan, 40, 40, 40])
+    seen = np.array([1, 1, 1, 0.5, 0, 0, 1, 0, 1, 1, 1])
+    assert np.flatnonzero(np.isnan(cleared(np.arange(11) / 30, diameters, seen))).tolist() == [3, 4, 5, 6, 7]
 
 
 def test_dicom_keeps_its_own_uneven_times_and_its_patient(tmp_path):
@@ -171,6 +203,50 @@ def test_nothing_is_timed_across_a_blink_or_past_the_end():
     assert (response.latency_s, response.mean_speed, response.peak_speed, response.t75_s) == (None,) * 4
     assert response.share == pytest.approx(0.36, abs=0.03)
     assert light_response(times, reflex(times), 7) is None
+
+
+def test_a_blink_over_the_onset_leaves_the_baseline_that_was_seen_before_it():
+    times = np.arange(0, 5, 1 / 30)
+    response = light_response(times, np.where((times > 0.7) & (times < 1.6), np.nan, reflex(times)), LIGHT_AT)
+    assert (response.latency_s, response.mean_speed, response.peak_speed) == (None,) * 3
+    assert (response.baseline, response.least, response.t75_s) == pytest.approx((WIDEST, NARROWEST, 1.5), abs=0.1)
+
+
+@pytest.mark.parametrize("light_at_s", [LIGHT_AT, None])
+@pytest.mark.parametrize("hidden", [(1.72, 2.6), (1.72, 3.5), (1.85, 5)])
+def test_nothing_is_taken_from_a_trough_that_was_not_seen(light_at_s, hidden):
+    times = np.arange(0, 5, 1 / 30)
+    response = light_response(times, np.where(np.digitize(times, hidden) == 1, np.nan, reflex(times)), light_at_s)
+    assert response.onset_s == pytest.approx(LIGHT_AT + LATENCY, abs=0.02)
+    assert (response.trough_seen, response.mean_speed, response.dilation_speed, response.t75_s) == (False, *[None] * 3)
+
+
+def test_a_video_that_ends_while_the_pupil_narrows_has_a_reflex_but_no_amplitude(shipped):
+    (cut,) = outcome(shipped, cine([eye(pupil) for pupil in reflex(TIMES[14:34])])).eyes
+    names = ("light_reflex", "constriction_share", "least_diameter_px")
+    assert [cut.measurements[name] for name in names] == [1, None, None]
+
+
+def test_a_pupil_that_stays_narrow_to_the_end_has_its_amplitude():
+    times = np.arange(0, 3, 1 / 30)
+    response = light_response(times, reflex(np.minimum(times, 2)) - 0.1 * times, LIGHT_AT)
+    assert (response.trough_seen, response.share) == (True, pytest.approx(0.36, abs=0.01))
+
+
+def test_a_drift_before_the_light_is_not_taken_for_the_reflex():
+    times = np.arange(-2, 5, 1 / 30)
+    response = light_response(times + 2, reflex(times) + 9 * np.clip(1.25 - times, 0, 1.2))
+    assert (response.baseline, response.onset_s - 2) == pytest.approx((WIDEST, LIGHT_AT + LATENCY), rel=0.04)
+
+
+def test_frames_too_far_apart_time_nothing():
+    times = np.arange(0, 12, 1 / 2)
+    assert light_response(times, reflex(times), LIGHT_AT) is None
+
+
+def test_a_last_frame_that_falls_on_the_resampling_grid_is_measured():
+    times = np.arange(251) * 1000 / 120 / 1000
+    assert light_response(times, np.full(251, 40.0), LIGHT_AT).share == pytest.approx(0)
 
 
 def test_unrest_and_glitches_are_no_reflex():
