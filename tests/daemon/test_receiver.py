@@ -19,6 +19,7 @@ from ocupipe_daemon.sources.receiver import DicomReceiver
 from support.bench import Bench
 from support.clinic import eventually
 from support.network import dataset_of, free_port, installed, make_certificate, needs, photograph
+from support.record_checks import stored_files
 
 PHOTOGRAPH, VERIFICATION = uid.OphthalmicPhotography8BitImageStorage, "1.2.840.10008.1.1"
 CALLERS = {"CAMERA1": "Room 1", "CAMERA2": {"pipeline": "other", "mm_per_pixel": 0.05}}
@@ -152,7 +153,7 @@ def test_what_was_acknowledged_is_kept_whatever_it_proves_to_be(desk):
     desk.listen()
     assert desk.kept() == [True, True]
     forget(desk.records, "0819")
-    assert (desk.push(photograph(1)), desk.work(), list(desk.ledger.vault.files())) == ([0], [], [])
+    assert (desk.push(photograph(1)), desk.work(), stored_files(desk.ledger.vault)) == ([0], [], set())
 
 
 def test_a_picture_past_the_limit_is_refused_and_the_next_is_taken(desk):

@@ -1,6 +1,7 @@
 import json
 import shutil
 
+import numpy as np
 import pytest
 
 from ocupipe import Photo, UsageError, model_folder
@@ -8,7 +9,9 @@ from ocupipe.config import Config
 from ocupipe.plugin.pipelines import Catalogue
 from ocupipe.training.fitting import train
 from ocupipe.training.labelled import read_labelled
-from ocupipe_plugins.networks import SHIPPED
+from ocupipe_plugins.infrared.finder.classes import Seen
+from ocupipe_plugins.infrared.finder.task import FinderTask
+from ocupipe_plugins.networks import SHIPPED, views
 from support.clinic import json_lines, ocupipe
 from support.pictures import drawn_disc, drawn_eye, labelled_folder, retina
 
@@ -104,6 +107,14 @@ def test_the_wrong_kind_of_folder_is_refused(tmp_path, eyes, monkeypatch):
     monkeypatch.chdir(tmp_path)
     with pytest.raises(UsageError, match="are of the subject ir"):
         train(Catalogue(Config()), "fundus-superpixel", [read_labelled(eyes, "train")])
+
+
+def test_the_eye_finder_is_shown_every_class_and_irises_only_in_eyes(discs, eyes):
+    task, rng = FinderTask([read_labelled(folder, "train") for folder in (discs, eyes)]), np.random.default_rng(0)
+    shown = {subject: set() for subject in views.LOCATOR_SUBJECTS}
+    for sample in (task.draw(rng) for _ in range(150)):
+        shown[views.LOCATOR_SUBJECTS[sample.subject]] |= set(np.unique(sample.mask))
+    assert shown == {None: {Seen.NOTHING}, "fundus": {Seen.NOTHING}, "ir": set(Seen)}
 
 
 @pytest.mark.xdist_group("torch")

@@ -8,9 +8,13 @@ from ocupipe.store.vault import STORED_FILES
 NOISE, ASYMMETRY = 0.14, 0.2
 
 
+def stored_files(vault):
+    return {file.relative_to(vault.root).as_posix() for file in vault.root.glob("*/[0-9a-f]*")}
+
+
 def check_store(bench):
     named = {name for (name,) in bench.rows(f"SELECT name FROM ({STORED_FILES})")}
-    assert set(bench.records.vault.files()) == named
+    assert stored_files(bench.records.vault) == named
 
 
 def check_record(records, model, fingerprints, erased):

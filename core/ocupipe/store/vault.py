@@ -6,7 +6,7 @@ import errno
 import hashlib
 import json
 import os
-from collections.abc import Container, Iterator
+from collections.abc import Container
 from contextlib import suppress
 from pathlib import Path
 from uuid import uuid4
@@ -110,11 +110,6 @@ class Vault:
         name = name_of(hashlib.sha256(artifact.content).hexdigest()) + artifact.suffix
         self._write(self.root / name, artifact.content)
         return name
-
-    def files(self) -> Iterator[str]:
-        """By their names below the root. The held ones come first, so one that is kept meanwhile is met again."""
-        for folder in (self._held, *(self.root / f"{byte:02x}" for byte in range(256))):
-            yield from (f"{folder.name}/{file.name}" for file in folder.glob("[0-9a-f]*"))
 
     def replace(self, name: str, content: bytes) -> None:
         (self.root / name).unlink(missing_ok=True)

@@ -46,4 +46,4 @@ class NetworkMethod(Method):
 
 def need_pytorch() -> None:
     if not all(map(find_spec, ("torch", "onnx", "onnxscript", "safetensors", "huggingface_hub"))):
-        raise UsageError('training a network needs PyTorch: in the ocupipe folder, run pip install ".[train]"')
+        raise UsageError("training needs PyTorch: install ocupipe with the extra [train]; see docs/installing.md")

@@ -28,12 +28,13 @@ from ocupipe_daemon.web.accounts import Accounts
 from support.clinic import ocupipe
 from support.pictures import HALF, cup_file, dicom, probe_file, probe_pixels
 from support.plugins.probe import RAISE
+from support.record_checks import stored_files
 
 ALL = "SELECT * FROM results ORDER BY capture_id"
 
 
 def stored(bench):
-    return list(bench.records.vault.files())
+    return sorted(stored_files(bench.records.vault))
 
 
 def traces(bench, text):

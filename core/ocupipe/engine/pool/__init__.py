@@ -22,7 +22,7 @@ def open_pool(
     if workers:
         raise UsageError("give --workers or --scheduler, not both: a cluster has as many workers as were started")
     if not find_spec("distributed"):
-        raise UsageError('--scheduler needs Dask: in the ocupipe folder, run pip install ".[cluster]"')
+        raise UsageError("--scheduler needs Dask: install ocupipe with the extra [cluster]; see docs/installing.md")
     from ocupipe.engine.pool.cluster import ClusterPool
 
     return ClusterPool(config, pipelines, scheduler)

@@ -123,9 +123,7 @@ def dismiss(records: Records, ids: Sequence[int], who: Actor) -> None:
         if missing := set(ids) - done:
             raise UsageError(f"delivery {min(missing)} has neither failed nor been misfiled; see `ocupipe outbox`")
         patients = connection.scalars(select(outbox.c.patient).join(deliveries).where(deliveries.c.id.in_(ids)))
-        add_entries(
-            connection, who, "changed", "saw to a delivery", [(each, None) for each in patients]
-        )
+        add_entries(connection, who, "changed", "saw to a delivery", [(each, None) for each in patients])
 
 
 def _outputs(connection: Connection, name: str | None) -> list[AnyRow]:
