@@ -42,6 +42,10 @@ def test_a_doubtful_cup_dwindles_and_does_not_jump():
     assert 0 <= np.diff(ratios).min() <= np.diff(ratios).max() < 0.12
 
 
+def test_a_doubtful_speck_is_no_cup():
+    assert traced(0.7 * within(4.5))["vcdr"] == 0
+
+
 def test_an_interval_calibrated_on_a_few_people_covers_nine_in_ten_others():
     rng = np.random.default_rng(0)
     doubts = rng.uniform(0.05, 0.2, (400, 40))

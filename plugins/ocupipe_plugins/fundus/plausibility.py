@@ -9,7 +9,7 @@ from ocupipe.geometry import Window, filled, spill
 from ocupipe_plugins.fundus.field import is_cut
 
 CUT = "The optic disc is cut by the edge of the picture."
-_MOST_PALETTE_COLOURS = 48
+_MOST_PALETTE_COLOURS = 64
 
 
 def check_fundus(pixels: Array, disc: Ellipse, cup: Ellipse | None) -> None:

@@ -16,6 +16,8 @@ _TURNS = np.arange(_CORNERS) * 2 * np.pi / _CORNERS
 # In radians. A notch in the rim is a clock hour or two wide; a disc's margin has none.
 _DISC_SMOOTHING, _CUP_SMOOTHING = 0.3, 0.16
 _FEWEST_PIXELS = 16
+_SPECK, _SURE = 0.1, 0.9
+"""A doubtful cup under this share of the disc's diameter is a gap between vessels. The public sets' smallest is 0.16."""
 _NO_CHANCE, _CUP_LEVEL = 0.2, 0.55
 """Training favours large cups, so at a half the held-out people's come out a little too large."""
 
@@ -35,7 +37,8 @@ def trace(
     if edge is None or not 0.1 < edge[0].diameter / len(disc_chance) < 2:
         raise Ungradable(NO_DISC)
     disc = Outline(_bent(*edge, _DISC_SMOOTHING).tolist())
-    if (edge := _edge(cup_chance, covered, fitter, _cup_level(cup_chance))) is None:
+    edge = _edge(cup_chance, covered, fitter, _cup_level(cup_chance))
+    if edge is None or (edge[0].diameter < _SPECK * disc.diameter and cup_chance.max() < _SURE):
         return disc, None
     corners = _bent(*edge, _CUP_SMOOTHING)
     outwards = corners - (disc.x, disc.y)
