@@ -12,7 +12,7 @@ class Density(Measurer):
 
     name = "vessel-density"
     subject = "vessels"
-    quantities = (Quantity("vessel_density", "Vessel density", precision=3, noise=0.018, worse="lower"),)
+    quantities = (Quantity("vessel_density", "Vessel density", precision=3, noise=0.02, worse="lower"),)
 
     def measure(self, photo: Photo, finding: Finding) -> Sequence[Measurement]:
         from ocupipe_plugins.vessels.field import field_of
@@ -29,7 +29,7 @@ class FractalDimension(Measurer):
     name = "fractal-dimension"
     subject = "vessels"
     quantities = (
-        Quantity("fractal_dimension", "Fractal dimension", noise=0.041, worse="lower", prominence="headline"),
+        Quantity("fractal_dimension", "Fractal dimension", noise=0.042, worse="lower", prominence="headline"),
     )
 
     def measure(self, photo: Photo, finding: Finding) -> Sequence[Measurement]:
@@ -45,7 +45,7 @@ class Tortuosity(Measurer):
 
     name = "tortuosity"
     subject = "vessels"
-    quantities = (Quantity("tortuosity", "Tortuosity", precision=3, noise=0.013, prominence="headline"),)
+    quantities = (Quantity("tortuosity", "Tortuosity", precision=3, noise=0.016, prominence="headline"),)
 
     def measure(self, photo: Photo, finding: Finding) -> Sequence[Measurement]:
         from ocupipe_plugins.vessels.centrelines import segments_of
@@ -62,9 +62,9 @@ class Calibre(Measurer):
     name = "vessel-calibre"
     subject = "vessels"
     quantities = (
-        Quantity("avr", "Artery/vein ratio", noise=0.13, worse="lower"),
-        Quantity("crae_disc_ratio", "Central artery/disc", "", 3, noise=0.013, worse="lower", prominence="listed"),
-        Quantity("crve_disc_ratio", "Central vein/disc", "", 3, noise=0.017, prominence="listed"),
+        Quantity("avr", "Artery/vein ratio", noise=0.14, worse="lower"),
+        Quantity("crae_disc_ratio", "Central artery/disc", "", 3, noise=0.011, worse="lower", prominence="listed"),
+        Quantity("crve_disc_ratio", "Central vein/disc", "", 3, noise=0.013, prominence="listed"),
         # A noise in pixels would hold for one camera only.
         Quantity("crae_px", "Central artery equivalent", "px", 1, worse="lower", prominence="detail"),
         Quantity("crve_px", "Central vein equivalent", "px", 1, prominence="detail"),
