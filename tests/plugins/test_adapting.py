@@ -125,10 +125,17 @@ def test_the_wrong_pipeline_or_folder_is_refused(generous, tmp_path, monkeypatch
 
 
 @pytest.fixture
-def released_model(tmp_path):
-    """A model as format 1 held it: four whole-image outputs, no features and no interval."""
+def one_network(tmp_path):
+    folder = shutil.copytree(SHIPPED / "fundus", tmp_path / "one", ignore=shutil.ignore_patterns("second.onnx"))
+    model_folder.write_manifest(folder, "cup-network", {}, {})
+    return folder
+
+
+@pytest.fixture
+def released_model(tmp_path, one_network):
+    """A model as format 1 held it: one network with four whole-image outputs, no features and no interval."""
     onnx = pytest.importorskip("onnx", reason="the train extra is not installed")
-    folder = shutil.copytree(SHIPPED / "fundus", tmp_path / "released", ignore=shutil.ignore_patterns("*.npz"))
+    folder = shutil.copytree(one_network, tmp_path / "released", ignore=shutil.ignore_patterns("*.npz"))
     model = onnx.load(folder / "network.onnx")
     joined = next(node for node in model.graph.node if node.output == ["whole"])
     joined.CopyFrom(onnx.helper.make_node("Identity", joined.input[:1], ["whole"]))
@@ -140,10 +147,12 @@ def released_model(tmp_path):
     return folder
 
 
-def test_a_model_of_format_1_runs_without_an_interval_until_it_is_adapted(shipped, released_model, generous):
-    config, photo = Config(pipelines={"old": {"extends": "fundus", "model": released_model}}), Photo(photograph(99))
+def test_a_model_of_format_1_runs_without_an_interval_until_it_is_adapted(one_network, released_model, generous):
+    models = {"old": released_model, "new": one_network}
+    config = Config(pipelines={name: {"extends": "fundus", "model": model} for name, model in models.items()})
+    photo = Photo(photograph(99))
     values = Catalogue(config).ready("old").method.measure(photo).values
-    usual = shipped.ready("fundus").method.measure(photo).values["vcdr"]
+    usual = Catalogue(config).ready("new").method.measure(photo).values["vcdr"]
     assert (values["vcdr"], values["vcdr_low"]) == (pytest.approx(usual, abs=0.001), None)
     network = (released_model / "network.onnx").read_bytes()
     assert adapt(Catalogue(config), "old", [read_labelled(generous, "train")]).objection is None

@@ -12,6 +12,7 @@ from ocupipe.training.labelled import read_labelled
 from ocupipe_plugins.infrared.finder.classes import Seen
 from ocupipe_plugins.infrared.finder.task import FinderTask
 from ocupipe_plugins.networks import SHIPPED, views
+from ocupipe_plugins.networks.runtime import NETWORK_FILES, predict
 from support.clinic import json_lines, ocupipe
 from support.pictures import drawn_disc, drawn_eye, labelled_folder, retina
 
@@ -137,9 +138,22 @@ def test_fine_tuning_goes_on_from_the_shipped_network(tmp_path, discs):
     model = train(Catalogue(config), "mine", [read_labelled(discs, "train")], steps=2)
     started_from = json.loads((model / "model.json").read_text())["training"]["started_from"]
     assert started_from == model_folder.digest(SHIPPED / "fundus") != model_folder.digest(model)
-    assert b"site-packages" not in (model / "network.onnx").read_bytes()
+    for name in NETWORK_FILES:
+        assert (model / name).read_bytes() != (SHIPPED / "fundus" / name).read_bytes()
+        assert b"site-packages" not in (model / name).read_bytes()
     before, after = (Catalogue(config).ready(which).method.measure(Photo(retina())) for which in ("fundus", "mine"))
     assert (before.mask == after.mask).mean() > 0.98
+
+
+def test_each_cup_network_takes_one_of_the_two_looks(tmp_path):
+    view = np.random.default_rng(0).normal(size=(3, views.DISC_VIEW_SIZE, views.DISC_VIEW_SIZE)).astype(np.float32)
+    for name, mirrored in zip(NETWORK_FILES, (False, True), strict=True):
+        (alone := tmp_path / name).mkdir()
+        shutil.copyfile(SHIPPED / "fundus" / name, alone / NETWORK_FILES[0])
+        model_folder.write_manifest(alone, "cup-network", {}, {})
+        for way in (False, True):
+            own, pairs = (predict(model, view, mirrored=way).chances for model in (alone, SHIPPED / "fundus"))
+            assert np.array_equal(own, pairs) == (way == mirrored)
 
 
 def test_a_damaged_or_newer_model_is_refused(tmp_path):
