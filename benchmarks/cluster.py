@@ -30,7 +30,7 @@ def per_image(root: Path, count: int, command: list[str], scheduler: psutil.Proc
         Path(site, "config.yaml").write_text("folders: [{path: ../in}]")
         options = {"cwd": site, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
         with psutil.Popen([sys.executable, "-m", "ocupipe", *command], **options) as process:
-            results = (line for line in process.stdout if b"measured" in line)
+            results = (line for line in process.stdout if b"measured" in line or b"ungradable" in line)
             marks = [spent([process, scheduler]) for done, _ in enumerate(results, 1) if done in (WARM, count - 2)]
     return [(after - before) / (count - 2 - WARM) for before, after in zip(*marks, strict=True)]
 
