@@ -17,7 +17,7 @@ _TURNS = np.arange(_CORNERS) * 2 * np.pi / _CORNERS
 _DISC_SMOOTHING, _CUP_SMOOTHING = 0.3, 0.16
 _FEWEST_PIXELS = 16
 _SPECK, _SURE = 0.1, 0.9
-"""A doubtful cup under this share of the disc's diameter is a gap between vessels. The public sets' smallest is 0.16."""
+"""A doubtful cup under this share of the disc's width is a gap between vessels. The public sets' smallest is 0.16."""
 _NO_CHANCE, _CUP_LEVEL = 0.2, 0.55
 """Training favours large cups, so at a half the held-out people's come out a little too large."""
 
