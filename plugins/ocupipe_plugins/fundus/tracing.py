@@ -23,20 +23,14 @@ _NO_CHANCE, _CUP_LEVEL = 0.2, 0.55
 
 
 def fitted_disc(chance: Array, covered: Array, fitter: EllipseFitter) -> Ellipse:
-    edge = _edge(chance, covered, fitter)
-    if edge is None or not 0.1 < edge[0].diameter / len(chance) < 2:
-        raise Ungradable(NO_DISC)
-    return edge[0]
+    return _disc_edge(chance, covered, fitter)[0]
 
 
 def trace(
     disc_chance: Array, cup_chance: Array, covered: Array, fitter: EllipseFitter
 ) -> tuple[Outline, Outline | None]:
     """The disc and, if it has one, the cup within it, from (rows, columns) chances."""
-    edge = _edge(disc_chance, covered, fitter)
-    if edge is None or not 0.1 < edge[0].diameter / len(disc_chance) < 2:
-        raise Ungradable(NO_DISC)
-    disc = Outline(_bent(*edge, _DISC_SMOOTHING).tolist())
+    disc = Outline(_bent(*_disc_edge(disc_chance, covered, fitter), _DISC_SMOOTHING).tolist())
     edge = _edge(cup_chance, covered, fitter, _cup_level(cup_chance))
     if edge is None or (edge[0].diameter < _SPECK * disc.diameter and cup_chance.max() < _SURE):
         return disc, None
@@ -44,6 +38,13 @@ def trace(
     outwards = corners - (disc.x, disc.y)
     excess = np.maximum(radial_offsets(disc, corners), 0) / np.maximum(np.hypot(*outwards.T), 1e-9)
     return disc, Outline((corners - excess[:, None] * outwards).tolist())
+
+
+def _disc_edge(chance: Array, covered: Array, fitter: EllipseFitter) -> tuple[Ellipse, Array]:
+    edge = _edge(chance, covered, fitter)
+    if edge is None or not 0.1 < edge[0].diameter / len(chance) < 2:
+        raise Ungradable(NO_DISC)
+    return edge
 
 
 def _cup_level(chance: Array) -> float:
