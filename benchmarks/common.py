@@ -14,7 +14,7 @@ import numpy as np  # noqa: E402
 import psutil  # noqa: E402
 
 from ocupipe.config import Config  # noqa: E402
-from ocupipe.plugin.pipelines import Catalogue  # noqa: E402
+from ocupipe.plugin.pipelines import PipelineCatalogue  # noqa: E402
 
 
 def data_parser(description: str | None) -> argparse.ArgumentParser:
@@ -23,8 +23,8 @@ def data_parser(description: str | None) -> argparse.ArgumentParser:
     return parser
 
 
-def catalogue(**pipelines: dict[str, Any]) -> Catalogue:
-    return Catalogue(Config(pipelines=pipelines))
+def catalogue(**pipelines: dict[str, Any]) -> PipelineCatalogue:
+    return PipelineCatalogue(Config(pipelines=pipelines))
 
 
 def enlarged(file: Path, size: tuple[int, int]) -> bytes:

@@ -11,7 +11,7 @@ from hypothesis import settings  # noqa: E402
 pytest.register_assert_rewrite("support.record_checks")
 
 from ocupipe.config import Config  # noqa: E402
-from ocupipe.plugin.pipelines import Catalogue  # noqa: E402
+from ocupipe.plugin.pipelines import PipelineCatalogue  # noqa: E402
 from ocupipe.records import Records  # noqa: E402
 from support.clinic import Clinic  # noqa: E402
 from support.screening import Screening  # noqa: E402
@@ -22,7 +22,7 @@ settings.load_profile("seeded")
 
 @pytest.fixture(scope="session")
 def shipped():
-    return Catalogue(Config())
+    return PipelineCatalogue(Config())
 
 
 @pytest.fixture

@@ -8,8 +8,8 @@ from ocupipe.errors import Ungradable, UsageError
 from ocupipe.model.findings import Answer, Finding, Refusal
 from ocupipe.model.flags import FlagRule
 from ocupipe.model.identity import Claim, Eye
+from ocupipe.model.image import Array, Box, Photo, Weights
 from ocupipe.model.messages import Alert, Report
-from ocupipe.model.photo import Array, Box, Photo, Weights
 from ocupipe.model.quantities import Measurement, Quantity
 from ocupipe.model.recording import Frame, Recording, Trace
 from ocupipe.model.setup import Setup

@@ -11,8 +11,8 @@ from typing import Annotated, Any
 import typer
 
 from ocupipe.config import Config
-from ocupipe.model.glossary import Glossary
-from ocupipe.plugin.pipelines import Catalogue
+from ocupipe.model.catalogue import QuantityCatalogue
+from ocupipe.plugin.pipelines import PipelineCatalogue
 
 ConfigOption = Annotated[Path | None, typer.Option("--config", metavar="FILE", help="[default: ./config.yaml]")]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON, an object to a line.")]
@@ -23,9 +23,9 @@ SchedulerOption = Annotated[
 ]
 
 
-def open_catalogue(config: Config) -> Catalogue:
+def open_catalogue(config: Config) -> PipelineCatalogue:
     """The config's pipelines, after a word on standard error about each faulty plugin."""
-    catalogue = Catalogue(config)
+    catalogue = PipelineCatalogue(config)
     for problem in catalogue.problems:
         typer.echo(f"Warning: {problem}", err=True)
     return catalogue
@@ -59,14 +59,14 @@ def say_json(value: object) -> None:
     print(json.dumps(value), flush=True)
 
 
-def say_result(record: Mapping[str, Any], glossary: Glossary, *, as_json: bool) -> None:
+def say_result(record: Mapping[str, Any], quantity_catalogue: QuantityCatalogue, *, as_json: bool) -> None:
     if as_json:
         say_json(record)
         return
     values = {name: value for name, value in record["measurements"].items() if value is not None}
     figures = " ".join(
-        f"{each.name}={each.number(values[each.name], glossary.extra_places(each, values[each.name]))}"
-        for each in glossary.ranked(values, "headline") or glossary.ranked(values)
+        f"{each.name}={each.number(values[each.name], quantity_catalogue.extra_places(each, values[each.name]))}"
+        for each in quantity_catalogue.ranked(values, "headline") or quantity_catalogue.ranked(values)
     )
     if record["confidence"] is not None:
         figures += f" confidence={record['confidence']:.2f}"

@@ -1,7 +1,16 @@
 """The ways in which work stops early. Each message is a sentence for the user that names the cause."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from typing import Literal
+
+RefusalCause = Literal["quality", "unmeasurable", "modality"]
+"""Why an image is ungradable, which decides what the clinic does next.
+
+`quality`: the image is poor or badly framed, so a retake is requested.
+`unmeasurable`: the image is good, but the method cannot measure it, so a grader must look at it.
+`modality`: the image is of a kind that the pipeline does not measure, so no retake can help.
+"""
 
 
 class UsageError(Exception):
@@ -17,10 +26,36 @@ class Outdated(UsageError):
 
 
 class Ungradable(Exception):
-    """A sound image that cannot be measured with confidence."""
+    """Raised by a gate or a method for a valid image that it cannot measure with confidence.
 
-    subject: str | None = None
-    """What the image shows, if that is known. Only a good image of the same subject makes up for it."""
+    Parameters
+    ----------
+    reason
+        A sentence for the user that says what is wrong with the image.
+    cause
+        Whether a retake can help. See `RefusalCause`.
+    subject
+        The image's modality, if it is known. Only a good image of that modality closes the retake.
+    quality
+        The image's quality from 0 to 1, if it is known.
+    measurements
+        Values that are valid although the image was refused, by name. Flag rules apply to them.
+    """
+
+    def __init__(
+        self,
+        reason: str = "",
+        *,
+        cause: RefusalCause = "quality",
+        subject: str | None = None,
+        quality: float | None = None,
+        measurements: Mapping[str, float | None] | None = None,
+    ) -> None:
+        super().__init__(reason)
+        self.cause = cause
+        self.subject = subject
+        self.quality = quality
+        self.measurements = dict(measurements or {})
 
 
 class Stale(UsageError):

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, Protocol
 
 from ocupipe.model.findings import Finding
-from ocupipe.model.photo import Array, Box, Photo, Weights
+from ocupipe.model.image import Array, Box, Photo, Weights
 from ocupipe.model.shapes import Ellipse
 from ocupipe.model.stage_values import Disc, DiscView, EdgeMaps, Sighting
 

@@ -20,13 +20,13 @@ from ocupipe.config import Config, Folder, load_config
 from ocupipe.errors import Ungradable, WrongAnswer
 from ocupipe.geometry import outline
 from ocupipe.model.findings import Finding
-from ocupipe.model.photo import Photo, Weights
+from ocupipe.model.image import Photo, Weights
 from ocupipe.model.shapes import Ellipse
 from ocupipe.plugin import model_folder
 from ocupipe.plugin.base import Plugin
 from ocupipe.plugin.contracts import answer_fault
 from ocupipe.plugin.identity import IdentityReaders
-from ocupipe.plugin.pipelines import Catalogue
+from ocupipe.plugin.pipelines import PipelineCatalogue
 from ocupipe.plugin.registry import Registry
 
 Samples: TypeAlias = Sequence[tuple[Photo, Finding]]
@@ -46,8 +46,8 @@ def check_pipeline(name: str, config: str | Path | None = None) -> None:
     _check(pipeline.method, pipeline.registry)
 
 
-def _catalogue(config: str | Path | None) -> Catalogue:
-    return Catalogue(load_config(Path(config)) if config else Config())
+def _catalogue(config: str | Path | None) -> PipelineCatalogue:
+    return PipelineCatalogue(load_config(Path(config)) if config else Config())
 
 
 def _check(plugin: Plugin, registry: Registry) -> None:

@@ -16,7 +16,7 @@ from ocupipe import Subject
 from ocupipe.config import Config, load_config
 from ocupipe.console import say, say_result
 from ocupipe.errors import UsageError
-from ocupipe.plugin.pipelines import Catalogue
+from ocupipe.plugin.pipelines import PipelineCatalogue
 from ocupipe.records import Records
 from ocupipe_daemon.demonstration_visits import add_rooms, drop_visits
 
@@ -32,7 +32,7 @@ def demonstrate(out: Path | None) -> int:
     fundus, infrared = (folder.path for folder in load_config(file).folders)
     add_rooms(file)
     config = load_config(file)
-    catalogue = Catalogue(config)
+    catalogue = PipelineCatalogue(config)
     subjects = catalogue.registry.subjects
     say(f"Starting the daemon on {file}")
     with subprocess.Popen([*ocupipe, "watch", "--config", file], stderr=subprocess.PIPE, text=True) as daemon:
@@ -51,7 +51,7 @@ def demonstrate(out: Path | None) -> int:
         log = daemon.stderr.read()
     say("")
     for record in records:
-        say_result(record, catalogue.glossary, as_json=False)
+        say_result(record, catalogue.quantity_catalogue, as_json=False)
         say(f"  overlay: {record['artifacts'].get('overlay')}")
     if [record["status"] for record in records] != ["measured"] * 2 or not filled:
         print(f"The images were not all measured. The daemon's log:\n{log}", file=sys.stderr)

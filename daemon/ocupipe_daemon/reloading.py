@@ -13,7 +13,7 @@ from ocupipe.config import Config, load_config
 from ocupipe.errors import UsageError
 from ocupipe.files import signature
 from ocupipe.plugin.output import check_connections
-from ocupipe.plugin.pipelines import Catalogue, Pipeline
+from ocupipe.plugin.pipelines import Pipeline, PipelineCatalogue
 from ocupipe_daemon.logs import log
 
 _SECONDS_BETWEEN_LOOKS, _LONGEST_PAUSE = 1, 3600
@@ -32,7 +32,7 @@ class Setup:
         if not (config.folders or config.receivers):
             raise UsageError(f"{config.source.file} lists no folders to watch, and no receivers")
         config.check_links()
-        catalogue, pipelines, held_up = Catalogue(config), {}, {}
+        catalogue, pipelines, held_up = PipelineCatalogue(config), {}, {}
         check_connections(config, catalogue)
         for name in config.pipelines_in_use:
             try:

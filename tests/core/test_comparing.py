@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from ocupipe.model.glossary import Glossary
+from ocupipe.model.catalogue import QuantityCatalogue
 from ocupipe.training.comparison.page import agreements, flags_of
 from ocupipe_plugins.infrared.synthetic import synthetic_eye
 from support.clinic import json_lines, ocupipe
@@ -38,7 +38,7 @@ def test_the_page_gives_agreement_changed_flags_and_the_largest_disagreements(cl
 
 def test_limits_of_agreement_lie_1_96_deviations_from_the_bias():
     pairs = [[{"measurements": {"x": a, "y": None}}, {"measurements": {"x": b, "y": 1}}] for a, b in ((1, 2), (4, 7))]
-    (agreement,) = agreements(pairs, Glossary())
+    (agreement,) = agreements(pairs, QuantityCatalogue())
     assert (agreement.bias, *agreement.limits) == pytest.approx((2, 2 - 1.96 * 2**0.5, 2 + 1.96 * 2**0.5))
     assert agreement.means.tolist() == [1.5, 5.5]
 
@@ -55,7 +55,7 @@ def test_two_eyes_are_flagged_together_as_in_the_database(shipped, eyes):
     record = dict.fromkeys(("patient", "eye", "position", "captured_at", "confidence", "conflict"))
     record |= {"status": "measured", "pipeline": "ir", "subject": "ir"}
     pair = [record | eye | {"measurements": {"pupil_diameter_mm": mm}} for eye, mm in zip(eyes, (3, 6), strict=True)]
-    assert flags_of(pair, shipped.glossary) == [["unequal pupils"]] * 2
+    assert flags_of(pair, shipped.quantity_catalogue) == [["unequal pupils"]] * 2
 
 
 def test_a_labelled_folder_adds_accuracy_by_split_as_evaluate_has_it(tmp_path):

@@ -4,7 +4,7 @@ import pytest
 
 from ocupipe import UsageError
 from ocupipe.config import load_config
-from ocupipe.plugin.pipelines import Catalogue
+from ocupipe.plugin.pipelines import PipelineCatalogue
 
 CUP = "pipelines:\n  mine:\n    extends: fundus-superpixel\n"
 
@@ -13,7 +13,7 @@ CUP = "pipelines:\n  mine:\n    extends: fundus-superpixel\n"
 def load(tmp_path):
     def load(text, encoding="utf-8"):
         (tmp_path / "config.yaml").write_bytes(text.encode(encoding))
-        return Catalogue(load_config(tmp_path / "config.yaml"))
+        return PipelineCatalogue(load_config(tmp_path / "config.yaml"))
 
     return load
 

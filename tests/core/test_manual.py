@@ -12,7 +12,7 @@ from ocupipe.config import Bounds, Config, Folder, Limits, OutputEntry, Receiver
 from ocupipe.config.grading import Grading
 from ocupipe.config.naming import Sidecar
 from ocupipe.plugin import hookspecs
-from ocupipe.plugin.pipelines import Catalogue
+from ocupipe.plugin.pipelines import PipelineCatalogue
 from ocupipe.plugin.registry import Registry
 from ocupipe.testing import check_pipeline, check_plugin
 from support.clinic import json_lines, ocupipe
@@ -37,7 +37,7 @@ def absent(names, text):
 
 def test_every_setting_is_documented():
     names = [name for model in (Config, Folder, Limits, Bounds) for name in model.model_fields]
-    names += [rule.key for rule in Registry().glossary.rules]
+    names += [rule.key for rule in Registry().quantity_catalogue.rules]
     assert absent(names, page("configuration")) == []
     for model, name in ((Sidecar, "files"), (Grading, "configuration")):
         assert absent(model.model_fields, page(name)) == []
@@ -79,7 +79,7 @@ def test_the_plugin_guides_examples_work(tmp_path):
         (tmp_path / name).write_text(source, "utf-8")
     (tmp_path / "config.yaml").write_text(blocks(page("plugins"), "yaml")[0], "utf-8")
     (tmp_path / "eye.png").write_bytes(encoded(retina(), "PNG"))
-    registry = Catalogue(load_config(tmp_path / "config.yaml")).registry
+    registry = PipelineCatalogue(load_config(tmp_path / "config.yaml")).registry
     assert registry.problems == []
     check_plugin(registry.find("smoothing", "median-3")())
     check_plugin(registry.find("gate", "glare")())
@@ -121,4 +121,4 @@ def test_links_lead_somewhere_and_config_examples_are_valid(file, tmp_path):
             assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
     for example in blocks(text, "yaml") if file.stem != "plugins" else ():
         (tmp_path / "config.yaml").write_text(example, "utf-8")
-        assert Catalogue(load_config(tmp_path / "config.yaml")).problems == []
+        assert PipelineCatalogue(load_config(tmp_path / "config.yaml")).problems == []

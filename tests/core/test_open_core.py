@@ -10,7 +10,7 @@ import pytest
 from ocupipe import Curve, Finding, Measurement, Method, Outline, Photo, Point, UsageError, measure, model_folder
 from ocupipe.config import Config, load_config
 from ocupipe.errors import WrongAnswer
-from ocupipe.plugin.pipelines import Catalogue
+from ocupipe.plugin.pipelines import PipelineCatalogue
 from ocupipe.plugin.registry import Registry
 from ocupipe.records.exporting import export
 from ocupipe.records.report import write_report
@@ -107,7 +107,7 @@ def test_one_eye_may_be_refused_while_the_other_is_measured(pairs):
 def test_a_new_kind_of_stage_is_held_to_its_contract(pairs):
     with pytest.raises(WrongAnswer, match="the counter plugin rows must give a positive count"):
         measure(probe_pixels(1), "wrong", pairs.root / "config.yaml")
-    registry = Catalogue(load_config(pairs.root / "config.yaml")).registry
+    registry = PipelineCatalogue(load_config(pairs.root / "config.yaml")).registry
     assert check_plugin(registry.find("measurer", "disc-rows")(), pairs.root / "config.yaml") is None
 
 
@@ -144,11 +144,11 @@ def test_declared_and_undeclared_measurements_are_flagged_filtered_reported_and_
 )
 def test_a_flag_that_could_never_be_raised_as_meant_is_refused(flags, phrase):
     with pytest.raises(UsageError, match=re.escape(phrase)):
-        Catalogue(Config(flags=flags))
+        PipelineCatalogue(Config(flags=flags))
 
 
 def test_a_figure_never_seems_at_odds_with_its_flag(shipped):
-    shown = [shipped.glossary.figures({"vcdr": value})[0][1] for value in (0.69, 0.696, 0.69996, 0.704)]
+    shown = [shipped.quantity_catalogue.figures({"vcdr": value})[0][1] for value in (0.69, 0.696, 0.69996, 0.704)]
     assert shown == ["0.69", "0.696", "0.69996", "0.70"]
 
 

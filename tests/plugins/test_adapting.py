@@ -14,7 +14,7 @@ from ocupipe import Photo, UsageError, model_folder
 from ocupipe.cli import build_app
 from ocupipe.config import Config, load_config
 from ocupipe.model.shapes import shape_from_json, shape_to_json
-from ocupipe.plugin.pipelines import Catalogue
+from ocupipe.plugin.pipelines import PipelineCatalogue
 from ocupipe.records import Records
 from ocupipe.records.reviewing import Reviewer
 from ocupipe.training.fitting import adapt
@@ -65,7 +65,7 @@ def test_a_graders_habit_is_learnt_without_the_train_extra_and_put_to_use(shippe
     assert before < 0.8 < 0.92 < after
     advice = next(line for line in done.stdout.splitlines() if "extends" in line)
     (tmp_path / "config.yaml").write_text(f"pipelines:\n{advice}")
-    ours, theirs = Catalogue(load_config(tmp_path / "config.yaml")).ready("my-fundus"), shipped.ready("fundus")
+    ours, theirs = PipelineCatalogue(load_config(tmp_path / "config.yaml")).ready("my-fundus"), shipped.ready("fundus")
     assert ours.fingerprint != theirs.fingerprint
     new, old = (pipeline.method.measure(Photo(photograph(99))).values for pipeline in (ours, theirs))
     assert new["vcdr"] == pytest.approx(old["vcdr"] * 1.3 / 0.93, abs=0.03)
@@ -109,7 +109,7 @@ def test_without_a_gain_nothing_is_written(shipped, tmp_path, monkeypatch):
 )
 def test_too_few_images_or_people_write_nothing(generous, tmp_path, fewer, phrase):
     labelled = read_labelled(generous, "train")
-    catalogue = Catalogue(Config(pipelines={"ours": {"extends": "fundus", "model": tmp_path / "ours"}}))
+    catalogue = PipelineCatalogue(Config(pipelines={"ours": {"extends": "fundus", "model": tmp_path / "ours"}}))
     assert phrase in adapt(catalogue, "ours", [replace(labelled, examples=fewer(labelled.examples))]).objection
     assert not any(tmp_path.iterdir())
 
@@ -151,10 +151,10 @@ def test_a_model_of_format_1_runs_without_an_interval_until_it_is_adapted(one_ne
     models = {"old": released_model, "new": one_network}
     config = Config(pipelines={name: {"extends": "fundus", "model": model} for name, model in models.items()})
     photo = Photo(photograph(99))
-    values = Catalogue(config).ready("old").method.measure(photo).values
-    usual = Catalogue(config).ready("new").method.measure(photo).values["vcdr"]
+    values = PipelineCatalogue(config).ready("old").method.measure(photo).values
+    usual = PipelineCatalogue(config).ready("new").method.measure(photo).values["vcdr"]
     assert (values["vcdr"], values["vcdr_low"]) == (pytest.approx(usual, abs=0.001), None)
     network = (released_model / "network.onnx").read_bytes()
-    assert adapt(Catalogue(config), "old", [read_labelled(generous, "train")]).objection is None
+    assert adapt(PipelineCatalogue(config), "old", [read_labelled(generous, "train")]).objection is None
     assert (released_model / "network.onnx").read_bytes() == network
-    assert Catalogue(config).ready("old").method.measure(photo).values["vcdr_low"] > usual
+    assert PipelineCatalogue(config).ready("old").method.measure(photo).values["vcdr_low"] > usual

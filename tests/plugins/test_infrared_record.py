@@ -65,10 +65,10 @@ def test_the_iris_as_ruler_gives_estimates_that_say_so(bench):
     values = bench.result("OD.dcm", "ir")["measurements"]
     assert values["pupil_diameter_mm_estimate"] == pytest.approx(5, abs=0.25)
     assert "pupil_diameter_mm" not in values
-    in_mm = [label for label, text in bench.records.glossary.figures(values) if text.endswith("mm")]
+    in_mm = [label for label, text in bench.records.quantity_catalogue.figures(values) if text.endswith("mm")]
     assert len(in_mm) > 3
     assert all(label.endswith("(estimate)") for label in in_mm)
-    trends = trends_of(visits_of(bench.records, "7"), bench.records.glossary)
+    trends = trends_of(visits_of(bench.records, "7"), bench.records.quantity_catalogue)
     assert {"pupil_diameter_mm_estimate", "fissure_height_mm_estimate"} <= {quantity.name for quantity in trends}
 
 
@@ -106,7 +106,7 @@ def test_a_video_whose_pupil_does_not_react_is_flagged_and_shows_the_frame_that_
     bench.configure({"light_at_s": LIGHT_AT, "mm_per_pixel": SCALE})
     bench.drop("7_20260301_OD.dcm", cine([eye(np.nan)] * 2 + [eye(45)] * 48))
     record = bench.result("OD.dcm", "ir")
-    figures = dict(bench.records.glossary.figures(record["measurements"]))
+    figures = dict(bench.records.quantity_catalogue.figures(record["measurements"]))
     assert (record["flags"], figures["Light reflex"]) == ("pupil does not react", "none seen")
     assert record["measurements"]["baseline_diameter_mm"] == pytest.approx(5, abs=0.15)
     assert picture_of(bench.records, record)[122, 165, 0] < 30

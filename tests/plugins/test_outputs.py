@@ -18,7 +18,7 @@ from ocupipe import Alert, Refused, TryLater, Unreachable, UsageError
 from ocupipe.config import Tls, load_config
 from ocupipe.model.messages import Filing
 from ocupipe.plugin.output import check_connections
-from ocupipe.plugin.pipelines import Catalogue
+from ocupipe.plugin.pipelines import PipelineCatalogue
 from ocupipe.records.exporting import export
 from ocupipe.records.sending.export import output_writers
 from ocupipe_plugins.outputs import FhirServer, ImportFolder, Notify, Pacs
@@ -334,6 +334,6 @@ def test_a_bad_setting_is_named_with_its_line_and_without_a_secret(tmp_path, shi
     (tmp_path / "config.yaml").write_text(setting)
     with pytest.raises(UsageError) as caught:  # noqa: PT012
         config = load_config(tmp_path / "config.yaml")
-        check_connections(config, Catalogue(config, shipped.registry))
+        check_connections(config, PipelineCatalogue(config, shipped.registry))
     assert (words in str(caught.value), "line 1" in str(caught.value)) == (True, True), caught.value
     assert "s3cret" not in str(caught.value)

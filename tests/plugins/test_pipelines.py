@@ -9,7 +9,7 @@ from sklearn.datasets import load_sample_images
 from ocupipe import Photo, Ungradable
 from ocupipe.config import Config, Limits
 from ocupipe.imaging.decoding import decode
-from ocupipe.plugin.pipelines import Catalogue
+from ocupipe.plugin.pipelines import PipelineCatalogue
 from ocupipe_plugins.infrared.synthetic import synthetic_eye
 from support.pictures import encoded, retina, rgb
 
@@ -59,7 +59,7 @@ def test_the_picture_suggests_the_eyes_side(measure):
     [{"superpixels": "watershed"}, {"superpixels": "felzenszwalb"}, {"smoothing": "gaussian", "ellipse": "ransac"}],
 )
 def test_other_stages_swap_without_training(measure, swap):
-    catalogue = Catalogue(Config(pipelines={"mine": {"extends": "fundus-superpixel", **swap}}))
+    catalogue = PipelineCatalogue(Config(pipelines={"mine": {"extends": "fundus-superpixel", **swap}}))
     swapped, usual = measure("mine", retina(), catalogue)[1]["vcdr"], measure("fundus-superpixel", retina())[1]["vcdr"]
     assert 0 < abs(swapped - usual) < 0.15
 
@@ -147,7 +147,7 @@ def test_an_unmeasurable_eye_is_refused_with_its_cause(measure, name, spoil, cau
 def test_a_finding_below_the_least_confidence_is_refused(measure):
     strict = {"extends": "ir", "gates": [{"use": "confidence", "least": 0.999}]}
     with pytest.raises(Ungradable, match=r"unstable.*below 0\.999"):
-        measure("strict", rgb(synthetic_eye()), Catalogue(Config(pipelines={"strict": strict})))
+        measure("strict", rgb(synthetic_eye()), PipelineCatalogue(Config(pipelines={"strict": strict})))
 
 
 def test_pictures_of_other_things_are_refused(measure):

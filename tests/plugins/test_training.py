@@ -6,7 +6,7 @@ import pytest
 
 from ocupipe import Photo, UsageError, model_folder
 from ocupipe.config import Config
-from ocupipe.plugin.pipelines import Catalogue
+from ocupipe.plugin.pipelines import PipelineCatalogue
 from ocupipe.training.fitting import train
 from ocupipe.training.labelled import read_labelled
 from ocupipe_plugins.infrared.finder.classes import Seen
@@ -88,18 +88,19 @@ def test_one_seed_gives_one_model_and_a_shipped_model_is_never_overwritten(tmp_p
     monkeypatch.chdir(tmp_path)
     before, sets = model_folder.digest(SHIPPED / "fundus-superpixel"), [read_labelled(discs, "train")]
     digests = [
-        model_folder.digest(train(Catalogue(Config()), "fundus-superpixel", sets, seed=seed)) for seed in (1, 1, 2)
+        model_folder.digest(train(PipelineCatalogue(Config()), "fundus-superpixel", sets, seed=seed))
+        for seed in (1, 1, 2)
     ]
     assert digests[0] == digests[1] != digests[2]
     assert [path.name for path in (tmp_path / "models").iterdir()] == ["fundus-superpixel"]
     aimed = Config(pipelines={"mine": {"extends": "fundus-superpixel", "model": SHIPPED / "fundus-superpixel"}})
     with pytest.raises(UsageError, match="shipped model"):
-        train(Catalogue(aimed), "mine", sets)
+        train(PipelineCatalogue(aimed), "mine", sets)
     assert model_folder.digest(SHIPPED / "fundus-superpixel") == before
 
 
 def test_training_never_replaces_a_folder_of_other_files(discs):
-    catalogue = Catalogue(Config(pipelines={"mine": {"extends": "fundus-superpixel", "model": discs}}))
+    catalogue = PipelineCatalogue(Config(pipelines={"mine": {"extends": "fundus-superpixel", "model": discs}}))
     with pytest.raises(UsageError, match="not a model's"):
         train(catalogue, "mine", [read_labelled(discs, "train")])
 
@@ -107,7 +108,7 @@ def test_training_never_replaces_a_folder_of_other_files(discs):
 def test_the_wrong_kind_of_folder_is_refused(tmp_path, eyes, monkeypatch):
     monkeypatch.chdir(tmp_path)
     with pytest.raises(UsageError, match="are of the subject ir"):
-        train(Catalogue(Config()), "fundus-superpixel", [read_labelled(eyes, "train")])
+        train(PipelineCatalogue(Config()), "fundus-superpixel", [read_labelled(eyes, "train")])
 
 
 def test_the_eye_finder_is_shown_every_class_and_irises_only_in_eyes(discs, eyes):
@@ -135,13 +136,15 @@ def test_a_step_of_training_moves_the_other_networks_a_little(tmp_path, shipped,
 def test_fine_tuning_goes_on_from_the_shipped_network(tmp_path, discs):
     pytest.importorskip("torch", reason="the train extra is not installed")
     config = Config(pipelines={"mine": {"extends": "fundus", "model": tmp_path / "mine", "gates": []}})
-    model = train(Catalogue(config), "mine", [read_labelled(discs, "train")], steps=2)
+    model = train(PipelineCatalogue(config), "mine", [read_labelled(discs, "train")], steps=2)
     started_from = json.loads((model / "model.json").read_text())["training"]["started_from"]
     assert started_from == model_folder.digest(SHIPPED / "fundus") != model_folder.digest(model)
     for name in NETWORK_FILES:
         assert (model / name).read_bytes() != (SHIPPED / "fundus" / name).read_bytes()
         assert b"site-packages" not in (model / name).read_bytes()
-    before, after = (Catalogue(config).ready(which).method.measure(Photo(retina())) for which in ("fundus", "mine"))
+    before, after = (
+        PipelineCatalogue(config).ready(which).method.measure(Photo(retina())) for which in ("fundus", "mine")
+    )
     assert (before.mask == after.mask).mean() > 0.98
 
 
@@ -161,10 +164,10 @@ def test_a_damaged_or_newer_model_is_refused(tmp_path):
     config = Config(pipelines={"mine": {"extends": "fundus-superpixel", "model": model}})
     (model / "weights.npz").write_bytes(b"cut short")
     with pytest.raises(UsageError, match="missing or damaged"):
-        Catalogue(config).ready("mine")
+        PipelineCatalogue(config).ready("mine")
     (model / "model.json").write_text('{"format": 99}')
     with pytest.raises(UsageError, match="later ocupipe"):
-        Catalogue(config).ready("mine")
+        PipelineCatalogue(config).ready("mine")
 
 
 def test_the_shipped_models_are_data_and_fit_in_40_mb():

@@ -13,7 +13,7 @@ from sklearn.datasets import load_sample_images
 import ocupipe
 from ocupipe import Photo, Ungradable, UsageError
 from ocupipe.config import Config
-from ocupipe.plugin.pipelines import Catalogue
+from ocupipe.plugin.pipelines import PipelineCatalogue
 from ocupipe.training.evaluation import evaluate
 from ocupipe.training.fitting import train
 from ocupipe.training.labelled import read_labelled
@@ -53,7 +53,7 @@ def test_a_retina_has_arteries_and_wider_veins_and_the_overlay_shows_both(result
 def test_size_mirroring_and_a_wider_frame_change_nothing_beyond_noise(shipped, measure, result):
     changed = measure(np.pad(retina(1000)[:, ::-1], ((0, 0), (300, 200), (0, 0)))).values
     for name in ("vessel_density", "fractal_dimension", "tortuosity", "avr"):
-        noise = shipped.registry.glossary.quantity(name).noise
+        noise = shipped.registry.quantity_catalogue.quantity(name).noise
         assert changed[name] == pytest.approx(result.measurements[name], abs=noise), name
 
 
@@ -146,8 +146,8 @@ def test_training_goes_on_from_the_shipped_model_and_learns_the_new_labels(tmp_p
     labelled = read_labelled(labelled_folder(tmp_path / "set", widely_drawn, 1), "train")
     plain = {"extends": NAME, "gates": []}
     config = Config(pipelines={"before": plain, "after": plain | {"model": tmp_path / "model"}})
-    train(Catalogue(config), "after", [labelled], steps=25)
-    before, after = (evaluate(Catalogue(config).ready(name), labelled)[0] for name in ("before", "after"))
+    train(PipelineCatalogue(config), "after", [labelled], steps=25)
+    before, after = (evaluate(PipelineCatalogue(config).ready(name), labelled)[0] for name in ("before", "after"))
     assert after["vessel_dice"] > max(before["vessel_dice"] + 0.03, 0.7)
 
 

@@ -10,7 +10,7 @@ import yaml
 from ocupipe.config import load_config
 from ocupipe.engine.analysis import analyse
 from ocupipe.engine.pool.interface import Pool
-from ocupipe.plugin.pipelines import Catalogue
+from ocupipe.plugin.pipelines import PipelineCatalogue
 from ocupipe.records import Records
 from ocupipe.records.reprocessing import reprocess
 from ocupipe.records.reviewing import Reviewer
@@ -66,7 +66,7 @@ class Bench:
     def start(self):
         self.stop()
         config = load_config(self.root / "config.yaml")
-        self.pool = InlinePool(Catalogue(config))
+        self.pool = InlinePool(PipelineCatalogue(config))
         pipelines = {name: self.pool.catalogue.get(name) for name in config.folders[0].pipeline}
         self.ledger = Ledger(config, open_database(config, create=True), pipelines)
         ((self.source, self.watched),) = self.ledger.folders.items()

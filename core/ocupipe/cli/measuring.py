@@ -45,11 +45,11 @@ def run(
         out.mkdir(0o700, parents=True, exist_ok=True)
     with ExitStack() as opened:
         folders = settings.model_dump_json(include={"folders"})
-        deciding = repr([pipeline, chosen.fingerprint, out, explain, folders, catalogue.glossary.rules])
+        deciding = repr([pipeline, chosen.fingerprint, out, explain, folders, catalogue.quantity_catalogue.rules])
         journal = opened.enter_context(closing(Journal(resume, deciding))) if resume else None
         pool = opened.enter_context(open_pool(settings, [chosen], workers, scheduler))
         for record in measure_files(files, chosen, pool, settings, out=out, explain=explain, journal=journal):
-            say_result(record, catalogue.glossary, as_json=as_json)
+            say_result(record, catalogue.quantity_catalogue, as_json=as_json)
             if not as_json and "stages" in record["artifacts"]:
                 say(f"  stages: {record['artifacts']['stages']}")
             trouble |= record["status"] in ("rejected", "failed")
@@ -76,7 +76,7 @@ def compare(
     from ocupipe.training.comparison.page import write_page
 
     comparison = compare_paths(paths, pipelines, settings, workers)
-    write_page(comparison, catalogue.glossary, out)
+    write_page(comparison, catalogue.quantity_catalogue, out)
     say(f"Compared {comparison.images} image(s). Wrote {out}")
 
 

@@ -53,9 +53,9 @@ def results(
     from ocupipe.records import Records
 
     with Records.open(config) as records:
-        glossary = records.glossary
+        quantity_catalogue = records.quantity_catalogue
         for record in records.find(_filters(context)):
-            say_result(record, glossary, as_json=as_json)
+            say_result(record, quantity_catalogue, as_json=as_json)
 
 
 def list_(

@@ -55,7 +55,7 @@ def review(
             getattr(reviewer, action)(seen, note)
         for record in records.of_capture(capture):
             if (record["pipeline"], record["position"]) == (found["pipeline"], found["position"]):
-                say_result(record, records.glossary, as_json=as_json)
+                say_result(record, records.quantity_catalogue, as_json=as_json)
 
 
 def sign(

@@ -45,8 +45,8 @@ def check(
     check_connections(settings, catalogue)
     check_place(settings.database)
     settings.check_links()
-    for rule in catalogue.glossary.rules:
-        if not {rule.quantity, px_name(rule.quantity)} & catalogue.glossary.quantities.keys():
+    for rule in catalogue.quantity_catalogue.rules:
+        if not {rule.quantity, px_name(rule.quantity)} & catalogue.quantity_catalogue.quantities.keys():
             say(
                 f"Warning: no plugin declares {rule.quantity}, so its flag needs one "
                 "that measures it by that very name."

@@ -14,7 +14,7 @@ import typer
 from ocupipe.config import load_config
 from ocupipe.console import ConfigOption, JsonOption, open_catalogue, say, say_json
 from ocupipe.errors import UsageError
-from ocupipe.plugin.pipelines import Catalogue
+from ocupipe.plugin.pipelines import PipelineCatalogue
 
 PipelineArgument = Annotated[str, typer.Argument(metavar="PIPELINE")]
 FoldersArgument = Annotated[list[Path], typer.Argument(metavar="FOLDER...", help="Labelled folders.")]
@@ -97,7 +97,7 @@ def _reviewed(config: Path | None, subject: str, camera: str | None) -> Iterator
         yield Path(scratch, "reviewed")
 
 
-def _say_how_to_use(catalogue: Catalogue, pipeline: str, model: Path) -> None:
+def _say_how_to_use(catalogue: PipelineCatalogue, pipeline: str, model: Path) -> None:
     say(f"Wrote the model to {model}")
     if pipeline in catalogue.registry.pipelines:
         say(f"{pipeline} keeps its shipped model. To use the new one, add this under `pipelines` in the config:")

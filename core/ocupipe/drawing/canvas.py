@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 
 from ocupipe.geometry import Window, line_of
-from ocupipe.model.photo import Array
+from ocupipe.model.image import Array
 from ocupipe.model.shapes import Point, Shape
 from ocupipe.plugin.subject import Colour
 

@@ -9,16 +9,16 @@ import numpy as np
 
 from ocupipe.drawing.canvas import INK, PAPER, draw_line, draw_shape, jpeg, panel, write
 from ocupipe.geometry import Window, line_of
+from ocupipe.model.catalogue import QuantityCatalogue
 from ocupipe.model.findings import DISCLAIMER, Finding
-from ocupipe.model.glossary import Glossary
-from ocupipe.model.photo import Array
+from ocupipe.model.image import Array
 from ocupipe.model.shapes import Ellipse
 from ocupipe.plugin.subject import Colour, Structure, Subject
 
 _SIDE, _CAPTION = 560, 84
 
 
-def overlay(rgb: Array, finding: Finding, subject: Subject, glossary: Glossary) -> bytes:
+def overlay(rgb: Array, finding: Finding, subject: Subject, quantity_catalogue: QuantityCatalogue) -> bytes:
     """A JPEG: the whole picture beside a close-up with the shapes, above the main figures."""
     rows, columns = rgb.shape[:2]
     whole = Window.around((columns - 1) / 2, (rows - 1) / 2, max(rows, columns) / _SIDE, _SIDE, _SIDE)
@@ -35,7 +35,7 @@ def overlay(rgb: Array, finding: Finding, subject: Subject, glossary: Glossary) 
         draw_shape(right, close, shape, structure.colour)
         if structure.caliper and isinstance(shape, Ellipse):
             _caliper(right, close, shape, 34 if structure.inside else 16, structure.colour)
-    caption = _caption(finding, painted + [structure for structure, _ in drawn], glossary)
+    caption = _caption(finding, painted + [structure for structure, _ in drawn], quantity_catalogue)
     return jpeg(np.vstack([np.hstack([left, right]), caption]))
 
 
@@ -58,9 +58,9 @@ def _caliper(canvas: Array, view: Window, ellipse: Ellipse, inset: int, colour: 
     draw_line(canvas, view, np.array([[x - tick, top], [x, top], [x, bottom], [x - tick, bottom]]), colour, 2)
 
 
-def _caption(finding: Finding, structures: Sequence[Structure], glossary: Glossary) -> Array:
+def _caption(finding: Finding, structures: Sequence[Structure], quantity_catalogue: QuantityCatalogue) -> Array:
     seen = {name: value for name, value in finding.values.items() if value is not None}
-    figures = [" ".join(figure) for figure in glossary.figures(seen, "headline")[:6]]
+    figures = [" ".join(figure) for figure in quantity_catalogue.figures(seen, "headline")[:6]]
     if finding.confidence is not None:
         figures.append(f"Confidence {finding.confidence:.2f}")
     band, line = np.full((_CAPTION, 2 * _SIDE, 3), PAPER, np.uint8), "    ".join(figures)

@@ -10,7 +10,7 @@ import numpy as np
 
 from ocupipe.drawing.canvas import INK, PAPER, draw_shape, panel, png, write
 from ocupipe.geometry import Window
-from ocupipe.model.photo import Array, Sketch
+from ocupipe.model.image import Array, Sketch
 from ocupipe.plugin.subject import AMBER, Colour
 
 _SIDE, _TITLE, _GAP, _ACROSS = 440, 36, 6, 3

@@ -7,7 +7,7 @@ import math
 
 import numpy as np
 
-from ocupipe.model.glossary import Glossary
+from ocupipe.model.catalogue import QuantityCatalogue
 from ocupipe.model.recording import Trace
 
 _LINE, _MARK, _SHADE = "#1f5fbf", "#b35900", "#d5d8dc"
@@ -23,12 +23,12 @@ def trace_csv(trace: Trace) -> bytes:
     return table.getvalue().encode()
 
 
-def trace_plot(trace: Trace, glossary: Glossary) -> bytes:
+def trace_plot(trace: Trace, quantity_catalogue: QuantityCatalogue) -> bytes:
     """A PNG. The line breaks wherever a value is missing."""
     from matplotlib.figure import Figure
 
     name, values = next(iter(trace.columns.items()))
-    quantity, figure = glossary.quantity(name), Figure((9, 3.2), 125, layout="constrained")
+    quantity, figure = quantity_catalogue.quantity(name), Figure((9, 3.2), 125, layout="constrained")
     axes = figure.subplots()
     axes.plot(trace.times_s, values, color=_LINE, linewidth=1.2)
     for label, spans in trace.spans.items():

@@ -21,7 +21,7 @@ from ocupipe.imaging.decoding import decode
 from ocupipe.imaging.pixels import pixel_hash
 from ocupipe.imaging.video import content_hash, is_video, open_video
 from ocupipe.model.findings import Finding, Refusal
-from ocupipe.model.photo import Array, Photo, Sketch
+from ocupipe.model.image import Array, Photo, Sketch
 from ocupipe.model.shapes import shape_to_json
 from ocupipe.plugin.base import Plugin
 from ocupipe.plugin.pipelines import Pipeline
@@ -104,7 +104,15 @@ def analyse(
 
 def eye_outcome(finding: Finding | Refusal, pixels: Array, registry: Registry, *, draw: bool) -> EyeOutcome:
     if isinstance(finding, Refusal):
-        return EyeOutcome("ungradable", finding.reason, finding.position, finding.subject)
+        return EyeOutcome(
+            "ungradable",
+            finding.reason,
+            finding.position,
+            finding.subject,
+            finding.measurements,
+            quality=finding.quality,
+            cause=finding.cause,
+        )
     artifacts = {}
     if draw:
         if finding.frame is not None:
@@ -112,9 +120,9 @@ def eye_outcome(finding: Finding | Refusal, pixels: Array, registry: Registry, *
             artifacts["frame"] = Artifact(jpeg(pixels), ".jpg")
         if finding.trace:
             artifacts["trace"] = Artifact(trace_csv(finding.trace), ".csv")
-            artifacts["plot"] = Artifact(trace_plot(finding.trace, registry.glossary), ".png")
+            artifacts["plot"] = Artifact(trace_plot(finding.trace, registry.quantity_catalogue), ".png")
         artifacts["overlay"] = Artifact(
-            overlay(pixels, finding, registry.subjects[finding.subject], registry.glossary), ".jpg"
+            overlay(pixels, finding, registry.subjects[finding.subject], registry.quantity_catalogue), ".jpg"
         )
         planes = {"mask": finding.mask, "edges": finding.edges.combined if finding.edges else None}
         artifacts |= {name: Artifact(png(plane), ".png") for name, plane in planes.items() if plane is not None}
@@ -127,6 +135,8 @@ def eye_outcome(finding: Finding | Refusal, pixels: Array, registry: Registry, *
         confidence=None if finding.confidence is None else float(finding.confidence),
         apparent_eye=finding.apparent_eye,
         artifacts=artifacts,
+        categories=finding.categories,
+        quality=None if finding.quality is None else float(finding.quality),
     )
 
 

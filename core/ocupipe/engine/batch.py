@@ -19,13 +19,13 @@ from ocupipe.engine.reading import read_for_job, sha256_of_whole
 from ocupipe.errors import Skipped, Unreadable, UsageError
 from ocupipe.files import lies_in, real_path, walk, write_private
 from ocupipe.imaging.files import named_as_image
-from ocupipe.model.glossary import Glossary
+from ocupipe.model.catalogue import QuantityCatalogue
 from ocupipe.model.identity import Claim, in_words, printable, reconcile
 from ocupipe.model.quantities import with_millimetres
 from ocupipe.model.setup import Setup
 from ocupipe.model.visits import Shot, flag_pictures
 from ocupipe.plugin.pipelines import Pipeline
-from ocupipe.plugin.thresholds import glossary_of
+from ocupipe.plugin.thresholds import configured_quantities
 from ocupipe.progress import track
 
 Record = dict[str, Any]
@@ -161,7 +161,7 @@ def records_of(entry: Entry, outcome: Outcome, pipeline: Pipeline, config: Confi
     whole, records = reconcile([*entry.claims, *named], date.today()), []
     for eye in outcome.eyes:
         identity = whole.of_finding(eye.position, eye.apparent_eye, folder.left_of_frame if folder else None)
-        scale, doubt = pipeline.registry.glossary.scale(
+        scale, doubt = pipeline.registry.quantity_catalogue.scale(
             eye.subject, eye.measurements, folder.mm_per_pixel if folder else None, identity.mm_per_pixel
         )
         records.append(
@@ -185,16 +185,16 @@ def records_of(entry: Entry, outcome: Outcome, pipeline: Pipeline, config: Confi
                 "artifacts": _write_artifacts(entry, eye, pipeline, out) if out else {},
             }
         )
-    _add_flags(records, glossary_of(config, pipeline.registry))
+    _add_flags(records, configured_quantities(config, pipeline.registry))
     return records
 
 
-def _add_flags(records: Sequence[Record], glossary: Glossary) -> None:
+def _add_flags(records: Sequence[Record], quantity_catalogue: QuantityCatalogue) -> None:
     """Those that need nothing but this file."""
     shots = [Shot(each, "", each["subject"], each["eye"], each["measurements"], "", picture=0) for each in records]
-    flag_pictures(shots, glossary)
+    flag_pictures(shots, quantity_catalogue)
     for shot in shots:
-        shot.key.update(flagged=bool(shot.raised), flags=", ".join(shot.flags(glossary)) or None)
+        shot.key.update(flagged=bool(shot.raised), flags=", ".join(shot.flags(quantity_catalogue)) or None)
 
 
 def _write_artifacts(entry: Entry, eye: EyeOutcome, pipeline: Pipeline, out: Path) -> dict[str, str]:

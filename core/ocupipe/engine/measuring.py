@@ -18,10 +18,10 @@ from ocupipe.engine.tables import to_dataframe
 from ocupipe.errors import Skipped, Ungradable, Unreadable, UsageError
 from ocupipe.files import signature
 from ocupipe.model.findings import Finding, Refusal, Status
-from ocupipe.model.photo import Array, Photo
+from ocupipe.model.image import Array, Photo
 from ocupipe.model.recording import Trace
 from ocupipe.plugin import model_folder
-from ocupipe.plugin.pipelines import Catalogue, Pipeline
+from ocupipe.plugin.pipelines import Pipeline, PipelineCatalogue
 from ocupipe.plugin.registry import plugin_files
 
 if TYPE_CHECKING:
@@ -132,7 +132,7 @@ def measure(path_or_array: Any, pipeline: str = "auto", config: str | Path | Con
 def _overlay(pixels: Array, finding: Finding, pipeline: Pipeline) -> bytes:
     from ocupipe.drawing.overlay import overlay
 
-    return overlay(pixels, finding, pipeline.registry.subjects[finding.subject], pipeline.registry.glossary)
+    return overlay(pixels, finding, pipeline.registry.subjects[finding.subject], pipeline.registry.quantity_catalogue)
 
 
 _last_ready: dict[str, tuple[object, Pipeline]] = {}
@@ -146,6 +146,6 @@ def _ready(config: Config, name: str) -> Pipeline:
         return config, plugins, list(map(model_folder.digest, {*pipeline.model_folders, pipeline.own_model}))
 
     if name not in _last_ready or _last_ready[name][0] != state(_last_ready[name][1]):
-        pipeline = Catalogue(config).ready(name)
+        pipeline = PipelineCatalogue(config).ready(name)
         _last_ready[name] = state(pipeline), pipeline
     return _last_ready[name][1]

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ocupipe.engine.reading import Streamed
-from ocupipe.errors import Skipped, Ungradable, Unreadable
+from ocupipe.errors import RefusalCause, Skipped, Ungradable, Unreadable
 from ocupipe.model.findings import Position, Status
 from ocupipe.model.identity import Eye
 from ocupipe.model.setup import Setup
@@ -55,6 +55,10 @@ class EyeOutcome:
     confidence: float | None = None
     apparent_eye: Eye | None = None
     artifacts: Mapping[str, Artifact] = field(default_factory=dict)
+    categories: Mapping[str, str] = field(default_factory=dict)
+    quality: float | None = None
+    cause: RefusalCause | None = None
+    """Set only if the status is `ungradable`."""
 
 
 @dataclass(frozen=True)
@@ -78,7 +82,14 @@ class Outcome:
 
     @classmethod
     def refusal(cls, error: Unreadable | Skipped | Ungradable) -> Outcome:
-        status: Status = "ungradable"
         if not isinstance(error, Ungradable):
-            status = "rejected" if isinstance(error, Unreadable) else "skipped"
-        return cls([EyeOutcome(status, str(error), subject=getattr(error, "subject", None))])
+            return cls([EyeOutcome("rejected" if isinstance(error, Unreadable) else "skipped", str(error))])
+        refused = EyeOutcome(
+            "ungradable",
+            str(error),
+            subject=error.subject,
+            measurements=error.measurements,
+            quality=error.quality,
+            cause=error.cause,
+        )
+        return cls([refused])

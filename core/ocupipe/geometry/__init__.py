@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 
 from ocupipe.geometry.window import Window
-from ocupipe.model.photo import Array
+from ocupipe.model.image import Array
 from ocupipe.model.shapes import Curve, Ellipse, Outline, Point, Shape
 
 __all__ = [

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ocupipe.model.findings import Finding, Position, Refusal
-from ocupipe.model.photo import Array, Box
+from ocupipe.model.image import Array, Box
 from ocupipe.model.setup import Setup
 from ocupipe.model.shapes import Curve, Ellipse, Outline, Shape
 from ocupipe.model.stage_values import EdgeMaps

@@ -9,7 +9,7 @@ from typing import TypeVar, cast
 import cv2
 import numpy as np
 
-from ocupipe.model.photo import Array
+from ocupipe.model.image import Array
 from ocupipe.model.shapes import Shape
 
 _Shape = TypeVar("_Shape", bound=Shape)

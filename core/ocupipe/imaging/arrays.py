@@ -10,7 +10,7 @@ from PIL import Image, ImageOps
 from ocupipe.errors import UsageError
 from ocupipe.imaging.margin import blacken_margin
 from ocupipe.imaging.pixels import to_rgb, without_alpha
-from ocupipe.model.photo import Array
+from ocupipe.model.image import Array
 
 
 def pixels_of(image: Any) -> Array:

@@ -12,7 +12,7 @@ from functools import reduce
 import numpy as np
 
 from ocupipe.errors import Unreadable
-from ocupipe.model.photo import Array
+from ocupipe.model.image import Array
 
 BAD_HEADER = "The image is damaged or incomplete: its header cannot be read."
 UNWRITTEN = "The image is incomplete: part of the file is missing or still zeros."

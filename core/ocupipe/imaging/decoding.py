@@ -9,7 +9,7 @@ from ocupipe.errors import Unreadable
 from ocupipe.imaging.files import decoding, format_of, no_picture
 from ocupipe.imaging.margin import blacken_margin
 from ocupipe.imaging.raster import read_by_pillow, read_jpeg
-from ocupipe.model.photo import Array
+from ocupipe.model.image import Array
 
 
 def decode(data: bytes, limits: Limits, *, named_as_image: bool = True, only_to_show: bool = False) -> Array:

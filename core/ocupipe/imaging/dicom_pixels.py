@@ -15,7 +15,7 @@ from ocupipe.imaging.damage import check_uncompressed
 from ocupipe.imaging.jpeg import Jpeg
 from ocupipe.imaging.jpeg2000 import Jpeg2000
 from ocupipe.imaging.pixels import check_size, to_rgb
-from ocupipe.model.photo import Array
+from ocupipe.model.image import Array
 
 _YCC = ("YBR_FULL", "YBR_FULL_422")
 _ONE_SAMPLE = ("MONOCHROME1", "MONOCHROME2", "PALETTE COLOR")

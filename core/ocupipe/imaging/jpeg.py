@@ -17,7 +17,7 @@ import simplejpeg
 
 from ocupipe.errors import Unreadable
 from ocupipe.imaging.damage import BAD_HEADER, UNWRITTEN
-from ocupipe.model.photo import Array
+from ocupipe.model.image import Array
 
 _START, _END = b"\xff\xd8", b"\xff\xd9"
 _MARKER = re.compile(rb"\xff[\xc0-\xcf\xd9-\xfe]")  # restart markers belong to the scan

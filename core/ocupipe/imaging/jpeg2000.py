@@ -8,7 +8,7 @@ import imagecodecs
 
 from ocupipe.errors import Unreadable
 from ocupipe.imaging.damage import UNWRITTEN
-from ocupipe.model.photo import Array
+from ocupipe.model.image import Array
 
 _START, _CODING_STYLE, _END = b"\xff\x4f\xff\x51", b"\xff\x52", b"\xff\xd9"
 

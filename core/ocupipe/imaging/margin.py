@@ -5,7 +5,7 @@ from __future__ import annotations
 import cv2
 import numpy as np
 
-from ocupipe.model.photo import Array
+from ocupipe.model.image import Array
 
 _LIGHT, _TOLERANCE = 190, 24
 _INSET = 4  # clear of a window's outline, and of JPEG's ringing

@@ -8,7 +8,7 @@ import xxhash
 
 from ocupipe.config import Limits
 from ocupipe.errors import Unreadable
-from ocupipe.model.photo import Array
+from ocupipe.model.image import Array
 
 _DEPTHS = (8, 10, 12, 14, 16, 24, 32)
 

@@ -17,7 +17,7 @@ from ocupipe.imaging.damage import BAD_HEADER, UNWRITTEN, check_uncompressed
 from ocupipe.imaging.jpeg import Jpeg
 from ocupipe.imaging.jpeg2000 import Jpeg2000
 from ocupipe.imaging.pixels import check_size, depth_used, several_pictures, to_rgb, upright, without_alpha
-from ocupipe.model.photo import Array
+from ocupipe.model.image import Array
 
 _PNG_DEPTH_AT, _BMP_HEIGHT_SIGN_AT = 24, 25
 Image.MAX_IMAGE_PIXELS = None  # the setting `limits.megapixels` takes its place

@@ -17,7 +17,7 @@ from ocupipe.errors import Unreadable
 from ocupipe.imaging.damage import BAD_HEADER, UNWRITTEN, check_uncompressed
 from ocupipe.imaging.jpeg import Jpeg
 from ocupipe.imaging.pixels import check_size, several_pictures, to_rgb, upright
-from ocupipe.model.photo import Array
+from ocupipe.model.image import Array
 
 _GREY = (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.MINISWHITE)
 _BY_PILLOW = (PHOTOMETRIC.PALETTE, PHOTOMETRIC.SEPARATED, PHOTOMETRIC.YCBCR, PHOTOMETRIC.CIELAB)

@@ -13,7 +13,7 @@ from ocupipe.config import Limits
 from ocupipe.errors import Unreadable
 from ocupipe.imaging import cine
 from ocupipe.imaging.files import decoding, is_dicom
-from ocupipe.model.photo import Array
+from ocupipe.model.image import Array
 from ocupipe.model.recording import Frame
 
 if TYPE_CHECKING:

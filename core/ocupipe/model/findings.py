@@ -6,8 +6,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal, TypeAlias
 
+from ocupipe.errors import RefusalCause
 from ocupipe.model.identity import Eye
-from ocupipe.model.photo import Array
+from ocupipe.model.image import Array
 from ocupipe.model.quantities import Measurement
 from ocupipe.model.recording import Trace
 from ocupipe.model.shapes import Shape
@@ -37,6 +38,10 @@ class Finding:
     position: Position | None = None
     trace: Trace | None = None
     frame: Array | None = None
+    categories: Mapping[str, str] = field(default_factory=dict)
+    """The label of each observation that is a category and not a number, by the name of its quantity."""
+    quality: float | None = None
+    """How good the image is, from 0 to 1."""
 
     @property
     def values(self) -> dict[str, float | None]:
@@ -54,6 +59,9 @@ class Refusal:
     position: Position
     reason: str
     subject: str | None = None
+    cause: RefusalCause = "quality"
+    quality: float | None = None
+    measurements: Mapping[str, float | None] = field(default_factory=dict)
 
 
 Answer: TypeAlias = Finding | Sequence[Finding | Refusal]

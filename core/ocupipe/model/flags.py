@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple, get_args
 
 from ocupipe.model.quantities import ESTIMATE, px_name
 
-Test = Literal["above", "below", "asymmetry", "unequal", "rise"]
+Test = Literal["above", "below", "asymmetry", "unequal", "rise", "category"]
 
 
 class Reading(NamedTuple):
@@ -36,6 +36,10 @@ class FlagRule:
     """Quantities of the same unit, to test in turn where `quantity` has no value."""
     ruler: tuple[str, float] | None = None
     """A length in pixels with its usual size in millimetres. Where there is no scale, it gives the test one."""
+    categories: tuple[str, ...] = ()
+    """For the test `category`: the labels that raise the flag. That test has no threshold."""
+    urgent: bool = False
+    """Whether a visit with this flag goes to the top of the queue."""
 
     def __post_init__(self) -> None:
         if self.test not in get_args(Test):
@@ -63,6 +67,13 @@ class FlagRule:
                 if len(scaled) == len(eyes):
                     return Reading(name + ESTIMATE, scaled)
         return None
+
+    def is_raised_by(self, values: Mapping[str, float | None], categories: Mapping[str, str]) -> bool:
+        """Whether one eye's observations raise the flag by themselves. A rule that compares two results never is."""
+        if self.test == "category":
+            return categories.get(self.quantity) in self.categories
+        reading = None if self.compares else self.read(values)
+        return reading is not None and self.holds(reading.values[0])
 
     def holds(self, value: float | None) -> bool:
         """For a rule that compares, `value` is by how much the eye is worse."""

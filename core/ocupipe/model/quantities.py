@@ -55,6 +55,8 @@ class Quantity:
     """For a length: a scale that puts it outside these bounds is refused."""
     words: tuple[str, ...] = ()
     """For a value that is a choice: what to show for 0, 1 and so on."""
+    categories: tuple[str, ...] = ()
+    """For an observation that is a category and not a number: all the labels that it may have."""
 
     def __post_init__(self) -> None:
         _check_name(self.name)

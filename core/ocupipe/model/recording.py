@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from ocupipe.model.photo import Array
+from ocupipe.model.image import Array
 from ocupipe.model.setup import Setup
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from ocupipe.model.identity import Eye
-from ocupipe.model.photo import Array
+from ocupipe.model.image import Array
 from ocupipe.model.shapes import Curve, Ellipse
 
 

@@ -7,13 +7,13 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import combinations, groupby
 from typing import Any
 
+from ocupipe.model.catalogue import QuantityCatalogue, Values
 from ocupipe.model.flags import FlagRule, Reading
-from ocupipe.model.glossary import Glossary, Values
 from ocupipe.model.quantities import Quantity
 
 
@@ -43,12 +43,13 @@ class Shot:
     """Equal for the two eyes of one picture."""
     moment: str | None = None
     """The capture time, if it is known to the second."""
+    categories: Mapping[str, str] = field(default_factory=dict)
     chosen: bool = False
     disagreement: str | None = None
     raised: set[FlagRule] = field(default_factory=set)
 
-    def flags(self, glossary: Glossary) -> list[str]:
-        return list(dict.fromkeys(rule.label for rule in glossary.rules if rule in self.raised))
+    def flags(self, quantity_catalogue: QuantityCatalogue) -> list[str]:
+        return list(dict.fromkeys(rule.label for rule in quantity_catalogue.rules if rule in self.raised))
 
 
 @dataclass(frozen=True)
@@ -63,42 +64,40 @@ class Comparison:
     flagged: bool
 
 
-def _flag_alone(shot: Shot, glossary: Glossary) -> None:
+def _flag_alone(shot: Shot, quantity_catalogue: QuantityCatalogue) -> None:
     """Raise the flags that need no other shot."""
-    for rule in glossary.rules:
-        if not rule.compares and (reading := rule.read(shot.values)) and rule.holds(reading.values[0]):
-            shot.raised.add(rule)
+    shot.raised.update(rule for rule in quantity_catalogue.rules if rule.is_raised_by(shot.values, shot.categories))
 
 
-def flag_pictures(shots: Sequence[Shot], glossary: Glossary) -> None:
+def flag_pictures(shots: Sequence[Shot], quantity_catalogue: QuantityCatalogue) -> None:
     """Raise the flags that need nothing but each picture. Two eyes in one are compared, named or not."""
     pictures = defaultdict(list)
     for shot in shots:
-        _flag_alone(shot, glossary)
+        _flag_alone(shot, quantity_catalogue)
         if shot.picture is not None:
             pictures[shot.picture, shot.pipeline, shot.subject].append(shot)
     for one, other in (pair for eyes in pictures.values() for pair in combinations(eyes, 2)):
-        for rule in glossary.rules:
+        for rule in quantity_catalogue.rules:
             if rule.test in ("asymmetry", "unequal") and (reading := rule.read(one.values, other.values)):
-                _raise_if_apart(rule, glossary, one, other, reading)
+                _raise_if_apart(rule, quantity_catalogue, one, other, reading)
 
 
-def assess(shots: Sequence[Shot], glossary: Glossary) -> list[Comparison]:
+def assess(shots: Sequence[Shot], quantity_catalogue: QuantityCatalogue) -> list[Comparison]:
     """`shots` are all of one patient, with no copy among them."""
     eyes = defaultdict(list)
-    flag_pictures(shots, glossary)
-    for rule in (rule for rule in glossary.rules if rule.test == "unequal"):
+    flag_pictures(shots, quantity_catalogue)
+    for rule in (rule for rule in quantity_catalogue.rules if rule.test == "unequal"):
         for shot, other in _at_one_moment(shots):
-            _compare(rule, glossary, shot, other)
+            _compare(rule, quantity_catalogue, shot, other)
     for shot in shots:
         if shot.eye:
             eyes[shot.pipeline, shot.subject, shot.eye, shot.day, None if shot.in_visit else id(shot)].append(shot)
-    speakers = sorted((_choose(rivals, glossary) for rivals in eyes.values()), key=lambda shot: shot.day)
+    speakers = sorted((_choose(rivals, quantity_catalogue) for rivals in eyes.values()), key=lambda shot: shot.day)
     comparisons: list[Comparison] = []
-    for rule in (rule for rule in glossary.rules if rule.test in ("asymmetry", "rise")):
+    for rule in (rule for rule in quantity_catalogue.rules if rule.test in ("asymmetry", "rise")):
         having = [shot for shot in speakers if rule.read(shot.values)]
         for shot, other in (_fellow_eyes if rule.test == "asymmetry" else _later_and_earlier)(having):
-            comparisons += filter(None, [_compare(rule, glossary, shot, other)])
+            comparisons += filter(None, [_compare(rule, quantity_catalogue, shot, other)])
     return comparisons
 
 
@@ -107,15 +106,17 @@ def _worry(shot: Shot, quantity: Quantity) -> float:
     return -math.inf if value is None else value if quantity.worse == "higher" else -value
 
 
-def _choose(shots: Sequence[Shot], glossary: Glossary) -> Shot:
+def _choose(shots: Sequence[Shot], quantity_catalogue: QuantityCatalogue) -> Shot:
     """A person's choice among all of them; else a flagged one, the most worrying if they differ; else the best."""
     differing, told = [], []
-    for quantity in (each for each in glossary.quantities.values() if len(shots) > 1 and each.noise is not None):
+    for quantity in (
+        each for each in quantity_catalogue.quantities.values() if len(shots) > 1 and each.noise is not None
+    ):
         values = [value for shot in shots if (value := shot.values.get(quantity.name)) is not None]
         if values and round(max(values) - min(values), 9) > (quantity.noise or 0):
             differing.append(quantity)
             least, most = (
-                quantity.text(end, glossary.extra_places(quantity, end)) for end in (min(values), max(values))
+                quantity.text(end, quantity_catalogue.extra_places(quantity, end)) for end in (min(values), max(values))
             )
             told.append(f"{quantity.label.lower()} from {least} to {most}")
     present = {shot.analysis_id for shot in shots}
@@ -165,16 +166,20 @@ def _later_and_earlier(shots: Sequence[Shot]) -> Iterator[tuple[Shot, Shot]]:
             past[eye].append(seen)
 
 
-def _compare(rule: FlagRule, glossary: Glossary, shot: Shot, other: Shot) -> Comparison | None:
+def _compare(rule: FlagRule, quantity_catalogue: QuantityCatalogue, shot: Shot, other: Shot) -> Comparison | None:
     if not (reading := rule.read(shot.values, other.values)):
         return None
     obstacle = obstacle_to(shot, other, over_time=rule.test == "rise", in_pixels=rule.quantity.endswith("_px"))
-    flagged = obstacle is None and _raise_if_apart(rule, glossary, shot, other, reading)
+    flagged = obstacle is None and _raise_if_apart(rule, quantity_catalogue, shot, other, reading)
     return Comparison(rule, shot, other, reading, obstacle, flagged)
 
 
-def _raise_if_apart(rule: FlagRule, glossary: Glossary, shot: Shot, other: Shot, reading: Reading) -> bool:
-    excess = (reading.values[0] - reading.values[1]) * (1 if glossary.quantity(rule.quantity).worse == "higher" else -1)
+def _raise_if_apart(
+    rule: FlagRule, quantity_catalogue: QuantityCatalogue, shot: Shot, other: Shot, reading: Reading
+) -> bool:
+    excess = (reading.values[0] - reading.values[1]) * (
+        1 if quantity_catalogue.quantity(rule.quantity).worse == "higher" else -1
+    )
     if not rule.holds(excess if rule.test == "rise" else abs(excess)):
         return False
     worse = other if rule.test == "asymmetry" and excess < 0 else shot

@@ -7,7 +7,7 @@ from typing import Any
 
 from ocupipe.model.findings import Finding, Refusal
 from ocupipe.model.identity import EYES
-from ocupipe.model.photo import Box, Photo
+from ocupipe.model.image import Box, Photo
 from ocupipe.model.quantities import Measurement
 from ocupipe.model.recording import Recording, Trace
 from ocupipe.model.shapes import Ellipse, shape_fault

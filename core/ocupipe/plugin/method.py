@@ -12,7 +12,7 @@ from pydantic_core import core_schema
 
 from ocupipe.errors import Ungradable, UsageError
 from ocupipe.model.findings import Answer, Finding, Position, Refusal, each_eye
-from ocupipe.model.photo import Box, Photo
+from ocupipe.model.image import Box, Photo
 from ocupipe.model.recording import Recording
 from ocupipe.plugin.base import Plugin, Stage
 from ocupipe.plugin.subject import Measurer, measured
@@ -97,7 +97,7 @@ class Method(Plugin):
         try:
             eye, *others = each_eye(self.measure(photo.part(box)))
         except Ungradable as error:
-            return Refusal(position, str(error), error.subject)
+            return Refusal(position, str(error), error.subject, error.cause, error.quality, error.measurements)
         if others:
             raise Ungradable("The picture holds more than two eyes.")
         return replace(from_part(eye, box, photo.pixels.shape) if isinstance(eye, Finding) else eye, position=position)
@@ -118,4 +118,6 @@ class Method(Plugin):
         except Ungradable as error:
             if finding.position is None:
                 raise
-            return Refusal(finding.position, str(error), finding.subject)
+            return Refusal(
+                finding.position, str(error), finding.subject, error.cause, error.quality, error.measurements
+            )

@@ -13,7 +13,7 @@ from typing import Any
 from ocupipe.errors import UsageError
 from ocupipe.files import sha256_of, signature, walk
 from ocupipe.imaging.files import is_clutter
-from ocupipe.model.photo import Weights
+from ocupipe.model.image import Weights
 
 FORMAT = 2
 """In format 1 a network had no weights beside it, and the ocupipe that wrote it would silently ignore them."""

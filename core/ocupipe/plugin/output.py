@@ -15,7 +15,7 @@ from ocupipe.plugin.kinds import Kind
 
 if TYPE_CHECKING:
     from ocupipe.config import Config
-    from ocupipe.plugin.pipelines import Catalogue
+    from ocupipe.plugin.pipelines import PipelineCatalogue
     from ocupipe.plugin.registry import Registry
 
 
@@ -70,7 +70,7 @@ def output_at(place: int, config: Config, registry: Registry) -> Output:
         raise config.source.explain(error, ("outputs", place)) from None
 
 
-def check_connections(config: Config, catalogue: Catalogue) -> None:
+def check_connections(config: Config, catalogue: PipelineCatalogue) -> None:
     """Raise UsageError if a receiver or an output could not work. One whose plugin did not load only has to wait."""
     registry = catalogue.registry
     for place, receiver in enumerate(config.receivers):

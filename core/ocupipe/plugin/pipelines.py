@@ -18,7 +18,7 @@ from pydantic import ValidationError
 from ocupipe.config import Config
 from ocupipe.errors import UsageError, WrongAnswer, unknown
 from ocupipe.model.findings import Answer, Finding, Refusal, each_eye
-from ocupipe.model.photo import Photo
+from ocupipe.model.image import Photo
 from ocupipe.model.recording import Frame, Recording
 from ocupipe.model.settings import Place
 from ocupipe.model.setup import RECIPE_KEY, Setup
@@ -26,7 +26,7 @@ from ocupipe.plugin import model_folder
 from ocupipe.plugin.base import plugins_in
 from ocupipe.plugin.method import Method
 from ocupipe.plugin.registry import Registry
-from ocupipe.plugin.thresholds import glossary_of
+from ocupipe.plugin.thresholds import configured_quantities
 
 # Reading, windows and drawing shape every result too. Raise this when they change one.
 ENGINE_VERSION = "2"
@@ -102,7 +102,7 @@ class Pipeline:
         return sorted(eyes, key=lambda eye: eye.position or "")
 
 
-class Catalogue:
+class PipelineCatalogue:
     """Every pipeline that a config can name. Making one validates all that the config says about them."""
 
     def __init__(self, config: Config, registry: Registry | None = None) -> None:
@@ -112,7 +112,7 @@ class Catalogue:
         self._built: dict[str, Pipeline] = {}
         self._building: list[str] = []
         self.problems = list(self.registry.problems)
-        self.glossary = glossary_of(config, self.registry)
+        self.quantity_catalogue = configured_quantities(config, self.registry)
         for name in config.pipelines:
             if name in self.registry.pipelines:
                 self._refuse(("pipelines", name), "a shipped pipeline has this name; choose another and extend it")

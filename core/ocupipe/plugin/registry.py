@@ -15,8 +15,8 @@ from typing import TYPE_CHECKING, Any
 import pluggy
 
 from ocupipe.errors import UsageError, unknown
+from ocupipe.model.catalogue import ModalityInfo, QuantityCatalogue
 from ocupipe.model.flags import FlagRule
-from ocupipe.model.glossary import Glossary, SubjectTerms
 from ocupipe.model.quantities import Quantity
 from ocupipe.plugin import hookspecs
 from ocupipe.plugin.base import Plugin
@@ -68,7 +68,7 @@ class Registry:
         return IdentityReaders([plugin() for plugin in self.in_order() if issubclass(plugin, IdentityReader)])
 
     @cached_property
-    def glossary(self) -> Glossary:
+    def quantity_catalogue(self) -> QuantityCatalogue:
         """What the plugins declare, with their own thresholds. The first to declare a name keeps it."""
         quantities: dict[str, Quantity] = {}
         rules: dict[str, FlagRule] = {}
@@ -77,10 +77,10 @@ class Registry:
                 quantities |= {each.name: each for each in part.quantities if each.name not in quantities}
                 rules |= {rule.key: rule for rule in part.flag_rules if rule.key not in rules}
         subjects = {
-            name: SubjectTerms(each.label, each.scale_from_header, each.supplementary, each.side_by_side)
+            name: ModalityInfo(each.label, each.scale_from_header, each.supplementary, each.side_by_side)
             for name, each in self.subjects.items()
         }
-        return Glossary(subjects, quantities, tuple(rules.values()))
+        return QuantityCatalogue(subjects, quantities, tuple(rules.values()))
 
     @property
     def may_measure_undeclared(self) -> bool:

@@ -8,7 +8,7 @@ from typing import ClassVar, TypeAlias
 
 from ocupipe.errors import UsageError
 from ocupipe.model.findings import Finding
-from ocupipe.model.photo import Array, Photo
+from ocupipe.model.image import Array, Photo
 from ocupipe.model.quantities import Measurement
 from ocupipe.model.shapes import Ellipse, Shape
 from ocupipe.plugin.base import Plugin

@@ -6,14 +6,14 @@ from dataclasses import replace
 
 from ocupipe.config import Bounds, Config
 from ocupipe.errors import UsageError, unknown
+from ocupipe.model.catalogue import QuantityCatalogue
 from ocupipe.model.flags import FlagRule, Test
-from ocupipe.model.glossary import Glossary
 from ocupipe.model.quantities import px_name
 from ocupipe.plugin.registry import Registry
 
 
-def glossary_of(config: Config, registry: Registry) -> Glossary:
-    declared = registry.glossary
+def configured_quantities(config: Config, registry: Registry) -> QuantityCatalogue:
+    declared = registry.quantity_catalogue
     rules = list(declared.rules)
     for key, setting in config.flags.items():
         try:
@@ -26,20 +26,22 @@ def glossary_of(config: Config, registry: Registry) -> Glossary:
 def _with_setting(
     rules: list[FlagRule], key: str, setting: float | Bounds | None, registry: Registry
 ) -> list[FlagRule]:
-    glossary = registry.glossary
+    quantity_catalogue = registry.quantity_catalogue
     rule = next((rule for rule in rules if rule.key == key), None)
-    measurement = key in glossary.quantities or px_name(key) in glossary.quantities
+    measurement = key in quantity_catalogue.quantities or px_name(key) in quantity_catalogue.quantities
     if not (rule or measurement or (isinstance(setting, Bounds) and registry.may_measure_undeclared)):
         if registry.problems:  # it may be the rule of a plugin that did not load
             return rules
-        raise ValueError(unknown("flag or measurement", key, {*glossary.quantities, *(each.key for each in rules)}))
+        raise ValueError(
+            unknown("flag or measurement", key, {*quantity_catalogue.quantities, *(each.key for each in rules)})
+        )
     if not isinstance(setting, Bounds):
         if rule is None and setting is not None:
             raise ValueError(f"say on which side to flag, as in {{above: {setting:g}}} or {{below: {setting:g}}}")
         return [_set(each, setting) if each is rule else each for each in rules]
     if rule and rule.compares:
         raise ValueError("give one number here: the difference that is flagged")
-    quantity = glossary.quantity(rule.quantity if rule and not measurement else key)
+    quantity = quantity_catalogue.quantity(rule.quantity if rule and not measurement else key)
     sides: tuple[tuple[Test, float | None], ...] = (("above", setting.above), ("below", setting.below))
     for test, threshold in (side for side in sides if side[1] is not None):
         if same := next((each for each in rules if (each.quantity, each.test) == (quantity.name, test)), None):

@@ -11,7 +11,7 @@ from typing import Protocol
 from ocupipe.errors import Skipped, Ungradable, Unreadable, UsageError
 from ocupipe.model.findings import Finding
 from ocupipe.model.identity import Eye
-from ocupipe.model.photo import Array
+from ocupipe.model.image import Array
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from ocupipe.config import Config
 from ocupipe.errors import UsageError
 from ocupipe.files import lies_in, make_private_folders, relative_path, sha256_of, write_private
 from ocupipe.plugin import model_folder
-from ocupipe.plugin.pipelines import Catalogue
+from ocupipe.plugin.pipelines import PipelineCatalogue
 from ocupipe.progress import track
 from ocupipe.store.vault import STORED_FILES, Vault, hash_in
 
@@ -128,7 +128,7 @@ def _needs(config: Config) -> tuple[list[Path], list[str]]:
     assert config.source.file is not None
     folders, lacking = {*config.plugin_dirs, config.base / "models"}, []
     try:
-        catalogue = Catalogue(config)
+        catalogue = PipelineCatalogue(config)
         for name in {*config.pipelines, *config.pipelines_in_use}:
             folders.update(catalogue.get(name).model_folders)
     except UsageError as error:

@@ -14,11 +14,11 @@ from ocupipe.errors import UsageError, unknown
 from ocupipe.geometry import line_of, radial_offsets
 from ocupipe.geometry.placing import Orientation
 from ocupipe.model.findings import Finding
-from ocupipe.model.photo import Array, Photo
+from ocupipe.model.image import Array, Photo
 from ocupipe.model.quantities import Measurement, px_name
 from ocupipe.model.setup import Setup
 from ocupipe.model.shapes import SHAPE_TYPES, Ellipse, Shape, shape_fault, shape_from_json
-from ocupipe.plugin.pipelines import Catalogue
+from ocupipe.plugin.pipelines import PipelineCatalogue
 from ocupipe.plugin.subject import Measurer, Structure, Subject, measured
 from ocupipe.records.reading import Record, Records
 
@@ -87,7 +87,7 @@ def _measurers_of(records: Records, pipeline: str) -> list[Measurer]:
     """None, for a pipeline that the config no longer defines."""
     if pipeline not in {**records.declared.registry.pipelines, **records.config.pipelines}:
         return []
-    return Catalogue(records.config, records.declared.registry).get(pipeline).method.all_measurers()
+    return PipelineCatalogue(records.config, records.declared.registry).get(pipeline).method.all_measurers()
 
 
 def _shape(structure: Structure, given: Any, size: tuple[int, ...]) -> Shape:

@@ -74,7 +74,7 @@ def export(
 
 def _table(records: Records, found: Iterable[Record]) -> Iterator[list[object]]:
     """The header, then the rows."""
-    names = [quantity.name for quantity in records.glossary.ranked(records.names("measurement"))]
+    names = [quantity.name for quantity in records.quantity_catalogue.ranked(records.names("measurement"))]
     if records.has_scale:
         names += [twin for twin in map(mm_name, names) if twin and twin not in names]
     rest = ["file", *(field for field in FIELDS if field not in _FIRST_COLUMNS)]

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from datetime import date, datetime
 from typing import Any
 
-from ocupipe.model.glossary import Glossary
+from ocupipe.model.catalogue import QuantityCatalogue
 from ocupipe.model.identity import plain_text
 from ocupipe.model.quantities import Quantity
 from ocupipe.records.filters import Filters
@@ -67,7 +67,9 @@ def visits_of(records: Records, patient: str) -> list[Visit]:
     return sorted(visits.values(), key=lambda visit: visit.day)
 
 
-def trends_of(visits: Sequence[Visit], glossary: Glossary, subject: str | None = None) -> dict[Quantity, list[Series]]:
+def trends_of(
+    visits: Sequence[Visit], quantity_catalogue: QuantityCatalogue, subject: str | None = None
+) -> dict[Quantity, list[Series]]:
     """For each quantity that has a trend. None crosses a conflict."""
     points: dict[str, dict[tuple[str, ...], list[tuple[date, float]]]] = defaultdict(lambda: defaultdict(list))
     for visit in visits:
@@ -76,24 +78,24 @@ def trends_of(visits: Sequence[Visit], glossary: Glossary, subject: str | None =
                 continue
             camera = " ".join(filter(None, dict.fromkeys([record["camera_name"], record["device"]])))
             line = record["eye"], camera, record["fingerprint"], record["camera"], record["pipeline"]
-            for quantity in glossary.shown(record["measurements"], "lead"):
+            for quantity in quantity_catalogue.shown(record["measurements"], "lead"):
                 if (value := record["measurements"][quantity.name]) is not None:
                     points[quantity.name][line].append((date.fromisoformat(visit.day), value))
     return {
         quantity: [
             Series(line[0], line[1], line[2], readings) for line, readings in sorted(points[quantity.name].items())
         ]
-        for quantity in glossary.ranked(points)[:_MOST_TRENDS]
+        for quantity in quantity_catalogue.ranked(points)[:_MOST_TRENDS]
     }
 
 
 def remarks_on(records: Records, patient: str) -> list[tuple[str, str, str]]:
     """What comparing the patient's results shows, in words: the day, `rise` or `obstacle`, and a sentence."""
     remarks: dict[tuple[str, ...], tuple[str, str]] = {}
-    glossary = records.glossary
+    quantity_catalogue = records.quantity_catalogue
     sql = "SELECT * FROM comparisons WHERE patient = ? ORDER BY day, abs(value - other_value)"
     for row in records.query(sql, [plain_text(patient)]):
-        quantity = glossary.quantity(row["quantity"])
+        quantity = quantity_catalogue.quantity(row["quantity"])
         if row["obstacle"]:
             what = "Some visits" if row["test"] == "rise" else f"The two eyes of {row['day']}"
             remedy = f" To mend that, run: {row['remedy']}" if row["remedy"] else ""
@@ -101,7 +103,9 @@ def remarks_on(records: Records, patient: str) -> list[tuple[str, str, str]]:
             remarks[row["day"], sentence] = "obstacle", sentence
         elif row["flagged"] and row["test"] == "rise":
             values = row["other_value"], row["value"]
-            earlier, later = (quantity.text(value, glossary.extra_places(quantity, value)) for value in values)
+            earlier, later = (
+                quantity.text(value, quantity_catalogue.extra_places(quantity, value)) for value in values
+            )
             sentence = (
                 f"{EYE_NAMES[row['eye']]}: {quantity.label.lower()} went from {earlier} on "
                 f"{row['other_day']} to {later} on {row['day']}, which is more than noise."

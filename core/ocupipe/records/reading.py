@@ -13,7 +13,7 @@ from typing import Any, Self
 from ocupipe.config import Config, load_config
 from ocupipe.engine.tables import Rows
 from ocupipe.errors import UsageError, unknown
-from ocupipe.model.glossary import Glossary
+from ocupipe.model.catalogue import QuantityCatalogue
 from ocupipe.model.quantities import px_name, with_millimetres
 from ocupipe.records.filters import Condition, Filters
 from ocupipe.store.database import Database, PrivateCopy
@@ -118,8 +118,8 @@ class Records:
             return stored_terms(connection)
 
     @property
-    def glossary(self) -> Glossary:
-        return self.terms.glossary
+    def quantity_catalogue(self) -> QuantityCatalogue:
+        return self.terms.quantity_catalogue
 
     def find(self, filters: Filters | None = None, **wanted: Any) -> Rows:
         """The records of `ocupipe results --json`, oldest first. Give `Filters`, or its fields by name."""
@@ -209,8 +209,8 @@ class Records:
         """A slip of the pen must not pass for 'no results'. A length in millimetres is known by its name in pixels."""
         expected = {
             "pipeline": set(self.config.pipelines_in_use),
-            "subject": set(self.glossary.subjects),
-            "measurement": set(self.glossary.quantities),
+            "subject": set(self.quantity_catalogue.subjects),
+            "measurement": set(self.quantity_catalogue.quantities),
         }.get(what, set())
         names = [name, length] if what == "measurement" and (length := px_name(name)) else [name]
         occurs = f"SELECT 1 FROM ({_NAMES_OF[what]}) WHERE name = ? LIMIT 1"

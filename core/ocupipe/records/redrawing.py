@@ -13,7 +13,7 @@ from ocupipe.engine.outcome import Job
 from ocupipe.errors import UsageError
 from ocupipe.geometry.placing import Orientation
 from ocupipe.imaging.decoding import read_pixels
-from ocupipe.plugin.pipelines import Catalogue, Pipeline
+from ocupipe.plugin.pipelines import Pipeline, PipelineCatalogue
 from ocupipe.records.corrections import setup_under, stored_finding
 from ocupipe.records.reading import Records
 from ocupipe.records.stored_images import stored_pixels
@@ -64,6 +64,6 @@ def _ready_pipelines(records: Records) -> dict[str, Pipeline]:
     pipelines = {}
     for name, setup in {(name, each.setup) for each in records.config.sources.values() for name in each.pipeline}:
         with suppress(UsageError):
-            pipeline = Catalogue(records.config, records.declared.registry).ready(name).under(setup)
+            pipeline = PipelineCatalogue(records.config, records.declared.registry).ready(name).under(setup)
             pipelines[pipeline.fingerprint] = pipeline
     return pipelines

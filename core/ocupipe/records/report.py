@@ -9,8 +9,8 @@ from importlib.metadata import version
 from pathlib import Path
 
 from ocupipe.errors import UsageError
+from ocupipe.model.catalogue import QuantityCatalogue
 from ocupipe.model.findings import DISCLAIMER
-from ocupipe.model.glossary import Glossary
 from ocupipe.model.identity import plain_text
 from ocupipe.records.auditing import enter
 from ocupipe.records.exporting import private_output
@@ -43,7 +43,7 @@ def write_report(records: Records, patient: str, target: Path) -> tuple[int, set
     visits = visits_of(records, patient)
     if not visits:
         raise UsageError(f"there is no result for the patient {patient!r}; IDs are text, so leading zeros count")
-    pdf = report_on(records, patient, visits, visits, side_by_side(visits, records.glossary))
+    pdf = report_on(records, patient, visits, visits, side_by_side(visits, records.quantity_catalogue))
     with private_output(target, records.config) as output:
         enter(records, Actor.at_terminal(), "exported", "the report", [(plain_text(patient), None)])
         pdf.output(output)
@@ -54,7 +54,7 @@ def report_on(
     records: Records, patient: str, wanted: Sequence[Visit], visits: Sequence[Visit], compared: SideBySide | None = None
 ) -> UnicodePdf:
     """A page for each of the `wanted` among the patient's `visits`, and one for two that are `compared`."""
-    report, remarks = _Report(patient, records.glossary), remarks_on(records, patient)
+    report, remarks = _Report(patient, records.quantity_catalogue), remarks_on(records, patient)
     for visit in wanted:
         own = [sentence for day, _, sentence in remarks if day == visit.day]
         report.visit(visit, [each for each in visits if each.day <= visit.day], own)
@@ -69,8 +69,8 @@ def _has_further_notes(record: Record) -> bool:
 
 
 class _Report:
-    def __init__(self, patient: str, glossary: Glossary) -> None:
-        self._glossary = glossary
+    def __init__(self, patient: str, quantity_catalogue: QuantityCatalogue) -> None:
+        self._glossary = quantity_catalogue
         self.pdf, self._patient, self._day, self._y = UnicodePdf(), patient, "", 0.0
         self.pdf.set_title(f"ocupipe report: {patient}")
         self.pdf.set_auto_page_break(False)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ocupipe.errors import UsageError
-from ocupipe.model.glossary import Glossary
+from ocupipe.model.catalogue import QuantityCatalogue
 from ocupipe.model.visits import Shot, obstacle_to
 from ocupipe.records.patient import EYE_NAMES, Visit
 from ocupipe.records.reading import Record
@@ -30,15 +30,15 @@ class SideBySide:
     eyes: list[EyeChange]
 
 
-def days_to_compare(visits: Sequence[Visit], glossary: Glossary) -> list[str]:
-    return [visit.day for visit in visits if _results(visit, glossary)]
+def days_to_compare(visits: Sequence[Visit], quantity_catalogue: QuantityCatalogue) -> list[str]:
+    return [visit.day for visit in visits if _results(visit, quantity_catalogue)]
 
 
 def side_by_side(
-    visits: Sequence[Visit], glossary: Glossary, before: str | None = None, after: str | None = None
+    visits: Sequence[Visit], quantity_catalogue: QuantityCatalogue, before: str | None = None, after: str | None = None
 ) -> SideBySide | None:
     """By default the last visit, beside the last before it that has one of its eyes. None if there is no such pair."""
-    by_day = {visit.day: results for visit in visits if (results := _results(visit, glossary))}
+    by_day = {visit.day: results for visit in visits if (results := _results(visit, quantity_catalogue))}
     if strange := [day for day in (before, after) if day and day not in by_day]:
         raise UsageError(f"there is no visit of {strange[0]} to compare; the patient has {', '.join(by_day) or 'none'}")
     if not by_day:
@@ -49,30 +49,34 @@ def side_by_side(
         return None
     before, after = sorted((before, after))
     shared = sorted(by_day[before].keys() & by_day[after]) if before != after else []
-    return SideBySide(before, after, [_change(by_day[before][key], by_day[after][key], glossary) for key in shared])
+    return SideBySide(
+        before, after, [_change(by_day[before][key], by_day[after][key], quantity_catalogue) for key in shared]
+    )
 
 
-def _results(visit: Visit, glossary: Glossary) -> dict[tuple[str, str, str], Record]:
+def _results(visit: Visit, quantity_catalogue: QuantityCatalogue) -> dict[tuple[str, str, str], Record]:
     return {
         (subject, pipeline, eye): record
         for (subject, pipeline), pair in visit.pairs.items()
         for eye, record in pair.items()
-        if visit.together and glossary.subject(subject).side_by_side
+        if visit.together and quantity_catalogue.subject(subject).side_by_side
     }
 
 
-def _change(before: Record, after: Record, glossary: Glossary) -> EyeChange:
+def _change(before: Record, after: Record, quantity_catalogue: QuantityCatalogue) -> EyeChange:
     obstacle, rows = obstacle_between(before, after), []
     both = {name: value for name, value in after["measurements"].items() if name in before["measurements"]}
-    for quantity in glossary.shown(both, "listed"):
+    for quantity in quantity_catalogue.shown(both, "listed"):
         old, new = (record["measurements"][quantity.name] for record in (before, after))
-        texts = [quantity.text(value, glossary.extra_places(quantity, value)) for value in (old, new)]
+        texts = [quantity.text(value, quantity_catalogue.extra_places(quantity, value)) for value in (old, new)]
         change = ""
         if not (obstacle or quantity.words or old is None or new is None):
             change = "+" * (float(quantity.number(new - old)) > 0) + quantity.text(new - old)
         if old is not None or new is not None:
             rows.append((quantity.label, texts[0], texts[1], change))
-    title = f"{EYE_NAMES[after['eye']]}: {glossary.subject(after['subject']).label.lower()} ({after['pipeline']})"
+    title = (
+        f"{EYE_NAMES[after['eye']]}: {quantity_catalogue.subject(after['subject']).label.lower()} ({after['pipeline']})"
+    )
     return EyeChange(title, before, after, rows, obstacle)
 
 

@@ -13,7 +13,7 @@ from ocupipe.config import Limits
 from ocupipe.errors import Skipped, Unreadable, UsageError
 from ocupipe.files import within_seconds
 from ocupipe.imaging.files import read_file
-from ocupipe.model.photo import Array
+from ocupipe.model.image import Array
 from ocupipe.records.reading import Record, Records
 
 _SECONDS_FOR_A_FILE = 20

@@ -12,7 +12,7 @@ from matplotlib import dates
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from ocupipe.model.glossary import Glossary
+from ocupipe.model.catalogue import QuantityCatalogue
 from ocupipe.model.quantities import Quantity
 from ocupipe.records.patient import Series
 
@@ -27,7 +27,7 @@ def rows_of(trends: Sized) -> int:
     return -(-len(trends) // _ACROSS)
 
 
-def plot_trends(trends: Mapping[Quantity, Sequence[Series]], glossary: Glossary) -> bytes:
+def plot_trends(trends: Mapping[Quantity, Sequence[Series]], quantity_catalogue: QuantityCatalogue) -> bytes:
     """A PNG with a panel for each quantity. A line joins only readings that may be compared."""
     figure = Figure((9, 9 * ROW_HEIGHT_OVER_WIDTH * rows_of(trends)), dpi=180, layout="constrained")
     across = min(len(trends), _ACROSS)
@@ -36,7 +36,7 @@ def plot_trends(trends: Mapping[Quantity, Sequence[Series]], glossary: Glossary)
     for place, (quantity, lines) in enumerate(trends.items(), 1):
         axes = figure.add_subplot(rows_of(trends), across, place)
         _panel(axes, quantity, lines, setups, 7 // across)
-        for rule in glossary.thresholds(quantity.name):
+        for rule in quantity_catalogue.thresholds(quantity.name):
             axes.axhline(rule.threshold or 0, color="#8a8f98", linestyle=":", label="flagged from here")
         legend |= {label: handle for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)}
     key = figure.legend(handles=list(legend.values()), loc="outside right upper", frameon=False, fontsize=9)

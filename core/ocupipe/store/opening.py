@@ -12,9 +12,9 @@ from sqlalchemy import Connection, update
 from ocupipe.config import Config, load_config
 from ocupipe.errors import UsageError
 from ocupipe.files import relative_path
-from ocupipe.model.glossary import Glossary
+from ocupipe.model.catalogue import QuantityCatalogue
 from ocupipe.plugin.registry import Registry
-from ocupipe.plugin.thresholds import glossary_of
+from ocupipe.plugin.thresholds import configured_quantities
 from ocupipe.progress import track
 from ocupipe.store.claims import set_content_claims
 from ocupipe.store.database import Database
@@ -71,15 +71,15 @@ class Declarations:
         self.config = config
         self.registry = Registry([folder for folder in config.plugin_dirs if folder.is_dir()])
         self.registry.problems += [f"there is no folder {each}" for each in config.plugin_dirs if not each.is_dir()]
-        self.glossary = glossary_of(config, self.registry)
+        self.quantity_catalogue = configured_quantities(config, self.registry)
 
 
 class Following:
     """What would have to change for the database to follow a config."""
 
     def __init__(self, connection: Connection, declared: Declarations) -> None:
-        self._stored, ours = stored_terms(connection), declared.glossary
-        known = self._stored.glossary
+        self._stored, ours = stored_terms(connection), declared.quantity_catalogue
+        known = self._stored.quantity_catalogue
         # Stored results outlast their plugin, and one that fails to load today must not unflag them.
         keys = {rule.key for rule in ours.rules}
         rules = ours.rules + tuple(rule for rule in known.rules if declared.registry.problems and rule.key not in keys)
@@ -87,8 +87,8 @@ class Following:
             **ours.quantities,
             **{n: each for n, each in known.quantities.items() if n not in ours.quantities},
         }
-        glossary = Glossary({**known.subjects, **ours.subjects}, quantities, rules)
-        self._terms = Terms(glossary, camera_aliases(declared.config))
+        quantity_catalogue = QuantityCatalogue({**known.subjects, **ours.subjects}, quantities, rules)
+        self._terms = Terms(quantity_catalogue, camera_aliases(declared.config))
         self._sources = source_changes(connection, declared.config)
         self._outputs = outputs_joining(connection, declared.config, declared.registry)
 

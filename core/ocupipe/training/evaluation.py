@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ocupipe.errors import Ungradable
 from ocupipe.model.findings import Finding
-from ocupipe.model.photo import Photo
+from ocupipe.model.image import Photo
 from ocupipe.plugin.pipelines import Pipeline
 from ocupipe.plugin.training_data import LabelledSet
 from ocupipe.progress import track

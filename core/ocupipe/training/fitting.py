@@ -13,12 +13,12 @@ from pathlib import Path
 from ocupipe.errors import UsageError
 from ocupipe.files import lies_in
 from ocupipe.plugin import model_folder
-from ocupipe.plugin.pipelines import Catalogue
+from ocupipe.plugin.pipelines import PipelineCatalogue
 from ocupipe.plugin.training_data import Adaptation, LabelledSet, TrainingRun
 
 
 def train(
-    catalogue: Catalogue,
+    catalogue: PipelineCatalogue,
     name: str,
     sets: Sequence[LabelledSet],
     *,
@@ -49,7 +49,7 @@ def train(
     return target
 
 
-def adaptable_subject(catalogue: Catalogue, name: str) -> str:
+def adaptable_subject(catalogue: PipelineCatalogue, name: str) -> str:
     """The subject whose outlines the pipeline can be adapted to."""
     if subject := catalogue.get(name).method.adapts_to:
         return subject
@@ -57,7 +57,7 @@ def adaptable_subject(catalogue: Catalogue, name: str) -> str:
     raise UsageError(f"the pipeline {name} cannot be adapted; {' and '.join(able) or 'none'} can, and what extends it")
 
 
-def adapt(catalogue: Catalogue, name: str, sets: Sequence[LabelledSet], *, seed: int = 0) -> Adaptation:
+def adapt(catalogue: PipelineCatalogue, name: str, sets: Sequence[LabelledSet], *, seed: int = 0) -> Adaptation:
     """Fit a pipeline's model to outlines. Unless there is an objection, the result replaces its `own_model`."""
     subject, pipeline = adaptable_subject(catalogue, name), catalogue.get(name)
     sets, target = [labelled.expect(subject) for labelled in sets], pipeline.own_model
@@ -100,7 +100,7 @@ def _holds_model(folder: Path | None) -> bool:
     return folder is not None and (folder / model_folder.MANIFEST).exists()
 
 
-def _check_target(catalogue: Catalogue, target: Path) -> None:
+def _check_target(catalogue: PipelineCatalogue, target: Path) -> None:
     for shipped in catalogue.registry.pipelines.values():
         if "model" in shipped and lies_in(target, Path(shipped["model"])):
             raise UsageError(f"{target} is a shipped model; give the pipeline a `model` folder of its own")
@@ -112,7 +112,7 @@ def _check_target(catalogue: Catalogue, target: Path) -> None:
             raise UsageError(f"{target} holds files that are not a model's; name an empty folder as `model`")
 
 
-def _nearest_model(catalogue: Catalogue, name: str | None) -> Path | None:
+def _nearest_model(catalogue: PipelineCatalogue, name: str | None) -> Path | None:
     """The model of the closest pipeline that this one extends, or a shipped pipeline's own."""
     if name in catalogue.config.pipelines:
         name = catalogue.config.pipelines[name].get("extends")

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from scipy.stats import spearmanr
 
-from ocupipe.model.photo import Array
+from ocupipe.model.image import Array
 
 _FEWEST_FOR_THIRDS = 9
 

@@ -1,4 +1,4 @@
-"""What the templates need to put results into words and links. All of it comes from the glossary."""
+"""What the templates need to put results into words and links. All of it comes from the quantity_catalogue."""
 
 from __future__ import annotations
 
@@ -9,8 +9,8 @@ from urllib.parse import urlencode
 
 from flask import Flask, g, request, url_for
 
+from ocupipe.model.catalogue import QuantityCatalogue, Values
 from ocupipe.model.findings import DISCLAIMER
-from ocupipe.model.glossary import Glossary, Values
 from ocupipe.model.quantities import Prominence
 from ocupipe.records.patient import EYE_NAMES, decision_in_words, review_in_words
 from ocupipe.records.reading import Record
@@ -34,16 +34,16 @@ def sentence(text: str) -> str:
     return f"{text[:1].upper()}{text[1:]}{'' if text.endswith(('.', '?', '!')) else '.'}"
 
 
-def glossary() -> Glossary:
-    if "glossary" not in g:
-        g.glossary = site().records.glossary
-    known: Glossary = g.glossary
+def quantity_catalogue() -> QuantityCatalogue:
+    if "quantity_catalogue" not in g:
+        g.quantity_catalogue = site().records.quantity_catalogue
+    known: QuantityCatalogue = g.quantity_catalogue
     return known
 
 
 def figure_rows(columns: Sequence[Values], down_to: Prominence = "listed") -> list[list[str]]:
     """A label, then that figure from each set of values. The first set that has any decides which figures."""
-    terms, rows = glossary(), []
+    terms, rows = quantity_catalogue(), []
     for quantity in terms.shown(next(filter(None, columns), {}), down_to):
         values = ((each.get(quantity.name), quantity.name in each) for each in columns)
         texts = (quantity.text(value, terms.extra_places(quantity, value)) if has else "-" for value, has in values)
@@ -76,7 +76,7 @@ def representatives(results: Sequence[Record]) -> dict[str, Record | None]:
     """The result that stands for each eye in a list. None hides a flagged one; one of no known eye fills a gap."""
 
     def claim(each: Record) -> tuple[bool, ...]:
-        is_main = not (each["subject"] and glossary().subject(each["subject"]).supplementary)
+        is_main = not (each["subject"] and quantity_catalogue().subject(each["subject"]).supplementary)
         return each["chosen"] and each["flagged"], is_main, each["chosen"], each["flagged"], bool(each["analysis_id"])
 
     ranked = sorted(results, key=claim, reverse=True)
@@ -94,7 +94,10 @@ def install(app: Flask) -> None:
         "problems": lambda: site().problems(afresh=False),
         "as_choices": lambda names: {name: name for name in names},
         "decisions": lambda: site().records.config.grading.decisions,
-        **{each.__name__: each for each in (may, glossary, figure_rows, chosen_filters, trail, representatives)},
+        **{
+            each.__name__: each
+            for each in (may, quantity_catalogue, figure_rows, chosen_filters, trail, representatives)
+        },
         **{each.__name__: each for each in (result_url, visit_url, decision_in_words, review_in_words)},
     }
     app.jinja_env.globals.update(helpers)

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from ocupipe.model.glossary import SubjectTerms
+from ocupipe.model.catalogue import ModalityInfo
 from ocupipe.records.patient import trends_of, visits_of
 from ocupipe.records.side_by_side import side_by_side
 from support.clinic import DATED, PATTERN
@@ -33,7 +33,7 @@ def test_two_people_under_one_id_are_a_conflict_and_have_no_trend(bench, tag, fi
     assert bench.rows("SELECT DISTINCT conflict, flags FROM results") == [
         (f"this ID is used with different {words}", None)
     ]
-    assert trends_of(visits_of(bench.records, "7"), bench.records.glossary) == {}
+    assert trends_of(visits_of(bench.records, "7"), bench.records.quantity_catalogue) == {}
     assert bench.rows("SELECT value FROM claims WHERE value LIKE '%secret%' OR value LIKE '1984-%'") == []
     bench.review("mend", "b.dcm", "8")
     assert bench.rows("SELECT DISTINCT conflict FROM results") == [(None,)]
@@ -145,9 +145,11 @@ def test_two_names_can_be_declared_one_camera(bench):
 
 def test_two_devices_that_are_declared_one_camera_have_one_trend_and_a_change(bench):
     def compared():
-        visits, glossary = visits_of(bench.records, "7"), bench.records.glossary
-        lines = trends_of(visits, glossary)[glossary.quantity("vcdr")]
-        beside = side_by_side(visits, replace(glossary, subjects={"fundus": SubjectTerms("", side_by_side=True)}))
+        visits, quantity_catalogue = visits_of(bench.records, "7"), bench.records.quantity_catalogue
+        lines = trends_of(visits, quantity_catalogue)[quantity_catalogue.quantity("vcdr")]
+        beside = side_by_side(
+            visits, replace(quantity_catalogue, subjects={"fundus": ModalityInfo("", side_by_side=True)})
+        )
         return len(lines), beside.eyes[0].obstacle, bench.rows("SELECT obstacle FROM visit_pairs")
 
     for serial, (maker, day) in enumerate({"Acme": "20240301", "ACME Inc": "20250301"}.items()):

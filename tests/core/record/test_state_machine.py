@@ -357,8 +357,8 @@ def test_it_fails_when_a_verdict_reaches_other_pipelines(run, monkeypatch):
 def test_it_fails_when_the_last_reviewed_shot_hides_a_flagged_one(run, monkeypatch):
     choose = visits._choose
 
-    def by_merit(shots, glossary):
-        choose(shots, glossary).chosen = False
+    def by_merit(shots, quantity_catalogue):
+        choose(shots, quantity_catalogue).chosen = False
         speaker = max(shots, key=lambda shot: shot.merit)
         speaker.chosen = True
         return speaker

@@ -200,7 +200,7 @@ def test_a_drafts_figures_are_those_that_saving_gives_even_of_a_refusal(ann, war
     promised = [row[:2] for row in ann.post(f"{address}/figures", data=form).json["rows"]]
     assert (ward.result(REFUSED)["review"], ["Pupil diameter", "4.00 mm"] in promised) == (None, True)
     ann.post(address, data=form | {"action": "correct"})
-    assert list(map(list, ward.records.glossary.figures(ward.result(REFUSED)["measurements"]))) == promised
+    assert list(map(list, ward.records.quantity_catalogue.figures(ward.result(REFUSED)["measurements"]))) == promised
 
 
 def test_a_figure_never_seems_at_odds_with_its_flag(ann, ward):

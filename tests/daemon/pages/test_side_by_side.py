@@ -43,5 +43,5 @@ def test_the_page_and_its_pdf_show_the_change_between_the_chosen_visits(operated
 def test_no_change_is_given_across_two_fingerprints(operated):
     operated.configure({"mirrored": True})
     operated.drop("7_20260401_OD.png", encoded(eye(30), "PNG"))
-    (change,) = side_by_side(visits_of(operated.records, "7"), operated.records.glossary).eyes
+    (change,) = side_by_side(visits_of(operated.records, "7"), operated.records.quantity_catalogue).eyes
     assert (change.obstacle, {row[3] for row in change.rows}) == ("another fingerprint", {""})

@@ -26,7 +26,7 @@ from ocupipe.engine.outcome import Job, Outcome
 from ocupipe.engine.pool.interface import Key, Pool
 from ocupipe.errors import Outdated, UsageError
 from ocupipe.plugin import model_folder
-from ocupipe.plugin.pipelines import Catalogue, Pipeline
+from ocupipe.plugin.pipelines import Pipeline, PipelineCatalogue
 
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "OPENCV_FOR_THREADS_NUM")
 _MOST_FAILED_STARTS = 5
@@ -143,7 +143,7 @@ def _work(pipe: Connection, config: Config, recipes: Mapping[str, str]) -> None:
 
     with suppress(EOFError, OSError):
         try:
-            catalogue = Catalogue(config)
+            catalogue = PipelineCatalogue(config)
             pipelines = {name: _as_expected(catalogue.ready(name), recipe) for name, recipe in recipes.items()}
             digests = {
                 folder: model_folder.digest(folder) for each in pipelines.values() for folder in each.model_folders

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import Connection
 
-from ocupipe.model.glossary import Glossary
+from ocupipe.model.catalogue import QuantityCatalogue
 from ocupipe.model.identity import HEADER, SIDECAR
 from ocupipe.model.messages import Figure, Filing, Reading, Signature
 from ocupipe.records.patient import Visit, visits_of
@@ -60,7 +60,7 @@ class Statement:
             (each for each in (*speakers, *own) if not _is_in_doubt(each)), key=lambda each: each["capture_id"]
         )
         self.pictures = [_picture(each) for each in self.sure if _is_measured(each)]
-        self.readings = tuple(_reading(each, records.glossary) for each in speakers if not _is_in_doubt(each))
+        self.readings = tuple(_reading(each, records.quantity_catalogue) for each in speakers if not _is_in_doubt(each))
         with records.database.reading() as connection:
             state, *last_signature = connection.exec_driver_sql(_STATE, (patient, day)).first() or (None, None)
             choices = {(c, p, at or None) for c, p, at in connection.exec_driver_sql(_CHOICES, (patient,))}
@@ -112,11 +112,13 @@ def _picture(record: Record) -> Picture:
     return Picture(*place, figures)
 
 
-def _reading(record: Record, glossary: Glossary) -> Reading:
+def _reading(record: Record, quantity_catalogue: QuantityCatalogue) -> Reading:
     figures = []
-    for quantity in glossary.shown(record["measurements"], "listed"):
+    for quantity in quantity_catalogue.shown(record["measurements"], "listed"):
         value = record["measurements"][quantity.name]
-        rounded = None if value is None else float(quantity.number(value, glossary.extra_places(quantity, value)))
+        rounded = (
+            None if value is None else float(quantity.number(value, quantity_catalogue.extra_places(quantity, value)))
+        )
         figures.append(Figure(quantity.name, quantity.label, quantity.unit, rounded))
     return Reading(
         record["eye"],

@@ -38,10 +38,10 @@ def refresh(connection: Connection, capture_ids: Iterable[int], gone: Sequence[_
     copies, also = derive_identities(connection, others)
     if also:  # only in the midst of a change to many, as of a naming: these have copies in their new places too
         return changed | also | refresh(connection, hashes, [*gone, *before, *left])
-    patients, results = derive_results(connection, identities | copies, hashes, terms.glossary)
+    patients, results = derive_results(connection, identities | copies, hashes, terms.quantity_catalogue)
     patients |= {patient for *_, patient in gone if patient}
     changed_together = derive_patients(connection, patients, hashes, terms)
-    return changed | results | changed_together | derive_visits(connection, patients, hashes, terms.glossary)
+    return changed | results | changed_together | derive_visits(connection, patients, hashes, terms.quantity_catalogue)
 
 
 def derive_first_identity(connection: Connection, capture_id: int) -> bool:
@@ -109,7 +109,7 @@ def remove_strays(connection: Connection) -> set[object]:
 
 def refresh_visits(connection: Connection, patients: Collection[str]) -> set[object]:
     """After a change to these patients' signatures."""
-    return derive_visits(connection, patients, (), stored_terms(connection).glossary)
+    return derive_visits(connection, patients, (), stored_terms(connection).quantity_catalogue)
 
 
 def derive_all_later(connection: Connection) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 
 from sqlalchemy import Connection
 
-from ocupipe.model.glossary import Values
+from ocupipe.model.catalogue import Values
 from ocupipe.model.identity import PERSON_FIELDS, REVIEW, in_words
 from ocupipe.model.quantities import px_name, with_millimetres
 from ocupipe.model.visits import Comparison, Shot, assess, flag_pictures
@@ -50,8 +50,10 @@ def derive_patients(
     """For these patients, and for those of these captures that have none. Returns the captures and patients changed."""
     rows = rows_for(connection, f"{_RESULTS} WHERE r.patient IN KEYS ORDER BY r.capture_id", patients)
     rows += rows_for(connection, f"{_RESULTS} WHERE r.capture_id IN KEYS AND +r.patient IS NULL", capture_ids)
-    glossary = terms.glossary
-    wanted = glossary.tested | {name for name, each in glossary.quantities.items() if each.noise is not None}
+    quantity_catalogue = terms.quantity_catalogue
+    wanted = quantity_catalogue.tested | {
+        name for name, each in quantity_catalogue.quantities.items() if each.noise is not None
+    }
     values = values_of(connection, {row.analysis_id for row in rows}, wanted | set(filter(None, map(px_name, wanted))))
     differing, by_patient = defaultdict(list), defaultdict(list)
     for patient, field in rows_for(connection, _SHARED_IDS, patients):
@@ -88,11 +90,13 @@ def _assess(
             _shot(row, values, terms, in_visit=row.time_source == "capture" or together, in_conflict=bool(conflict))
         )
     measured = [shot for shot in shots if shot.key.status == "measured"]
-    flag_pictures(measured, terms.glossary)
-    found = assess([shot for shot in measured if shot.key.patient and not shot.key.duplicate_of], terms.glossary)
+    flag_pictures(measured, terms.quantity_catalogue)
+    found = assess(
+        [shot for shot in measured if shot.key.patient and not shot.key.duplicate_of], terms.quantity_catalogue
+    )
     derived = []
     for row, conflict, shot in zip(rows, conflicts, shots, strict=True):
-        flags = ", ".join(shot.flags(terms.glossary)) or None
+        flags = ", ".join(shot.flags(terms.quantity_catalogue)) or None
         urgency = 0 if not flags else 1 if row.review_act else 2
         derived.append((row, (conflict, shot.in_visit, shot.chosen, shot.disagreement, flags, urgency)))
     return derived, found

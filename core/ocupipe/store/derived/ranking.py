@@ -7,8 +7,8 @@ from collections.abc import Sequence
 
 from sqlalchemy import Connection
 
+from ocupipe.model.catalogue import QuantityCatalogue
 from ocupipe.model.flags import FlagRule
-from ocupipe.model.glossary import Glossary
 from ocupipe.model.quantities import with_millimetres
 from ocupipe.store.analyses import values_of
 from ocupipe.store.database import AnyRow, rows_for
@@ -22,26 +22,28 @@ RANKS = {
 _NOISE_AS_SHARE_OF_THRESHOLD = 0.2
 
 
-def excesses(connection: Connection, flagged: Sequence[AnyRow], glossary: Glossary) -> dict[AnyRow, int]:
+def excesses(
+    connection: Connection, flagged: Sequence[AnyRow], quantity_catalogue: QuantityCatalogue
+) -> dict[AnyRow, int]:
     """How far each result's worst flag is past its threshold, in hundredths of the quantity's noise."""
-    values = values_of(connection, {row.analysis_id for row in flagged}, glossary.tested)
+    values = values_of(connection, {row.analysis_id for row in flagged}, quantity_catalogue.tested)
     compared, differences = "SELECT * FROM comparisons WHERE patient IN KEYS AND flagged", defaultdict(list)
     for each in rows_for(connection, compared, {row.patient for row in flagged}):
         differences[each.patient, each.day, each.test, each.quantity].append(abs(each.value - each.other_value))
     found = {}
     for row in flagged:
         own, past = with_millimetres(values.get(row.analysis_id, {}), row.mm_per_pixel), [0.0]
-        for rule in (rule for rule in glossary.rules if rule.label in flags_in(row)):
+        for rule in (rule for rule in quantity_catalogue.rules if rule.label in flags_in(row)):
             if rule.compares:
                 tested = [each for name in rule.needs for each in differences[row.patient, row.day, rule.test, name]]
             else:
                 tested = reading.values if (reading := rule.read(own)) else []
-            past += [_past(rule, value, glossary) for value in tested if rule.holds(value)]
+            past += [_past(rule, value, quantity_catalogue) for value in tested if rule.holds(value)]
         found[row] = round(min(100 * max(past), _STEP - 1))
     return found
 
 
-def _past(rule: FlagRule, value: float, glossary: Glossary) -> float:
+def _past(rule: FlagRule, value: float, quantity_catalogue: QuantityCatalogue) -> float:
     threshold = rule.threshold or 0
-    noise = glossary.quantity(rule.quantity).noise or _NOISE_AS_SHARE_OF_THRESHOLD * abs(threshold) or 1
+    noise = quantity_catalogue.quantity(rule.quantity).noise or _NOISE_AS_SHARE_OF_THRESHOLD * abs(threshold) or 1
     return abs(value - threshold) / noise

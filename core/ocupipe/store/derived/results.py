@@ -10,7 +10,7 @@ from typing import Any
 
 from sqlalchemy import Connection
 
-from ocupipe.model.glossary import Glossary, Values
+from ocupipe.model.catalogue import QuantityCatalogue, Values
 from ocupipe.model.identity import REVIEW, Identity, in_words, other_eye
 from ocupipe.model.quantities import ESTIMATE
 from ocupipe.store.analyses import values_of
@@ -49,17 +49,22 @@ WHERE o.capture_id IN KEYS AND o.status <> 'pending'
 
 
 def derive_results(
-    connection: Connection, identities: Mapping[int, Identity], hashes: Mapping[int, str | None], glossary: Glossary
+    connection: Connection,
+    identities: Mapping[int, Identity],
+    hashes: Mapping[int, str | None],
+    quantity_catalogue: QuantityCatalogue,
 ) -> tuple[set[str], set[int]]:
     """With each capture must come all its patient's copies of it. Returns their patients, and the captures changed."""
     pictures = _Pictures(connection, identities, hashes)
     outcomes = rows_for(connection, _OUTCOMES, identities)
     scaled = any(row.mm_per_pixel or identities[row.capture_id].mm_per_pixel for row in outcomes)
     bounded = [
-        name for name, quantity in glossary.quantities.items() if quantity.plausible_mm or name.endswith(ESTIMATE)
+        name
+        for name, quantity in quantity_catalogue.quantities.items()
+        if quantity.plausible_mm or name.endswith(ESTIMATE)
     ]
     lengths = values_of(connection, [*(row.id for row in outcomes), *pictures.reviewed] if scaled else [], bounded)
-    rows = [pictures.result(outcome, glossary, lengths) for outcome in outcomes]
+    rows = [pictures.result(outcome, quantity_catalogue, lengths) for outcome in outcomes]
     wanted = {row[:3]: row for row in (tuple(map(row.get, _COLUMNS)) for row in rows)}
     stored = {row[:3]: tuple(row) for row in rows_for(connection, _STORED, identities)}
     gone, new = list(stored.keys() - wanted.keys()), [row for key, row in wanted.items() if stored.get(key) != row]
@@ -95,13 +100,15 @@ class _Pictures:
             row.id: row for row in rows_for(connection, f"SELECT {_FINDING} FROM analyses a WHERE id IN KEYS", judged)
         }
 
-    def result(self, machine: AnyRow, glossary: Glossary, lengths: Mapping[int, Values]) -> dict[str, Any]:
+    def result(
+        self, machine: AnyRow, quantity_catalogue: QuantityCatalogue, lengths: Mapping[int, Values]
+    ) -> dict[str, Any]:
         acts = acts_on(self._reviews[self._groups[machine.capture_id]], machine.pipeline, machine.position)
         row, shown = self._after_review(machine, acts)
         identity = self._identities[machine.capture_id].of_finding(
             machine.position or None, shown.apparent_eye, machine.left_of_frame
         )
-        scale, doubt = glossary.scale(
+        scale, doubt = quantity_catalogue.scale(
             shown.subject, lengths.get(row["analysis_id"], {}), machine.mm_per_pixel, identity.mm_per_pixel
         )
         times = self._times[self._groups[machine.capture_id]]

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection
 
-from ocupipe.model.glossary import Glossary
+from ocupipe.model.catalogue import QuantityCatalogue
 from ocupipe.model.identity import EYES, in_words
 from ocupipe.store.database import AnyRow, rows_for
 from ocupipe.store.derived.lists import derive_lists
@@ -52,7 +52,10 @@ class VisitChange(NamedTuple):
 
 
 def derive_visits(
-    connection: Connection, patients: Collection[str], capture_ids: Collection[int], glossary: Glossary
+    connection: Connection,
+    patients: Collection[str],
+    capture_ids: Collection[int],
+    quantity_catalogue: QuantityCatalogue,
 ) -> set[object]:
     """For these patients, and for those of these captures that have none. Returns the captures and patients changed."""
     rows = rows_for(connection, f"{_RESULTS} WHERE patient IN KEYS ORDER BY capture_id, pipeline, position", patients)
@@ -64,9 +67,9 @@ def derive_visits(
     in_force = [each.id for each in standing.values()]
     for row in rows_for(connection, "SELECT * FROM signed_results WHERE signature_id IN KEYS", in_force):
         signed[row.signature_id].append(row)
-    excess = excesses(connection, [row for row in rows if row.member and row.flags], glossary)
+    excess = excesses(connection, [row for row in rows if row.member and row.flags], quantity_catalogue)
     wanted = {
-        key: _visit(key, members[key], signatures.get(key, ()), signed, excess, glossary)
+        key: _visit(key, members[key], signatures.get(key, ()), signed, excess, quantity_catalogue)
         for key in {*members, *standing}
     }
     held = rows_for(connection, "SELECT * FROM current_visits WHERE patient IN KEYS", patients)
@@ -97,14 +100,14 @@ def _visit(
     signatures: Sequence[AnyRow],
     signed: Mapping[int, Sequence[AnyRow]],
     excess: Mapping[AnyRow, int],
-    glossary: Glossary,
+    quantity_catalogue: QuantityCatalogue,
 ) -> VisitRow:
     signature = standing_signature(signatures)
     reopened = changes_since(signature, signed[signature.id], members) if signature else None
     flags: dict[str, dict[str, None]] = defaultdict(dict)
     for row in (row for row in members if row.flags):
         flags[row.eye or "eye unknown"] |= dict.fromkeys(flags_in(row))
-    remarks = dict(_remarks(members, glossary))
+    remarks = dict(_remarks(members, quantity_catalogue))
     ranks = [RANKS["plain"], *remarks.values(), *[RANKS["doubtful"]] * bool(reopened)]
     ranks += [RANKS["reviewed" if row.review_act else "flagged"] - excess[row] for row in members if row.flags]
     lead = max(members, key=lambda row: (excess.get(row, -1), row.chosen, bool(row.machine_analysis_id)), default=None)
@@ -128,7 +131,7 @@ def _visit(
     )
 
 
-def _remarks(members: Sequence[AnyRow], glossary: Glossary) -> Iterator[tuple[str, int]]:
+def _remarks(members: Sequence[AnyRow], quantity_catalogue: QuantityCatalogue) -> Iterator[tuple[str, int]]:
     """What a grader should know beside the flags, each with the rank that it earns."""
     if any(row.conflict for row in members):
         yield "the identity is in doubt", RANKS["doubtful"]
@@ -139,6 +142,8 @@ def _remarks(members: Sequence[AnyRow], glossary: Glossary) -> Iterator[tuple[st
         if any(row.disagreement for row in own):
             yield f"the shots of {eye} disagree", RANKS["doubtful"]
         # A supplement does not make up for a refusal of the main measurement.
-        main = [row for row in own if row.status != "measured" or not glossary.subject(row.subject).supplementary]
+        main = [
+            row for row in own if row.status != "measured" or not quantity_catalogue.subject(row.subject).supplementary
+        ]
         if not any(row.chosen for row in main or own):
             yield f"{eye} is not measured" if own else f"no picture of {eye}", RANKS["incomplete"]

@@ -122,8 +122,11 @@ def _lacking(eye: EyeOutcome, record: dict[str, Any]) -> tuple[EyeOutcome, dict[
 def _add_pair(comparison: Comparison, eyes: Sequence[EyeOutcome], records: Sequence[Record]) -> None:
     comparison.pairs.append(records)
     first, second = ({name: value for name, value in eye.measurements.items() if value is not None} for eye in eyes)
-    glossary, shared = comparison.pipelines[0].registry.glossary, [name for name in first if name in second]
-    for name in [quantity.name for quantity in glossary.shown(dict.fromkeys(shared), "lead")[:1]]:
+    quantity_catalogue, shared = (
+        comparison.pipelines[0].registry.quantity_catalogue,
+        [name for name in first if name in second],
+    )
+    for name in [quantity.name for quantity in quantity_catalogue.shown(dict.fromkeys(shared), "lead")[:1]]:
         overlays = [eye.artifacts["overlay"].content for eye in eyes]
         largest = [*comparison.largest[name], Disagreement(name, abs(second[name] - first[name]), records, overlays)]
         comparison.largest[name] = sorted(largest, key=lambda each: -each.size)[:_MOST_SHOWN]

@@ -15,9 +15,9 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from ocupipe.files import write_private
+from ocupipe.model.catalogue import QuantityCatalogue
 from ocupipe.model.findings import DISCLAIMER
-from ocupipe.model.glossary import Glossary
-from ocupipe.model.photo import Array
+from ocupipe.model.image import Array
 from ocupipe.model.quantities import Quantity
 from ocupipe.model.visits import Shot, assess
 from ocupipe.training.comparison import Accuracy, Comparison, Record
@@ -51,18 +51,18 @@ class Agreement:
         return float(np.abs(self.differences).max())
 
 
-def agreements(pairs: Sequence[Sequence[Record]], glossary: Glossary) -> list[Agreement]:
+def agreements(pairs: Sequence[Sequence[Record]], quantity_catalogue: QuantityCatalogue) -> list[Agreement]:
     values = defaultdict(list)
     for first, second in pairs:
         for name, one in first["measurements"].items():
             if one is not None and (other := second["measurements"].get(name)) is not None:
                 values[name].append((one, other))
     # Of a value that goes round, a difference says little.
-    both = {each.name: values[each.name] for each in glossary.ranked(values) if not each.period}
+    both = {each.name: values[each.name] for each in quantity_catalogue.ranked(values) if not each.period}
     return [Agreement(name, np.mean(read, axis=1), np.diff(read, axis=1)[:, 0]) for name, read in both.items()]
 
 
-def flags_of(records: Sequence[Record], glossary: Glossary) -> list[list[str]]:
+def flags_of(records: Sequence[Record], quantity_catalogue: QuantityCatalogue) -> list[list[str]]:
     """Each record's flags, as the database would raise them if all came from one camera, the undated in one day."""
     patients: dict[object, list[Shot]] = defaultdict(list)
     for index, record in enumerate(records):
@@ -83,17 +83,19 @@ def flags_of(records: Sequence[Record], glossary: Glossary) -> list[list[str]]:
             )
             patients[record["patient"] or (record["file"],)].append(shot)
     for shots in patients.values():
-        assess(shots, glossary)
-    flags = {shot.key: shot.flags(glossary) for shots in patients.values() for shot in shots}
+        assess(shots, quantity_catalogue)
+    flags = {shot.key: shot.flags(quantity_catalogue) for shots in patients.values() for shot in shots}
     return [flags.get(index, []) for index in range(len(records))]
 
 
-def write_page(comparison: Comparison, glossary: Glossary, file: Path) -> None:
-    pairs, agreed = comparison.pairs, agreements(comparison.pairs, glossary)
+def write_page(comparison: Comparison, quantity_catalogue: QuantityCatalogue, file: Path) -> None:
+    pairs, agreed = comparison.pairs, agreements(comparison.pairs, quantity_catalogue)
     sides = list(zip(*pairs, strict=True))
-    flags = list(zip(*(flags_of(records, glossary) for records in sides), strict=True))
+    flags = list(zip(*(flags_of(records, quantity_catalogue) for records in sides), strict=True))
     changed = [(pair, both) for pair, both in zip(pairs, flags, strict=True) if both[0] != both[1]]
-    headlines = {each.name for each in glossary.shown(dict.fromkeys(each.name for each in agreed), "headline")}
+    headlines = {
+        each.name for each in quantity_catalogue.shown(dict.fromkeys(each.name for each in agreed), "headline")
+    }
     plotted = [each for each in agreed if each.name in headlines][:_MOST_PLOTS]
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("ocupipe.training.comparison", ""),
@@ -107,13 +109,13 @@ def write_page(comparison: Comparison, glossary: Glossary, file: Path) -> None:
         DISCLAIMER=DISCLAIMER,
         MOST_ROWS=_MOST_ROWS,
         comparison=comparison,
-        glossary=glossary,
+        quantity_catalogue=quantity_catalogue,
         names=[pipeline.name for pipeline in comparison.pipelines],
         statuses=[Counter(record["status"] for record in records) for records in sides],
         milliseconds=[_median_milliseconds(records) for records in sides],
         flagged=[sum(bool(both[side]) for both in flags) for side in (0, 1)],
         agreements=agreed,
-        plots={each.name: _plot(each, glossary.quantity(each.name)) for each in plotted},
+        plots={each.name: _plot(each, quantity_catalogue.quantity(each.name)) for each in plotted},
         changed_flags=sorted(changed, key=lambda change: all(change[1])),
         changed_statuses=[pair for pair in pairs if pair[0]["status"] != pair[1]["status"]],
         accuracy={part: _figures(accuracy) for part, accuracy in sorted(comparison.accuracy.items())},

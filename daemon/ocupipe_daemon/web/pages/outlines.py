@@ -8,13 +8,13 @@ from functools import lru_cache
 from typing import Any
 
 from ocupipe import Array, Structure
-from ocupipe.model.glossary import Values
+from ocupipe.model.catalogue import Values
 from ocupipe.model.quantities import with_millimetres
 from ocupipe.model.shapes import SHAPE_TYPES
 from ocupipe.records import Records
 from ocupipe.records.reading import Record
 from ocupipe_daemon.web.pages.acting import Deed
-from ocupipe_daemon.web.wording import glossary, result_url
+from ocupipe_daemon.web.wording import quantity_catalogue, result_url
 
 _BEHIND = """
 SELECT r.machine_analysis_id, r.mm_per_pixel, r.subject AS likely_subject, s.mm_per_pixel AS folder_scale
@@ -98,7 +98,7 @@ class Outlines:
         pixels = pixels_of(self._records, self._record["sha256"])
         finding = corrected_finding(self._records, self._record, drawn, pixels, subject)
         scales = self._behind["folder_scale"], self._behind["mm_per_pixel"]
-        return finding.values, glossary().scale(finding.subject, finding.values, *scales)[0]
+        return finding.values, quantity_catalogue().scale(finding.subject, finding.values, *scales)[0]
 
 
 def _described(structure: Structure) -> dict[str, Any]:

@@ -15,7 +15,7 @@ from ocupipe.records.side_by_side import SideBySide, days_to_compare, side_by_si
 from ocupipe_daemon.web.accounts import VIEWER
 from ocupipe_daemon.web.guard import needs
 from ocupipe_daemon.web.site import actor, site
-from ocupipe_daemon.web.wording import glossary, sentence
+from ocupipe_daemon.web.wording import quantity_catalogue, sentence
 
 pages = Blueprint("patient", __name__)
 
@@ -29,7 +29,7 @@ def _asked_for() -> tuple[str, list[Visit]]:
 
 def _compared(visits: list[Visit]) -> SideBySide | None:
     try:
-        return side_by_side(visits, glossary(), request.args.get("from"), request.args.get("to"))
+        return side_by_side(visits, quantity_catalogue(), request.args.get("from"), request.args.get("to"))
     except UsageError as error:
         abort(404, sentence(str(error)))
 
@@ -44,9 +44,11 @@ def show() -> ResponseReturnValue:
         patient=patient,
         visits=visits[::-1],
         compared=_compared(visits),
-        days=days_to_compare(visits, glossary()),
+        days=days_to_compare(visits, quantity_catalogue()),
         chosen_days={name: request.args[name] for name in ("from", "to") if name in request.args},
-        trends=[subject for subject in glossary().subjects if trends_of(visits, glossary(), subject)],
+        trends=[
+            subject for subject in quantity_catalogue().subjects if trends_of(visits, quantity_catalogue(), subject)
+        ],
         remarks=dict.fromkeys((kind, words) for _, kind, words in remarks_on(site().records, patient)),
     )
 
@@ -57,9 +59,9 @@ def trend(subject: str) -> Response:
     from ocupipe.records.trend_plot import plot_trends  # Matplotlib is slow to import
 
     patient, visits = _asked_for()
-    trends = trends_of(visits, glossary(), subject) or abort(404, "This patient has no such trend.")
+    trends = trends_of(visits, quantity_catalogue(), subject) or abort(404, "This patient has no such trend.")
     site().saw("a trend", [(patient, None)], as_part=True)
-    return Response(plot_trends(trends, glossary()), mimetype="image/png")
+    return Response(plot_trends(trends, quantity_catalogue()), mimetype="image/png")
 
 
 @pages.get("/patient/report.pdf")

@@ -21,7 +21,7 @@ from ocupipe_daemon.web.pages.addressing import CAPTURE, RESULT, result_at
 from ocupipe_daemon.web.pages.health import be_present_at
 from ocupipe_daemon.web.pages.outlines import Outlines, painted_values
 from ocupipe_daemon.web.site import reviewing_actor, site
-from ocupipe_daemon.web.wording import figure_rows, glossary, result_url, sentence, trail, visit_url
+from ocupipe_daemon.web.wording import figure_rows, quantity_catalogue, result_url, sentence, trail, visit_url
 
 pages = Blueprint("result", __name__)
 _DONE = {
@@ -144,5 +144,7 @@ def figures(capture_id: int, pipeline: str) -> ResponseReturnValue:
     except UsageError as error:
         return {"problem": sentence(str(error))}
     site().saw("a result", [whom(record)], as_part=True)
-    flags = (rule.label for rule in glossary().rules if not rule.compares and rule.holds(values.get(rule.quantity)))
+    flags = (
+        rule.label for rule in quantity_catalogue().rules if not rule.compares and rule.holds(values.get(rule.quantity))
+    )
     return {"rows": figure_rows([values, record["measurements"]]), "flags": ", ".join(dict.fromkeys(flags))}

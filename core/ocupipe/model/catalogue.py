@@ -14,7 +14,7 @@ _MOST_EXTRA_PLACES = 6
 
 
 @dataclass(frozen=True)
-class SubjectTerms:
+class ModalityInfo:
     label: str
     scale_from_header: bool = False
     supplementary: bool = False
@@ -22,8 +22,8 @@ class SubjectTerms:
 
 
 @dataclass(frozen=True)
-class Glossary:
-    subjects: Mapping[str, SubjectTerms] = field(default_factory=dict)
+class QuantityCatalogue:
+    subjects: Mapping[str, ModalityInfo] = field(default_factory=dict)
     quantities: Mapping[str, Quantity] = field(default_factory=dict)
     rules: tuple[FlagRule, ...] = ()
 
@@ -32,8 +32,8 @@ class Glossary:
         """The measurements that some flag may read."""
         return {name for rule in self.rules for name in rule.needs}
 
-    def subject(self, name: str) -> SubjectTerms:
-        return self.subjects.get(name) or SubjectTerms(name)
+    def subject(self, name: str) -> ModalityInfo:
+        return self.subjects.get(name) or ModalityInfo(name)
 
     def quantity(self, name: str) -> Quantity:
         if name in self.quantities:
