@@ -172,6 +172,10 @@ def test_a_config_as_windows_saves_it_gives_the_same_template(tmp_path, encoding
         (["name_template: '{patient:4}*'"], "patient:digits"),
         (["name_template: '{patient}*'", "name_pattern: '(?P<patient>.)'"], "either name_template or name_pattern"),
         (["name_pattern: '{patient}_{eye}*'"], "belong in name_template"),
+        (["pipeline: fundus", "shadow: fundus"], "also listed under pipeline"),
+        (["light_at_s: 1", "flashes: [{at_s: 1}]"], "either flashes or light_at_s"),
+        (["flashes: [{at_s: 5, eye: OD}, {at_s: 1, eye: OS}]"], "in order of time"),
+        (["sidecar: {suffix: .xml, date: [Y, M]}"], "list of three"),
         (["sidecar: {suffix: .txt, patient: ID}"], "such as .xml"),
         (["sidecar: {suffix: .xml}"], "say where in it"),
         (["sidecar: {suffix: .xml, patinet: ID}"], "did you mean 'patient'"),
@@ -277,8 +281,65 @@ def test_a_sidecars_path_may_name_a_place_in_a_list_and_a_time_apart():
     assert (found.patient, found.captured_at) == ("0819", "2026-03-01T14:22:33")
 
 
-def with_exif(form, taken):
+def values_of(claims):
+    return {claim.field: claim.value for claim in claims}
+
+
+SPLIT = "<E><T><Year>2026</Year><Month>3</Month><Day>1</Day>{}</T></E>"
+
+
+@pytest.mark.parametrize(
+    ("content", "paths", "expected"),
+    [
+        (SPLIT.format(""), {"date": "T"}, "2026-03-01"),
+        (SPLIT.format(""), {"date": ["T/Year", "T/Month", "T/Day"]}, "2026-03-01"),
+        (SPLIT.format("<Hour>9</Hour><Minute>5</Minute>"), {"date": "T"}, "2026-03-01T09:05:00"),
+        (SPLIT.format("<H>9</H><M>5</M>"), {"date": "T", "time": ["T/H", "T/M"]}, "2026-03-01T09:05:00"),
+        ('<E><T year="2026" month="Mar" day="1"/></E>', {"date": "T"}, "2026-03-01"),
+        ('{"T": {"day": 1, "month": 3, "year": 2026}}', {"date": "T"}, "2026-03-01"),
+        (SPLIT.format(""), {"date": ["T/Day", "T/Month", "T/Year"]}, None),
+        (SPLIT.format("<Day>2</Day>"), {"date": "T"}, None),
+        (SPLIT.format("").replace("<Day>1</Day>", ""), {"date": "T"}, None),
+    ],
+)
+def test_a_sidecars_date_may_be_split_into_parts(content, paths, expected):
+    folder = Folder(path="in", sidecar={"suffix": "xml" if content[0] == "<" else "json", **paths})
+    identity = settle(read_values(content.encode(), folder))
+    assert identity.captured_at == expected
+    assert bool(identity.conflicts) == (expected is None)
+
+
+@pytest.mark.parametrize(("suffix", "offset"), [("Z", "+00:00"), ("-05:00", "-05:00"), ("", None)])
+def test_a_sidecar_gives_the_clock_reading_its_offset_and_the_operator(suffix, offset):
+    folder = Folder(path="in", sidecar={"suffix": ".json", "date": "At", "operator": "By"})
+    values = values_of(read_values(json.dumps({"At": f"2026-03-01T23:22:33{suffix}", "By": "Ada"}).encode(), folder))
+    assert values.pop("utc_offset", None) == offset
+    assert values == {"captured_at": "2026-03-01T23:22:33", "operator": "Ada"}
+    assert not settle(read_values(b'{"At": "2026-03-01"}', folder)).conflicts
+
+
+def test_a_name_gives_the_operator():
+    for settings in (
+        {"name_template": "{patient:digits}_{operator}_{eye}*"},
+        {"name_pattern": r"^(?P<patient>\d+)_(?P<operator>\w+)_(?P<eye>O[DS])"},
+    ):
+        claims = READERS.from_name("0819_Ada_OD.jpg", Folder(path="in", **settings))
+        assert values_of(claims) == {"patient": "0819", "operator": "Ada", "eye": "OD"}
+
+
+def test_an_ambiguous_operator_is_not_claimed_and_hides_no_second_patient():
+    claims = read_name(Folder(path="in", name_template="{operator}_*_{patient:digits}_*"), "a_b_c_d_e_f_12_34_x.jpg")
+    assert {(claim.field, claim.value) for claim in claims} == {("patient", "12"), ("patient", "34")}
+
+
+def test_exif_gives_the_offset_of_its_time():
+    claims = READERS.from_content(with_exif("JPEG", "2026:03:01 14:22:33", "+05:30"))
+    assert values_of(claims) == {"captured_at": "2026-03-01T14:22:33", "utc_offset": "+05:30"}
+
+
+def with_exif(form, taken, offset="   :  "):
     exif = Image.Exif()
+    exif.get_ifd(ExifTags.IFD.Exif)[ExifTags.Base.OffsetTimeOriginal] = offset
     exif[ExifTags.Base.DateTime] = "2026:05:05 05:05:05"
     exif.get_ifd(ExifTags.IFD.Exif)[ExifTags.Base.DateTimeOriginal] = taken
     return encoded(PICTURE, form, exif=exif.tobytes())
@@ -299,6 +360,16 @@ def items(**elements):
     return [item]
 
 
+def region(kind, modifier):
+    return items(CodeValue="81745001", **{f"{kind}ModifierSequence": items(CodeValue=modifier)})
+
+
+def test_a_coded_laterality_that_contradicts_the_plain_one_is_a_conflict():
+    content = dicom(PICTURE, ImageLaterality="R", AnatomicRegionSequence=region("AnatomicRegion", "7771000"))
+    assert settle(read_header(content)).eye is None
+    assert settle(read_header(content)).conflicts
+
+
 @pytest.mark.parametrize(
     ("tags", "expected"),
     [
@@ -308,8 +379,21 @@ def items(**elements):
         ({"SpecificCharacterSet": "ISO_IR 192", "PatientID": "患者7"}, {"patient": "患者7"}),
         (
             {"AcquisitionDateTime": "20260301142233.5+0100", "StudyDate": "20200101"},
-            {"captured_at": "2026-03-01T14:22:33"},
+            {"captured_at": "2026-03-01T14:22:33", "utc_offset": "+01:00"},
         ),
+        (
+            {"AcquisitionDateTime": "20260301142233-0330", "TimezoneOffsetFromUTC": "+0200"},
+            {"captured_at": "2026-03-01T14:22:33", "utc_offset": "-03:30"},
+        ),
+        (
+            {"ContentDate": "20260301", "ContentTime": "0915", "TimezoneOffsetFromUTC": "+0200"},
+            {"captured_at": "2026-03-01T09:15:00", "utc_offset": "+02:00"},
+        ),
+        ({"StudyDate": "20260301", "TimezoneOffsetFromUTC": "+0200"}, {"captured_at": "2026-03-01"}),
+        ({"OperatorsName": ["Okafor^Ada^B", "KL"]}, {"operator": "Ada Okafor, KL"}),
+        ({"AnatomicRegionSequence": region("AnatomicRegion", "7771000")}, {"eye": "OS"}),
+        ({"PrimaryAnatomicStructureSequence": region("PrimaryAnatomicStructure", "G-A100")}, {"eye": "OD"}),
+        ({"AnatomicRegionSequence": items(CodeValue="18944008")}, {"eye": "OD"}),
         (
             {"AcquisitionDate": "19000101", "ContentDate": "20260301", "ContentTime": "0915"},
             {"captured_at": "2026-03-01T09:15:00"},

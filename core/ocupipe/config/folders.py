@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from itertools import pairwise
 from typing import Annotated, Self
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
@@ -9,15 +10,24 @@ from pydantic import BeforeValidator, Field, field_validator, model_validator
 from ocupipe.config.naming import Naming
 from ocupipe.model.identity import Eye
 from ocupipe.model.settings import ConfigPath, Settings, as_list, refuse
-from ocupipe.model.setup import Setup, Turn
+from ocupipe.model.setup import Flash, Setup, Turn
+
+_MOST_FLASHES = 24
+_SHORTEST_FLASH_INTERVAL_S = 1.0  # a pupil needs about this long to constrict
 
 
 def _as_degrees(given: object) -> object:
     return int(given) if isinstance(given, str) and given.isdecimal() else given
 
 
+class FlashSettings(Settings):
+    at_s: float = Field(ge=0)
+    eye: Eye | None = None
+
+
 class Camera(Settings):
     pipeline: Annotated[tuple[str, ...], BeforeValidator(as_list), Field(min_length=1)] = ("auto",)
+    shadow: Annotated[tuple[str, ...], BeforeValidator(as_list)] = ()
     camera: str | None = None
     mm_per_pixel: float | None = Field(default=None, gt=0)
     left_of_frame: Eye | None = None
@@ -25,15 +35,37 @@ class Camera(Settings):
     mirrored: bool = False
     ruler: str | None = None
     light_at_s: float | None = Field(default=None, ge=0, allow_inf_nan=False)
+    flashes: tuple[FlashSettings, ...] = Field(default=(), max_length=_MOST_FLASHES)
 
     @property
     def setup(self) -> Setup:
-        return Setup(self.turned, self.mirrored, self.ruler, self.light_at_s)
+        flashes = tuple(Flash(flash.at_s, flash.eye) for flash in self.flashes)
+        return Setup(self.turned, self.mirrored, self.ruler, self.light_at_s, flashes)
+
+    @model_validator(mode="after")
+    def _shadow_pipelines_are_separate(self) -> Self:
+        for name in self.shadow:
+            if name in self.pipeline:
+                refuse(("shadow",), f"{name!r} is also listed under pipeline; list it in only one of the two")
+        return self
+
+    @model_validator(mode="after")
+    def _has_one_light_schedule(self) -> Self:
+        if self.flashes and self.light_at_s is not None:
+            refuse(("flashes",), "give either flashes or light_at_s, not both")
+        for index, (earlier, later) in enumerate(pairwise(self.flashes), start=1):
+            if round(later.at_s - earlier.at_s, 6) < _SHORTEST_FLASH_INTERVAL_S:
+                refuse(
+                    ("flashes", index),
+                    f"list the flashes in order of time, at least {_SHORTEST_FLASH_INTERVAL_S:g} s apart; "
+                    f"{later.at_s:g} s follows {earlier.at_s:g} s",
+                )
+        return self
 
     @model_validator(mode="after")
     def _has_one_scale(self) -> Self:
         if self.ruler and self.mm_per_pixel:
-            refuse(("ruler",), "a ruler stands in for a scale; give it or mm_per_pixel, not both")
+            refuse(("ruler",), "a ruler is used instead of a scale; give it or mm_per_pixel, not both")
         return self
 
     @field_validator("mm_per_pixel")

@@ -1,6 +1,6 @@
 """Name templates, such as `{patient}_{date:%Y%m%d}_{eye}*`.
 
-A regular expression gives one way in which a name fits. This gives every way, so that nothing is guessed.
+A regular expression returns one way in which a name matches. A template returns every way, so that nothing is guessed.
 """
 
 from __future__ import annotations
@@ -16,7 +16,8 @@ from typing import NamedTuple
 from ocupipe.errors import unknown
 from ocupipe.model.identity import iso_moment
 
-FIELDS = ("patient", "eye", "date", "time")
+FIELDS = ("patient", "eye", "date", "time", "operator")
+_FREE_TEXT_FIELDS = ("patient", "operator")
 _STAR, _FOLDERS, _TEXT = "*", "**/", "text"
 _MOST_PARTS, _MOST_READINGS, _LONGEST_MOMENT = 40, 4, 40
 _CODES = {"Y": r"\d{4}", "y": r"\d\d", "j": r"\d{3}", "f": r"\d{1,6}", "b": "[a-z]{3}", "B": "[a-z]{3,9}", "p": "[ap]m"}
@@ -36,6 +37,8 @@ class Reading(NamedTuple):
     eye: str | None = None
     date: str | None = None
     time: str | None = None
+    operator: str | None = None
+    """Empty if it can be read in several ways."""
 
     @property
     def captured_at(self) -> str | None:
@@ -43,7 +46,7 @@ class Reading(NamedTuple):
 
 
 class NameTemplate:
-    """Raises ValueError, in words for the person who wrote it."""
+    """A parsed template. An invalid one raises ValueError with a message for the person who wrote it."""
 
     def __init__(self, text: str, date_format: str | None = None, time_format: str = "%H%M%S") -> None:
         text = unicodedata.normalize("NFC", text).replace("\\", "/")
@@ -58,28 +61,29 @@ class NameTemplate:
             raise ValueError(f"the template has more than {_MOST_PARTS} parts")
         self.wording = " ".join(part.detail for part in self.parts if part.kind == _TEXT)
         self.exactness = len(fields) + sum(map(str.isalnum, self.wording))
-        """How much of a name it accounts for."""
+        """How much of a name the template accounts for."""
 
-    def subject(self, path: str) -> str:
-        """What of a path it is matched against. macOS writes accents as separate characters."""
+    def matched_part(self, path: str) -> str:
+        """Return the part of a path that is matched. macOS writes accents as separate characters."""
         return unicodedata.normalize("NFC", path if self._whole_path else path.rpartition("/")[2])
 
     def readings(self, path: str, eyes: Mapping[str, str]) -> list[Reading]:
-        """The different ways in which the path fits, up to a few. `eyes` has each spelling in lower case."""
-        name = self.subject(path)
-        # For each place in the name, the readings of all before it. A field that comes twice gives a reading each.
+        """Return up to a few ways in which the path matches. `eyes` has each spelling in lower case."""
+        name = self.matched_part(path)
+        # For each position in the name, the readings of the text before it.
         reached: dict[int, list[Reading]] = {0: [Reading()]}
         for index, part in enumerate(self.parts):
             further: dict[int, list[Reading]] = {}
             for start, so_far in reached.items():
                 for end, value in self._fits(index, name, start, eyes):
-                    if len(there := further.setdefault(end, [])) < _MOST_READINGS:
-                        there += [each for each in _with(so_far, part.kind, value) if each not in there]
+                    there = further.get(end, [])
+                    if len(there) < _MOST_READINGS:
+                        further[end] = _distinct([*there, *_with(so_far, part.kind, value)])
             reached = further
         return reached.get(len(name), [])[:_MOST_READINGS]
 
     def _fits(self, index: int, name: str, start: int, eyes: Mapping[str, str]) -> Iterator[tuple[int, str | None]]:
-        """Each place where this part can end, and its value."""
+        """Yield each position at which this part can end, with its value."""
         kind, detail = self.parts[index]
         slash = name.find("/", start) % (len(name) + 1)
         if kind == _TEXT:
@@ -91,16 +95,19 @@ class NameTemplate:
             yield from ((end, None) for end in self._ends(index, name, start, slash))
         elif not self._splits_a_word(index, index - 1, name, start):
             suffix = re.search(r"\.[a-z][a-z0-9]{1,4}\Z", name, re.IGNORECASE)
-            last = min(slash, suffix.start() if suffix else slash) if kind == "patient" else start + _LONGEST_MOMENT
+            if kind in _FREE_TEXT_FIELDS:
+                last = min(slash, suffix.start() if suffix else slash)
+            else:
+                last = start + _LONGEST_MOMENT
             for end in self._ends(index, name, start + 1, min(last, len(name))):
                 value = _value(kind, detail, name[start:end], eyes)
                 if value is not None and not self._splits_a_word(index, index + 1, name, end):
                     yield end, value
 
     def _ends(self, index: int, name: str, first: int, last: int) -> Iterator[int]:
-        """Only those at which the next part may start, which spares most of the work."""
+        """Return only the positions at which the next part can start, which saves most of the work."""
         if index + 1 == len(self.parts):
-            return iter([len(name)] * (first <= len(name) <= last))
+            return iter([len(name)] if first <= len(name) <= last else [])
         kind, detail = self.parts[index + 1]
         sign = detail[0] if kind == _TEXT and not detail[0].isalpha() else ""
         return (end for end in range(first, last + 1) if name.startswith(sign, end))
@@ -111,8 +118,8 @@ class NameTemplate:
             return False
         kind, other, pair = self.parts[index].kind, self.parts[beside].kind, name[at - 1 : at + 1]
         if kind == "eye":
-            return other in (_STAR, "patient") and (pair.isalpha() or pair.isdigit())
-        return other == _STAR and (pair.isalnum() if kind == "patient" else pair.isdigit())
+            return other in (_STAR, *_FREE_TEXT_FIELDS) and (pair.isalpha() or pair.isdigit())
+        return other == _STAR and (pair.isalnum() if kind in _FREE_TEXT_FIELDS else pair.isdigit())
 
 
 @lru_cache(maxsize=256)
@@ -120,7 +127,16 @@ def compiled(text: str, date_format: str | None, time_format: str) -> NameTempla
     return NameTemplate(text, date_format, time_format)
 
 
+def _distinct(readings: list[Reading]) -> list[Reading]:
+    """Merge readings that differ only in the operator, so that they cannot crowd out a second patient or eye."""
+    operators: dict[Reading, set[str | None]] = {}
+    for reading in readings:
+        operators.setdefault(reading._replace(operator=None), set()).add(reading.operator)
+    return [reading._replace(operator=names.pop() if len(names) == 1 else "") for reading, names in operators.items()]
+
+
 def _with(readings: list[Reading], kind: str, value: str | None) -> list[Reading]:
+    """Add a value to each reading. A field that appears twice with different values gives a reading for each."""
     if not value:
         return readings
     twice = [each for each in readings if getattr(each, kind) not in (None, value)]
@@ -128,10 +144,10 @@ def _with(readings: list[Reading], kind: str, value: str | None) -> list[Reading
 
 
 def _value(kind: str, form: str, text: str, eyes: Mapping[str, str]) -> str | None:
-    """None if the text is no such value; empty for a placeholder."""
+    """Return None if the text is not a value of this kind, and an empty string for a placeholder date."""
     if kind == "eye":
         return eyes.get(text.casefold())
-    if kind == "patient":
+    if kind in _FREE_TEXT_FIELDS:
         return text.strip() if (text.isdecimal() if form else any(map(str.isalnum, text))) else None
     try:
         moment = read_moment(text, form)
@@ -141,7 +157,7 @@ def _value(kind: str, form: str, text: str, eyes: Mapping[str, str]) -> str | No
 
 
 def read_moment(text: str, form: str) -> datetime:
-    """As `strptime`, which on its own would take 2026111 for the 1st of November."""
+    """Parse like `strptime`, but strictly: that function reads 2026111 as the 1st of November."""
     if not _shape(form).fullmatch(text):
         raise ValueError("the text does not have that form")
     return datetime.strptime(text, form)

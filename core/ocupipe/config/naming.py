@@ -1,4 +1,4 @@
-"""The settings by which a folder's files are told whose they are."""
+"""The settings that say how the patient, eye and time are read from file names and sidecars."""
 
 from __future__ import annotations
 
@@ -14,16 +14,20 @@ from ocupipe.model.settings import Place, Settings, as_list, refuse
 
 
 class Sidecar(Settings):
-    """A file beside each picture, and the path below its root to each value."""
+    """A file beside each image, and the path from its root to each value.
+
+    `date` may be a list of the paths to the year, month and day, and `time` to the hour, minute and second.
+    """
 
     suffix: str
     patient: str | None = None
     eye: str | None = None
-    date: str | None = None
-    time: str | None = None
+    date: str | tuple[str, ...] | None = None
+    time: str | tuple[str, ...] | None = None
+    operator: str | None = None
 
     @property
-    def paths(self) -> dict[str, str]:
+    def paths(self) -> dict[str, str | tuple[str, ...]]:
         return {field: path for field in FIELDS if (path := getattr(self, field))}
 
     @field_validator("suffix")
@@ -36,10 +40,14 @@ class Sidecar(Settings):
 
     @model_validator(mode="after")
     def _gives_something(self) -> Self:
-        if not (self.patient or self.eye or self.date):
+        if not (self.patient or self.eye or self.date or self.operator):
             raise ValueError("say where in it the patient, eye or date is, as in `patient: Patient/ID`")
         if self.time and not self.date:
             refuse(("time",), "a time needs a date too")
+        if isinstance(self.date, tuple) and len(self.date) != 3:
+            refuse(("date",), "give one path, or a list of three: the year, the month and the day")
+        if isinstance(self.time, tuple) and len(self.time) not in (2, 3):
+            refuse(("time",), "give one path, or a list: the hour, the minute and, if there is one, the second")
         return self
 
 
@@ -58,7 +66,7 @@ class Naming(Settings):
     eye_names: dict[str, Eye] = Field(default_factory=dict)
 
     def naming(self) -> dict[str, Any]:
-        """The settings by which names and sidecars are read, without those that have their default."""
+        """Return the settings for reading names and sidecars that differ from their defaults."""
         return self.model_dump(mode="json", include=set(Naming.model_fields), exclude_defaults=True)
 
     @property
@@ -80,10 +88,10 @@ class Naming(Settings):
         except re.error as error:
             raise ValueError(f"not a regular expression: {error}") from None
         if not pattern.groupindex:
-            cure = "; fields in braces belong in name_template" if "{patient" in given else ""
-            raise ValueError(rf"the pattern names no group, such as (?P<patient>\d+){cure}")
-        if strange := [group for group in pattern.groupindex if group not in FIELDS]:
-            raise ValueError(unknown("group", strange[0], FIELDS))
+            advice = "; fields in braces belong in name_template" if "{patient" in given else ""
+            raise ValueError(rf"the pattern names no group, such as (?P<patient>\d+){advice}")
+        if unknown_groups := [group for group in pattern.groupindex if group not in FIELDS]:
+            raise ValueError(unknown("group", unknown_groups[0], FIELDS))
         return pattern
 
     @model_validator(mode="after")

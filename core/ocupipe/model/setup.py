@@ -1,30 +1,65 @@
-"""What a folder declares about its camera that changes a result, and so is part of the fingerprint."""
+"""The camera settings that change a result, and are therefore part of the fingerprint."""
 
 from __future__ import annotations
 
 import json
-from dataclasses import dataclass, fields
+from dataclasses import asdict, dataclass
 from typing import Any, Literal
+
+from ocupipe.model.identity import Eye
 
 Turn = Literal[0, 90, 180, 270]
 RECIPE_KEY = "camera setup"
 
 
 @dataclass(frozen=True)
+class Flash:
+    """One light stimulus in a video.
+
+    Attributes
+    ----------
+    at_s
+        When the light comes on, in seconds from the first frame.
+    eye
+        The eye that is lit, or None if both are lit or it is not known.
+    """
+
+    at_s: float
+    eye: Eye | None = None
+
+
+@dataclass(frozen=True)
 class Setup:
+    """How a camera is mounted and used, as its folder's settings declare.
+
+    Attributes
+    ----------
+    turned
+        The angle by which the eye appears rotated in the file, in degrees clockwise.
+    mirrored
+        Whether the image is a mirror image after it has been rotated upright.
+    ruler
+        The structure whose typical size is used as a scale, such as ``"iris"``.
+    light_at_s
+        When a single light comes on, in seconds from the first frame of a video.
+    flashes
+        The light stimuli of a video that has several, in order of time. Each has ``at_s`` and ``eye``.
+    """
+
     turned: Turn = 0
-    """By how many degrees, clockwise, the eye appears turned in the file."""
     mirrored: bool = False
-    """Whether the picture is a mirror image once it is turned upright."""
     ruler: str | None = None
-    """The structure whose usual size is to stand in for a scale."""
     light_at_s: float | None = None
-    """When the light comes on, from a recording's first frame."""
+    flashes: tuple[Flash, ...] = ()
 
     @classmethod
     def in_recipe(cls, recipe: str) -> Setup:
-        return cls(**json.loads(recipe).get(RECIPE_KEY, {}))
+        """Return the setup that is stored in a pipeline's recipe."""
+        choices = json.loads(recipe).get(RECIPE_KEY, {})
+        flashes = tuple(Flash(**flash) for flash in choices.pop("flashes", ()))
+        return cls(**choices, flashes=flashes)
 
     def choices(self) -> dict[str, Any]:
-        """Those that differ from the default, as JSON values."""
-        return {each.name: value for each in fields(self) if (value := getattr(self, each.name)) != each.default}
+        """Return the settings that differ from their defaults, as JSON values."""
+        defaults = asdict(Setup())
+        return {name: value for name, value in asdict(self).items() if value != defaults[name]}

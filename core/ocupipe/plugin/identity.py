@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
@@ -105,11 +106,13 @@ def _checked(claim: Claim) -> Claim:
     value = plain_text(claim.value or "")[:_LONGEST_VALUE]
     if claim.field == "captured_at":
         value = datetime.fromisoformat(value).replace(tzinfo=None).isoformat()[: 10 if len(value) <= 10 else 19]
-    sound = claim.field in (*MAIN_FIELDS, *PERSON_FIELDS, *DETAILS, DOUBT)
+    is_valid = claim.field in (*MAIN_FIELDS, *PERSON_FIELDS, *DETAILS, DOUBT, "operator")
     if claim.field in ("eye", "left_of_frame"):
-        sound = value in EYES or (claim.field, value) == ("eye", BOTH_EYES)
+        is_valid = value in EYES or (claim.field, value) == ("eye", BOTH_EYES)
     elif claim.field == "mm_per_pixel":
-        sound = 0 < float(value) < math.inf
-    if claim.origin not in ORIGINS or claim.origin in (REVIEW, EARLIER_NAME) or not sound:
+        is_valid = 0 < float(value) < math.inf
+    elif claim.field == "utc_offset":
+        is_valid = bool(re.fullmatch(r"[+-](0\d|1[0-4]):[0-5]\d", value))
+    if claim.origin not in ORIGINS or claim.origin in (REVIEW, EARLIER_NAME) or not is_valid:
         raise WrongAnswer(f"a claim of {claim.field} from the {claim.origin} cannot be used")
     return claim._replace(value=value)

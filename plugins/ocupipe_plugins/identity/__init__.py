@@ -1,4 +1,4 @@
-"""The sources of a picture's patient, eye and time."""
+"""The built-in readers of an image's patient, eye and capture time."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ class FileName(IdentityReader):
 
 
 class SidecarValues(IdentityReader):
-    """Reads the XML or JSON file beside a picture."""
+    """Reads the XML or JSON file beside an image."""
 
     name = "sidecar"
 
@@ -31,7 +31,7 @@ class SidecarValues(IdentityReader):
 
 
 class DicomHeader(IdentityReader):
-    """Reads the header of a DICOM file, whatever becomes of its pixels."""
+    """Reads the header of a DICOM file, even if its pixels cannot be decoded."""
 
     name = "dicom-header"
 

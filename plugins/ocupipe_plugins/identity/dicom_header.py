@@ -1,4 +1,4 @@
-"""What a DICOM header says."""
+"""Reads claims from a DICOM header."""
 
 from __future__ import annotations
 
@@ -15,13 +15,20 @@ from pydicom.valuerep import DT
 
 from ocupipe import Claim
 from ocupipe.imaging.dicom import open_dicom
-from ocupipe.model.identity import BOTH_EYES, EYE_WORDS, HEADER, iso_moment
+from ocupipe.model.identity import BOTH_EYES, EYE_WORDS, HEADER
+from ocupipe_plugins.identity.times import capture_time, parse_utc_offset
 
 _EYES = EYE_WORDS | {"b": BOTH_EYES}
+# The codes of CID 244 (Laterality) in SNOMED CT and in the retired SNOMED RT, then those for each eye as a structure.
+_EYE_CODES = (
+    dict.fromkeys(("24028007", "G-A100", "18944008", "1290032005", "T-AA010"), "OD")
+    | dict.fromkeys(("7771000", "G-A101", "8966001", "1290031003", "T-AA020"), "OS")
+    | dict.fromkeys(("51440002", "G-A102", "40638003", "T-AA180"), BOTH_EYES)
+)
 
 
 def read_header(content: bytes) -> list[Claim]:
-    """Nothing from a header that cannot be read: decoding says what is wrong with such a file."""
+    """Return no claims if the header cannot be read. Decoding reports what is wrong with such a file."""
     with warnings.catch_warnings(action="ignore"), suppress(Exception):  # both quote the header's values
         dataset = open_dicom(content, header_only=True)
         if "BitsAllocated" not in dataset:  # it may be cut, and its last value with it: 08 is another patient than 0819
@@ -34,16 +41,11 @@ def _values(dataset: Any) -> Iterator[tuple[str, str | None]]:
     yield "patient", _text(dataset, "PatientID")
     yield "issuer", _text(dataset, "IssuerOfPatientID")
     yield "person_name", _family_and_given(_text(dataset, "PatientName"))
-    yield "birth_date", _moment(_text(dataset, "PatientBirthDate"))
-    for keyword in ("ImageLaterality", "Laterality"):
-        yield "eye", _EYES.get(_text(dataset, keyword).lower())
-    with suppress(AttributeError, IndexError):
-        anatomy = dataset.SharedFunctionalGroupsSequence[0].FrameAnatomySequence[0]
-        yield "eye", _EYES.get(_text(anatomy, "FrameLaterality").lower())
-    moments = [_moment(_text(dataset, "AcquisitionDateTime"))]
-    for of in ("Acquisition", "Content", "Study"):
-        moments.append(_moment(_text(dataset, f"{of}Date"), _text(dataset, f"{of}Time")))
-    yield "captured_at", next(filter(None, moments), None)
+    yield "birth_date", _parse_time(_text(dataset, "PatientBirthDate")).get("captured_at")
+    for eye in dict.fromkeys(_eyes(dataset)):
+        yield "eye", eye
+    yield from _capture_time(dataset).items()
+    yield "operator", _operators(_text(dataset, "OperatorsName"))
     yield "accession_number", _text(dataset, "AccessionNumber")
     yield "study_uid", _text(dataset, "StudyInstanceUID")
     # Not the software's version, which changes while the optics stay.
@@ -53,8 +55,47 @@ def _values(dataset: Any) -> Iterator[tuple[str, str | None]]:
     yield "mm_per_pixel", _spacing(_text(dataset, "PixelSpacing"))
 
 
+def _eyes(dataset: Any) -> Iterator[str | None]:
+    """Yield the eye from every place that can state it. Two that disagree make a conflict."""
+    groups = _items(dataset, "SharedFunctionalGroupsSequence") + _items(dataset, "PerFrameFunctionalGroupsSequence")[:1]
+    frame_anatomies = [anatomy for group in groups for anatomy in _items(group, "FrameAnatomySequence")]
+    for owner in (dataset, *frame_anatomies):
+        for keyword in ("ImageLaterality", "Laterality", "FrameLaterality"):
+            yield _EYES.get(_text(owner, keyword).lower())
+        for kind in ("AnatomicRegion", "PrimaryAnatomicStructure"):
+            for region in _items(owner, f"{kind}Sequence"):
+                for code in (region, *_items(region, f"{kind}ModifierSequence")):
+                    yield _EYE_CODES.get(_text(code, "CodeValue"))
+
+
+def _capture_time(dataset: Any) -> dict[str, str]:
+    candidates = [_parse_time(_text(dataset, "AcquisitionDateTime"))]
+    for event in ("Acquisition", "Content", "Study"):
+        candidates.append(_parse_time(_text(dataset, f"{event}Date"), _text(dataset, f"{event}Time")))
+    values = next(filter(None, candidates), {})
+    offset = parse_utc_offset(_text(dataset, "TimezoneOffsetFromUTC"))
+    if offset and "T" in values.get("captured_at", ""):
+        values.setdefault("utc_offset", offset)  # the standard lets a DT's own suffix take precedence
+    return values
+
+
+def _items(dataset: Any, keyword: str) -> list[Any]:
+    with suppress(Exception):
+        return list(dataset.get(keyword) or ())
+    return []
+
+
+def _operators(names: str) -> str:
+    """Write each of the names as "Given Family"."""
+    people = []
+    for name in names.split("\\"):
+        family, _, rest = next(filter(None, name.split("=")), "").partition("^")
+        people.append(f"{rest.partition('^')[0]} {family}".strip())
+    return ", ".join(filter(None, people))
+
+
 def _text(dataset: Any, keyword: str) -> str:
-    """As it was typed. One value that cannot be read spoils no other."""
+    """Return a value as it was typed. A value that cannot be read does not affect the others."""
     with suppress(Exception):
         value = dataset.get(keyword) or ""
         return ("\\".join(map(str, value)) if isinstance(value, MultiValue) else str(value)).strip()
@@ -75,20 +116,20 @@ def _spacing(text: str) -> str | None:
 
 
 def _family_and_given(name: str) -> str:
-    """Without what two devices write differently for one person: case, accents, order, titles and middle names."""
+    """Remove what two devices may write differently for one person: case, accents, order, titles and middle names."""
     written = next(filter(None, name.split("=")), "")
     letters = unicodedata.normalize("NFKD", " ".join(written.split("^")[:2]).casefold())
     return " ".join(sorted(re.findall(r"\w+", "".join(c for c in letters if not unicodedata.combining(c)))))
 
 
-def _moment(day: str, clock: str = "") -> str | None:
-    """`day` is a DT, or a DA with `clock` as its TM. A day stands though its time cannot be read."""
+def _parse_time(day: str, clock: str = "") -> dict[str, str]:
+    """`day` is a DT, or a DA with `clock` as its TM. The day is kept if only its time cannot be read."""
     day = re.sub(r"^(\d{4})[.-](\d\d)[.-](\d\d)", r"\1\2\3", day)
     if not re.match(r"\d{8}", day):  # a DT may be as little as a year
-        return None
+        return {}
     with suppress(ValueError):
         if re.match(r"\d{10}", whole := day + clock.replace(":", "")):
-            return iso_moment(DT(whole), with_time=True)
+            return capture_time(DT(whole), with_time=True)
     with suppress(ValueError):
-        return iso_moment(DT(day[:8]), with_time=False)
-    return None
+        return capture_time(DT(day[:8]), with_time=False)
+    return {}

@@ -1,4 +1,4 @@
-"""When EXIF says that a picture was taken."""
+"""Reads the capture time from EXIF."""
 
 from __future__ import annotations
 
@@ -10,26 +10,32 @@ from datetime import datetime
 from PIL import ExifTags, Image
 
 from ocupipe import Claim
-from ocupipe.model.identity import EXIF, iso_moment
+from ocupipe.model.identity import EXIF
+from ocupipe_plugins.identity.times import capture_time, parse_utc_offset
 
-# Not DateTime, which is when an editor last saved it.
-_TAKEN = (ExifTags.Base.DateTimeOriginal, ExifTags.Base.DateTimeDigitized)
+# Each time with its UTC offset. DateTime is not among them, because it is when an editor last saved the file.
+_TAGS = (
+    (ExifTags.Base.DateTimeOriginal, ExifTags.Base.OffsetTimeOriginal),
+    (ExifTags.Base.DateTimeDigitized, ExifTags.Base.OffsetTimeDigitized),
+)
 
 
 def read_time(content: bytes, form: str) -> list[Claim]:
-    for text in _times(content, form):
+    for text, offset_text in _times(content, form):
         with suppress(ValueError):  # a clock that was never set gives blanks or zeros
             taken = datetime.strptime(text[:19].replace("-", ":").replace("T", " "), "%Y:%m:%d %H:%M:%S")
-            if moment := iso_moment(taken, with_time=True):
-                return [Claim("captured_at", moment, EXIF)]
+            if values := capture_time(taken, with_time=True):
+                if offset := parse_utc_offset(offset_text):
+                    values["utc_offset"] = offset
+                return [Claim(field, value, EXIF) for field, value in values.items()]
     return []
 
 
-def _times(content: bytes, form: str) -> list[str]:
-    """From the header alone. Decoding says what is wrong with a file whose header cannot be read."""
+def _times(content: bytes, form: str) -> list[tuple[str, str]]:
+    """Read only the header. If it is damaged, decoding reports that."""
     with warnings.catch_warnings(action="ignore"), suppress(Exception):
         exif = Image.Exif()
         exif.load(content if form == "TIFF" else Image.open(io.BytesIO(content), formats=[form]).info.get("exif", b""))
         tags = {**exif, **exif.get_ifd(ExifTags.IFD.Exif)}
-        return [tags[tag] for tag in _TAKEN if isinstance(tags.get(tag), str)]
+        return [(tags[time], str(tags.get(offset, ""))) for time, offset in _TAGS if isinstance(tags.get(time), str)]
     return []

@@ -1,4 +1,4 @@
-"""What a file's path says, by its folder's `name_template` or `name_pattern`."""
+"""Reads claims from a file's path, using its folder's `name_template` or `name_pattern`."""
 
 from __future__ import annotations
 
@@ -9,13 +9,14 @@ from datetime import datetime
 
 from ocupipe import Claim
 from ocupipe.config import Folder
-from ocupipe.model.identity import MAIN_FIELDS, NAME, iso_moment
+from ocupipe.model.identity import MAIN_FIELDS, NAME
+from ocupipe_plugins.identity.times import capture_time
 
 _PLAIN_EYE_WORDS = {"od", "os", "right", "left"}  # R or LE may well stand for something else
 
 
 def read_name(folder: Folder, path: str) -> list[Claim]:
-    """Where a name can be read in two ways both are claimed, which makes a conflict."""
+    """If a name can be read in two ways, both are claimed, which makes a conflict."""
     values = _by_templates(folder, path) if folder.name_template else _by_pattern(folder, path)
     return list(dict.fromkeys(Claim(field, value, NAME) for field, value in values if value))
 
@@ -23,8 +24,11 @@ def read_name(folder: Folder, path: str) -> list[Claim]:
 def _by_templates(folder: Folder, path: str) -> Iterator[tuple[str, str | None]]:
     eyes = folder.eyes
     found = [(template, reading) for template in folder.templates for reading in template.readings(path, eyes)]
+    operators = {reading.operator for _, reading in found if reading.operator is not None}
+    if len(operators) == 1:
+        yield "operator", operators.pop()
     for template, reading in found:
-        # A looser template in the list takes for part of the patient what a more exact one accounts for.
+        # A looser template may read as part of the patient ID a date that a more exact template accounts for.
         if reading.patient and any(
             other.exactness > template.exactness and each.patient != reading.patient and each.patient in reading.patient
             for other, each in found
@@ -33,7 +37,9 @@ def _by_templates(folder: Folder, path: str) -> Iterator[tuple[str, str | None]]
             continue
         yield from ((field, getattr(reading, field)) for field in MAIN_FIELDS)
         if reading.eye:  # a star may have passed over the other eye, as in 0819_L_OD.jpg
-            loose = _words(template.subject(path)) - _words(f"{template.wording} {reading.patient}")
+            loose = _words(template.matched_part(path)) - _words(
+                f"{template.wording} {reading.patient} {reading.operator}"
+            )
             yield from (("eye", eyes[word]) for word in sorted(loose & _PLAIN_EYE_WORDS))
 
 
@@ -48,17 +54,18 @@ def _by_pattern(folder: Folder, path: str) -> Iterator[tuple[str, str | None]]:
     found = {group: text.strip() for group, text in match.groupdict().items() if text} if match else {}
     yield "patient", found.get("patient")
     yield "eye", folder.eyes.get(found.get("eye", "").casefold())
-    yield "captured_at", _moment(folder, found)
+    yield "operator", found.get("operator")
+    yield from _capture_time(folder, found).items()
 
 
-def _moment(folder: Folder, found: dict[str, str]) -> str | None:
+def _capture_time(folder: Folder, found: dict[str, str]) -> dict[str, str]:
     if "date" not in found or not folder.date_format:
-        return None
+        return {}
     text, form = found["date"], folder.date_format
     if "time" in found:
         text, form = f"{text} {found['time']}", f"{form} {folder.time_format}"
     try:
         moment = datetime.strptime(text, form)
     except (ValueError, re.error):
-        return None
-    return iso_moment(moment, with_time="%H" in form or "%I" in form)
+        return {}
+    return capture_time(moment, with_time="%H" in form or "%I" in form)

@@ -1,4 +1,4 @@
-"""What an XML or JSON sidecar says, by its folder's `sidecar` setting."""
+"""Reads claims from an XML or JSON sidecar, using its folder's `sidecar` setting."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from datetime import datetime, time
+from itertools import islice, product, takewhile
 from typing import Any
 from xml.etree.ElementTree import Element, ParseError
 
@@ -15,9 +16,16 @@ from defusedxml import DefusedXmlException, ElementTree
 
 from ocupipe import Claim
 from ocupipe.config import Folder
-from ocupipe.model.identity import DOUBT, SIDECAR, iso_moment
+from ocupipe.model.identity import DOUBT, SIDECAR
+from ocupipe_plugins.identity.times import capture_time
 
 _MOST_VALUES, _LONGEST_ID = 4, 128
+_ADVICE = {
+    "patient": "is too long for an ID",
+    "eye": "is not a known word for an eye; add it to eye_names",
+    "date": "cannot be read; unless the year comes first, set the folder's date_format",
+}
+_PARTS = {"date": ("year", "month", "day", "hour", "minute", "second"), "time": ("hour", "minute", "second")}
 _NAMED_MONTHS = ("%d %b %Y", "%d-%b-%Y", "%d %B %Y", "%b %d, %Y", "%B %d, %Y")
 _CLOCKS = ("", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p")
 # Windows writes its own supersets under these names, and .NET declares UTF-16 in text that it then saves as UTF-8.
@@ -37,27 +45,34 @@ def read_values(content: bytes, folder: Folder) -> list[Claim]:
         root, children = _parse(content, folder.sidecar.suffix)
     except ValueError as error:
         return [Claim(DOUBT, f"the sidecar is broken: {error}", SIDECAR)]
-    found = {field: _texts(root, path, children) for field, path in folder.sidecar.paths.items()}
-    values: dict[str, list[str | None]] = {
-        "patient": [text if len(text) <= _LONGEST_ID else None for text in found.get("patient", ())],
-        "eye": [folder.eyes.get(text.casefold()) for text in found.get("eye", ())],
-        "date": [_moment(text, found.get("time", []), folder) for text in found.get("date", ())],
-    }
-    cures = {
-        "patient": "is too long for an ID",
-        "eye": "is no known word for an eye; add it to eye_names",
-        "date": "cannot be read; unless the year comes first, set the folder's date_format",
-    }
+    paths = folder.sidecar.paths
+    texts = {field: _field_texts(root, field, path, children) for field, path in paths.items()}
     claims = []
-    for field in (field for field in values if field in found):
-        if not found[field]:
-            claims.append(Claim(DOUBT, f"the sidecar has no {field} at {folder.sidecar.paths[field]}", SIDECAR))
-        for text, value in zip(found[field], values[field], strict=True):
-            if value is None:
-                claims.append(Claim(DOUBT, f"the sidecar's {field}, {text[:40]!r}, {cures[field]}", SIDECAR))
-            elif value:
-                claims.append(Claim("captured_at" if field == "date" else field, value, SIDECAR))
+    for field, advice in _ADVICE.items():
+        if field not in paths:
+            continue
+        if not texts[field]:
+            where = paths[field] if isinstance(paths[field], str) else ", ".join(paths[field])
+            claims.append(Claim(DOUBT, f"the sidecar has no {field} at {where}", SIDECAR))
+        for text in texts[field]:
+            values = _claimed_values(field, text, texts.get("time", []), folder)
+            if values is None:
+                claims.append(Claim(DOUBT, f"the sidecar's {field}, {text[:40]!r}, {advice}", SIDECAR))
+            else:
+                claims += [Claim(name, value, SIDECAR) for name, value in values.items()]
+    if operators := texts.get("operator"):  # a missing operator puts nobody's identity in doubt
+        claims.append(Claim("operator", ", ".join(operators), SIDECAR))
     return claims
+
+
+def _claimed_values(field: str, text: str, times: list[str], folder: Folder) -> dict[str, str] | None:
+    """Return None if the text cannot be read."""
+    if field == "patient":
+        return {"patient": text} if len(text) <= _LONGEST_ID else None
+    if field == "eye":
+        eye = folder.eyes.get(text.casefold())
+        return {"eye": eye} if eye else None
+    return _capture_time(text, times, folder)
 
 
 def _parse(content: bytes, suffix: str) -> tuple[Any, _Children]:
@@ -78,18 +93,51 @@ def _parse(content: bytes, suffix: str) -> tuple[Any, _Children]:
 
 
 def _as_declared(xml: bytes) -> str | bytes:
-    """The parser itself knows no encoding of several bytes, such as Shift JIS."""
+    """Decode XML as it declares, because the parser does not support multi-byte encodings such as Shift JIS."""
     if not (declared := re.match(rb"""(?:\xef\xbb\xbf)?<\?xml[^>]*\sencoding\s*=\s*["']([\w.-]+)""", xml)):
         return xml
     encoding = codecs.lookup(declared[1].decode()).name
     return xml.decode("utf-8" if xml.startswith(codecs.BOM_UTF8) else _MEANT.get(encoding, encoding))
 
 
-def _texts(root: Any, path: str, children: _Children) -> list[str]:
+def _field_texts(root: Any, field: str, path: str | tuple[str, ...], children: _Children) -> list[str]:
+    """Return the texts at a path. A date or time that is split into parts is joined into one text."""
+    if isinstance(path, tuple):
+        return _joined(field, [_texts(root, each, children) for each in path])
+    texts = _texts(root, path, children)
+    if texts or field not in _PARTS:
+        return texts
+    for node in _nodes(root, path, children):
+        texts += _joined(field, [_texts(node, part, children) for part in _PARTS[field]])
+    return list(dict.fromkeys(texts))[:_MOST_VALUES]
+
+
+def _joined(field: str, parts: list[list[str]]) -> list[str]:
+    """Join the parts of a date or time. If a part has several values, each combination gives a text."""
+    texts = []
+    for combination in islice(product(*takewhile(bool, parts)), _MOST_VALUES):
+        padded = [part.zfill(2) for part in combination]
+        if field == "time" and len(padded) >= 2:
+            texts.append(":".join(padded))
+        elif field == "date" and len(padded) >= 3:
+            year, month, day, *clock = padded
+            if len(year) != 4:  # with two digits, nothing shows that the parts are in the right order
+                texts.append(f"year {year}, month {month}, day {day}")
+                continue
+            date = f"{year}-{month}-{day}" if month.isdecimal() else f"{day} {month} {year}"
+            texts.append(f"{date} {':'.join(clock)}" if len(clock) >= 2 else date)
+    return texts
+
+
+def _nodes(root: Any, path: str, children: _Children) -> list[Any]:
     nodes = [root]
     for step in filter(None, re.split(r"[/\\]", path)):
         nodes = [child for node in nodes for child in children(node, step.strip().casefold())]
-    texts = ((node.text or "") if isinstance(node, Element) else node for node in nodes)
+    return nodes
+
+
+def _texts(root: Any, path: str, children: _Children) -> list[str]:
+    texts = ((node.text or "") if isinstance(node, Element) else node for node in _nodes(root, path, children))
     return list(dict.fromkeys(text.strip() for text in texts if isinstance(text, str) and text.strip()))[:_MOST_VALUES]
 
 
@@ -116,15 +164,16 @@ def _json_children(node: Any, step: str) -> Iterator[Any]:
             yield from (value for key, value in item if key.casefold() == step)
 
 
-def _moment(text: str, times: list[str], folder: Folder) -> str | None:
-    """Empty for a placeholder. Only the folder's `date_format` can say whether the day or the month is first."""
+def _capture_time(text: str, times: list[str], folder: Folder) -> dict[str, str] | None:
+    """A placeholder date gives no values. Only `date_format` can say whether the day or the month is first."""
     if not (day := _day(text, folder.date_format)):
         return None
     moment, timed = day
     if len(times) == 1:
         with suppress(ValueError):
-            moment, timed = datetime.combine(moment, _clock(times[0], folder.time_format)), True
-    return iso_moment(moment, with_time=timed) or ""
+            clock = _clock(times[0], folder.time_format)
+            moment, timed = datetime.combine(moment, clock, clock.tzinfo or moment.tzinfo), True
+    return capture_time(moment, with_time=timed)
 
 
 def _day(text: str, form: str | None) -> tuple[datetime, bool] | None:
@@ -141,4 +190,4 @@ def _day(text: str, form: str | None) -> tuple[datetime, bool] | None:
 def _clock(text: str, form: str) -> time:
     with suppress(ValueError):
         return time.fromisoformat(text)
-    return datetime.strptime(text, form).time()
+    return datetime.strptime(text, form).timetz()
