@@ -17,6 +17,8 @@ class Figure:
     label: str
     unit: str
     value: float | None
+    category: str | None = None
+    """The label, for a category or for a number that stands for a word. A category has no `value`."""
 
 
 @dataclass(frozen=True)
@@ -30,9 +32,26 @@ class Reading:
     fingerprint: str | None = None
     corrected_by: str | None = None
     taken_at: str | None = None
-    """By the camera's clock, without a zone; or just the day."""
+    """ISO 8601: a day, a local time, or a time with its UTC offset if the camera gave one."""
     flags: str | None = None
     disagreement: str | None = None
+
+
+@dataclass(frozen=True)
+class UnmeasuredEye:
+    """An eye that has no figures for one modality, and the reason. `subject` is None if the modality is unknown."""
+
+    eye: str
+    subject: str | None
+    reason: str
+
+
+@dataclass(frozen=True, order=True)
+class GraderFinding:
+    """Something that a grader saw in one eye, such as `disc haemorrhage`."""
+
+    eye: str
+    name: str
 
 
 @dataclass(frozen=True)
@@ -41,6 +60,7 @@ class Signature:
     at: str
     decision: str
     note: str | None
+    findings: tuple[GraderFinding, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -50,6 +70,16 @@ class Filing:
     issuer: str | None = None
     study_uid: str | None = None
     accession_number: str | None = None
+
+
+@dataclass(frozen=True)
+class Study:
+    """A further DICOM study of the visit, which must get the report too."""
+
+    filing: Filing
+    replaces: str | None
+    """The identifier of the last earlier version of the report that went to this study."""
+    header: Callable[[], bytes | None] = field(repr=False, compare=False)
 
 
 @dataclass(frozen=True)
@@ -73,6 +103,12 @@ class Report:
     pdf: Callable[[], bytes] = field(repr=False, compare=False)
     header: Callable[[], bytes | None] = field(repr=False, compare=False)
     """The start of a stored DICOM file that names this patient, if there is one. It may be of another study."""
+    unmeasured: tuple[UnmeasuredEye, ...] = ()
+    other_studies: tuple[Study, ...] = field(default=(), repr=False)
+    under_review: bool = False
+    """Whether figures were removed after `signature` was made, so that the visit must be signed again."""
+    withdrawal_reason: str | None = None
+    """For a withdrawal: a complete sentence that says why."""
 
     @property
     def title(self) -> str:

@@ -22,6 +22,10 @@ if TYPE_CHECKING:
 class TryLater(Exception):
     """The message may or may not have arrived. The text is logged and shown, so it names no patient and no secret."""
 
+    def __init__(self, reason: str = "", *, retry_after: float | None = None) -> None:
+        super().__init__(reason)
+        self.retry_after = retry_after
+
 
 class Unreachable(TryLater):
     """Nothing was sent. The output's other messages wait too."""
@@ -29,6 +33,10 @@ class Unreachable(TryLater):
 
 class Refused(Exception):
     """The message was not taken, and will not be until a person has mended something."""
+
+    def __init__(self, reason: str = "", *, may_have_arrived: bool = False) -> None:
+        super().__init__(reason)
+        self.may_have_arrived = may_have_arrived
 
 
 class Output(Plugin):
