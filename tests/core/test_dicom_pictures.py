@@ -66,19 +66,20 @@ def test_a_photometric_interpretation_that_is_not_read_is_named(colours):
     [
         ({"SOPClassUID": uid.WideFieldOphthalmicPhotographyStereographicProjectionImageStorage}, "wide-field"),
         ({"SOPClassUID": uid.WideFieldOphthalmicPhotography3DCoordinatesImageStorage}, "wide-field"),
-        ({"SOPClassUID": uid.OphthalmicOpticalCoherenceTomographyEnFaceImageStorage}, "OCT angiography"),
-        ({"ImageType": ["ORIGINAL", "PRIMARY", "", "FA"]}, "angiography"),
-        ({"ImageType": ["ORIGINAL", "PRIMARY", "", "ICG"], "NumberOfFrames": 9}, "angiography"),
-        ({"ImageType": ["ORIGINAL", "PRIMARY", "", "FAFGREEN"]}, "autofluorescence"),
-        ({"ImageType": ["ORIGINAL", "PRIMARY", "", "OPTOMAPPLUS AF"]}, "autofluorescence"),
+        ({"SOPClassUID": uid.OphthalmicOpticalCoherenceTomographyEnFaceImageStorage}, "OCT"),
+        ({"ImageType": ["ORIGINAL", "PRIMARY", "", "FA"]}, "angiogram"),
+        ({"ImageType": ["ORIGINAL", "PRIMARY", "", "ICG"], "NumberOfFrames": 9}, "angiogram"),
+        ({"ImageType": ["ORIGINAL", "PRIMARY", "", "FAFGREEN"]}, "scanning-laser"),
+        ({"ImageType": ["ORIGINAL", "PRIMARY", "", "OPTOMAPPLUS AF"]}, "scanning-laser"),
         ({"ImageType": ["ORIGINAL", "PRIMARY", "", "OPTOMAPPLUS RG"]}, "wide-field"),
         ({"ImageType": ["DERIVED", "PRIMARY", "MONTAGE"]}, "wide-field"),
         ({"HorizontalFieldOfView": 133}, "wide-field"),
     ],
 )
 def test_a_kind_of_picture_that_we_cannot_measure_is_ungradable(tags, kind):
-    with pytest.raises(Ungradable, match=kind):
+    with pytest.raises(Ungradable, match=kind) as refusal:
         read(dicom(CROP, **tags))
+    assert refusal.value.cause == "modality"
 
 
 def test_a_fundus_picture_is_read_under_any_fitting_label():

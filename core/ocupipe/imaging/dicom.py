@@ -1,4 +1,4 @@
-"""Opens a DICOM file, and tells from its header whether it is a picture that we measure."""
+"""Opens a DICOM file, and decides from its header whether it holds an image that can be measured."""
 
 from __future__ import annotations
 
@@ -18,17 +18,20 @@ _STORAGE, _SYNTAX = "1.2.840.10008.5.1.4.1.1.", "1.2.840.10008.1.2"
 # Ophthalmic photography in 8 and 16 bits, visible-light photography and video, and secondary capture.
 _PHOTOGRAPHS = tuple(_STORAGE + end for end in ("77.1.5.1", "77.1.5.2", "77.1.4", "77.1.4.1", "7", "7.2", "7.3", "7.4"))
 _TOMOGRAPHY = _STORAGE + "77.1.5.4"
-_WIDE_FIELD = "a wide-field picture"
+_WIDE_FIELD = "a wide-field image"
+_SCANNING_LASER = "a scanning-laser image"
 _OTHER_CLASSES = {
     _STORAGE + "77.1.5.5": _WIDE_FIELD,
     _STORAGE + "77.1.5.6": _WIDE_FIELD,
-    _STORAGE + "77.1.5.7": "an en-face OCT picture or OCT angiography",
+    _STORAGE + "77.1.5.7": "an en-face OCT image or an OCT angiogram",
 }
 # FA, ICG and MONTAGE are the standard's (PS3.3 C.8.17.2.1.4); the others are makers' own.
 _OTHER_IMAGE_TYPES = {
-    r"FA|FFA|FAG|FLUORESCEIN|ICGA?|OCTA|ANGIO\w*": "angiography",
-    r"AF|[BG]AF|IRAF|FAF\w*|AUTOFLUO\w*": "an autofluorescence picture",
+    r"OCTA": "an OCT angiogram",
+    r"FA|FFA|FAG|FLUORESCEIN|ICGA?|ANGIO\w*": "an angiogram",
+    r"AF|[BG]AF|IRAF|FAF\w*|AUTOFLUO\w*": "an autofluorescence image (scanning-laser or similar)",
     r"MONTAGE|OPTOMAP\w*|UWF|(ULTRA ?)?WIDE ?FIELD": _WIDE_FIELD,
+    r"C?SLO": _SCANNING_LASER,
 }
 _WIDEST_DEGREES = 100
 
@@ -68,18 +71,18 @@ def open_dicom(data: bytes, *, header_only: bool = False, limits: Limits | None 
 
 
 def check_photograph(dataset: Any) -> None:
-    """Raises Skipped for what is no picture of an eye, and Ungradable for one of a kind that we cannot measure."""
+    """Raise Skipped for an object that is not a photograph, and Ungradable for an image of another modality."""
     kind = dataset.get("SOPClassUID") or dataset.file_meta.get("MediaStorageSOPClassUID")
     if not kind or not (dataset.get("SOPInstanceUID") or "DirectoryRecordSequence" in dataset):
         raise Unreadable("The DICOM file is damaged or incomplete: its header does not say what it holds.")
     if kind not in READ_CLASSES and not (kind == _TOMOGRAPHY and _is_misfiled_photograph(dataset)):
         raise Skipped(f"The DICOM object is not a photograph ({kind.name}).")
-    if other := _OTHER_CLASSES.get(kind) or _other_kind(dataset):
-        raise Ungradable(f"The DICOM header says that this is {other}, which ocupipe cannot measure.")
+    if other := _OTHER_CLASSES.get(kind) or _other_modality(dataset):
+        raise Ungradable(f"The DICOM header says that this is {other}, which ocupipe cannot measure.", cause="modality")
 
 
 def skip_by_header(start: bytes) -> None:
-    """Raises Skipped if a file's first bytes show that it is no photograph. All else is left to decoding."""
+    """Raises Skipped if a file's first bytes show that it is not a photograph. All else is left to decoding."""
     with warnings.catch_warnings(action="ignore"):
         try:
             check_photograph(open_dicom(start, header_only=True))
@@ -90,12 +93,12 @@ def skip_by_header(start: bytes) -> None:
 
 
 def _is_misfiled_photograph(dataset: Any) -> bool:
-    """Some OCT devices save the fundus picture under the class of their scans, which are grey."""
+    """Some OCT devices save the fundus photograph under the class of their scans, which are grey."""
     single = int(dataset.get("NumberOfFrames") or 1) == 1
     return single and (dataset.get("SamplesPerPixel") == 3 or dataset.get("Modality") == "OP")
 
 
-def _other_kind(dataset: Any) -> str | None:
+def _other_modality(dataset: Any) -> str | None:
     image_type = re.sub(r"[^A-Z0-9]+", " ", str(dataset.get("ImageType", "")).upper())
     for words, kind in _OTHER_IMAGE_TYPES.items():
         if re.search(rf"\b({words})\b", image_type):

@@ -21,8 +21,8 @@ from ocupipe_plugins.identity.times import capture_time, parse_utc_offset
 _EYES = EYE_WORDS | {"b": BOTH_EYES}
 # The codes of CID 244 (Laterality) in SNOMED CT and in the retired SNOMED RT, then those for each eye as a structure.
 _EYE_CODES = (
-    dict.fromkeys(("24028007", "G-A100", "18944008", "1290032005", "T-AA010"), "OD")
-    | dict.fromkeys(("7771000", "G-A101", "8966001", "1290031003", "T-AA020"), "OS")
+    dict.fromkeys(("24028007", "G-A100", "18944008", "1290032005"), "OD")
+    | dict.fromkeys(("7771000", "G-A101", "8966001", "1290031003"), "OS")
     | dict.fromkeys(("51440002", "G-A102", "40638003", "T-AA180"), BOTH_EYES)
 )
 

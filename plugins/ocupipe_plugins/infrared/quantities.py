@@ -9,8 +9,8 @@ from ocupipe import FlagRule, Measurement, Quantity, Setup
 IRIS_MM = 11.7
 """The width of the visible iris, give or take 0.4 (Rüfer et al., 2005)."""
 _BY_IRIS = ("iris_diameter_px", IRIS_MM)
-# These bounds catch only a slip of the decimal point or the unit.
-_IRIS = Quantity("iris_diameter_px", "Iris diameter", "px", 1, prominence="headline", plausible_mm=(2, 40))
+# From a severe microcornea to a severe buphthalmos. A scale that puts the iris outside these bounds is wrong.
+_IRIS = Quantity("iris_diameter_px", "Iris diameter", "px", 1, prominence="headline", plausible_mm=(6, 18))
 
 
 def _with_estimates(*quantities: Quantity) -> tuple[Quantity, ...]:
