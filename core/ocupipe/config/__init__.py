@@ -1,7 +1,8 @@
 """The config file. docs/configuration.md describes each setting."""
 
-from ocupipe.config.clinic import DEFAULT_FILE, Bounds, Config, Limits, load_config
+from ocupipe.config.clinic import DEFAULT_FILE, Config, Limits, load_config
 from ocupipe.config.connections import AeTitle, OutputEntry, Port, Receiver, Secret, Tls, caller_name
+from ocupipe.config.flags import Bounds
 from ocupipe.config.folders import Camera, Folder
 from ocupipe.model.settings import ConfigPath
 

@@ -7,17 +7,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-from pydantic import (
-    BeforeValidator,
-    Field,
-    FiniteFloat,
-    PrivateAttr,
-    TypeAdapter,
-    ValidationError,
-    model_validator,
-)
+from pydantic import BeforeValidator, Field, PrivateAttr, ValidationError, model_validator
 
 from ocupipe.config.connections import OutputEntry, Receiver, caller_name
+from ocupipe.config.flags import FlagSetting
 from ocupipe.config.folders import Camera, Folder
 from ocupipe.config.grading import Grading
 from ocupipe.config.yaml_source import Source, read_yaml
@@ -37,23 +30,6 @@ class Limits(Settings):
     tries: int = Field(default=2, ge=1)
 
 
-class Bounds(Settings):
-    above: float | None = None
-    below: float | None = None
-
-    @model_validator(mode="after")
-    def _leave_some_unflagged(self) -> Self:
-        if self.above is not None and self.below is not None and self.below >= self.above:
-            raise ValueError("this flags every value; `below` must be less than `above`")
-        return self
-
-
-def _threshold_or_bounds(given: Any) -> float | Bounds | None:
-    if isinstance(given, dict | Bounds):
-        return Bounds.model_validate(given)
-    return TypeAdapter(FiniteFloat | None).validate_python(given)
-
-
 class Config(Settings):
     database: ConfigPath = Field(default=Path("ocupipe.db"), validate_default=True)
     store: ConfigPath | None = None
@@ -62,9 +38,7 @@ class Config(Settings):
     settle_seconds: float = Field(default=1, ge=0)
     scan_seconds: float = Field(default=4, gt=0)
     limits: Limits = Limits()
-    flags: dict[str, Annotated[float | Bounds | None, BeforeValidator(_threshold_or_bounds)]] = Field(
-        default_factory=dict
-    )
+    flags: dict[str, FlagSetting] = Field(default_factory=dict)
     cameras: dict[str, Annotated[tuple[str, ...], BeforeValidator(as_list)]] = Field(default_factory=dict)
     grading: Grading = Grading()
     folders: tuple[Folder, ...] = ()
