@@ -4,8 +4,9 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from ocupipe import telemetry
-from ocupipe.errors import Ungradable, UsageError
-from ocupipe.model.findings import Answer, Finding, Refusal
+from ocupipe.errors import RefusalCause, Ungradable, UsageError
+from ocupipe.model import identity
+from ocupipe.model.findings import DISCLAIMER, Answer, Finding, Refusal
 from ocupipe.model.flags import FlagRule
 from ocupipe.model.identity import Claim, Eye
 from ocupipe.model.image import Array, Box, Photo, Weights
@@ -21,20 +22,23 @@ from ocupipe.plugin.hookspecs import hookimpl
 from ocupipe.plugin.identity import IdentityReader
 from ocupipe.plugin.kinds import Kind
 from ocupipe.plugin.method import Method, PipelineName
-from ocupipe.plugin.output import Output, Refused, TryLater, Unreachable
+from ocupipe.plugin.output import OUTPUT_KIND, Output, Refused, TryLater, Unreachable
 from ocupipe.plugin.subject import AMBER, BLUE, GREEN, Measurer, Structure, Subject
 from ocupipe.plugin.training_data import Adaptation, Example, LabelledSet, Scorer, TrainingRun
 
 if TYPE_CHECKING:
     from ocupipe.engine.measuring import Result, measure
     from ocupipe.engine.tables import to_dataframe
+    from ocupipe.training.tally import Tally, plot_curves
 
 telemetry.turn_off()
 
 __all__ = [
     "AMBER",
     "BLUE",
+    "DISCLAIMER",
     "GREEN",
+    "OUTPUT_KIND",
     "Adaptation",
     "Alert",
     "Answer",
@@ -68,6 +72,7 @@ __all__ = [
     "Quantity",
     "Recording",
     "Refusal",
+    "RefusalCause",
     "Refused",
     "Report",
     "Result",
@@ -78,6 +83,7 @@ __all__ = [
     "Stage",
     "Structure",
     "Subject",
+    "Tally",
     "Trace",
     "TrainingRun",
     "TryLater",
@@ -87,14 +93,22 @@ __all__ = [
     "Weights",
     "contracts",
     "hookimpl",
+    "identity",
     "measure",
     "model_folder",
+    "plot_curves",
     "to_dataframe",
 ]
-_LOADED_WHEN_WANTED = {"measure": "measuring", "Result": "measuring", "to_dataframe": "tables"}
+_LAZY_EXPORTS = {
+    "measure": "engine.measuring",
+    "Result": "engine.measuring",
+    "to_dataframe": "engine.tables",
+    "Tally": "training.tally",
+    "plot_curves": "training.tally",
+}
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _LOADED_WHEN_WANTED:
+    if name not in _LAZY_EXPORTS:
         raise AttributeError(f"module 'ocupipe' has no attribute {name!r}")
-    return getattr(import_module(f"ocupipe.engine.{_LOADED_WHEN_WANTED[name]}"), name)
+    return getattr(import_module(f"ocupipe.{_LAZY_EXPORTS[name]}"), name)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import zlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Protocol
 
@@ -26,6 +26,7 @@ class Example:
     glaucoma: bool | None = None
     mask_values: Sequence[int] = ()
     """Those that its mask may hold, once its subject is known."""
+    labels: Mapping[str, str] = field(default_factory=dict, hash=False)
 
     def load(self) -> tuple[Array, Array]:
         """The upright RGB image and its mask."""

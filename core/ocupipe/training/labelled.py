@@ -71,4 +71,4 @@ def _example(table: Path, line: int, row: dict[str, str]) -> Example:
     if mask_path and not (table.parent / image).is_file():
         raise UsageError(f"{table}, line {line}: there is no file {image}")
     person = row.get("subject") or image
-    return Example(table.parent / image, mask_path, split.lower(), person, _EYES[eye], _DIAGNOSES[glaucoma])
+    return Example(table.parent / image, mask_path, split.lower(), person, _EYES[eye], _DIAGNOSES[glaucoma], labels=row)
