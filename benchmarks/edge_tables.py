@@ -16,11 +16,11 @@ COLUMNS = ("pupil_ap", "limbus_ap", "pupil_and_limbus_ap", "eyelid_ap", "edge_ap
 
 
 def precisions(method: IrisEdges, weights: Weights, test: LabelledSet, every: int) -> list[float | None]:
-    scorer = InfraredScorer()
+    scorer, stages = InfraredScorer(), method.with_weights(weights)
     for example in test.examples[::every]:
         pixels, truth = example.load()
-        window, _, maps = edge_method.detect(method, Photo(pixels), weights)
-        scorer.add_edges(truth, edge_method.in_image(method, maps, window, truth.shape))
+        window, _, maps = stages.detect(Photo(pixels))
+        scorer.add_edges(truth, stages.in_image(maps, window, truth.shape))
     figures = scorer.figures()
     return [figures.get(name) for name in COLUMNS]
 

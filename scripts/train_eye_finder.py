@@ -13,7 +13,8 @@ import torch
 
 from ocupipe import model_folder
 from ocupipe.training.labelled import read_labelled
-from ocupipe_plugins.infrared.finder.classes import MODEL_METHOD, Seen
+from ocupipe_plugins.infrared.finder import MODEL_METHOD
+from ocupipe_plugins.infrared.finder.inference import PixelClass
 from ocupipe_plugins.infrared.finder.task import FinderTask
 from ocupipe_plugins.networks import SHIPPED, fitting
 from ocupipe_plugins.networks.architecture import Segmenter
@@ -25,7 +26,10 @@ _HOLD_OUT, _RATE = 0.1, 0.002
 def widened_locator() -> Segmenter:
     """The locator, with its class for an iris copied into each of the finder's."""
     network = fitting.load_network(SHIPPED / "auto" / NETWORK_FILE)
-    wider, rows = torch.nn.Conv2d(network.classify.in_channels, len(Seen), 1), [2 * bool(seen) for seen in Seen]
+    wider, rows = (
+        torch.nn.Conv2d(network.classify.in_channels, len(PixelClass), 1),
+        [2 * bool(kind) for kind in PixelClass],
+    )
     wider.load_state_dict({name: values[rows] for name, values in network.classify.state_dict().items()})
     network.classify, network.faults = wider, None
     return network.eval()

@@ -1,4 +1,4 @@
-"""Finding files, telling where they lie, and writing private ones."""
+"""Finds files, compares their locations, and writes private ones."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ _hung: set[Path] = set()
 
 
 def within_seconds(seconds: float, work: Callable[[], _Answer]) -> _Answer:
-    """Do work on a share that may never answer. Raises TimeoutError, and leaves it to a thread that holds up nobody."""
+    """Run work on a network share that may hang. On TimeoutError, the work is left to a background thread."""
     future: Future[_Answer] = Future()
 
     def run() -> None:
@@ -31,7 +31,7 @@ def within_seconds(seconds: float, work: Callable[[], _Answer]) -> _Answer:
 
 
 def real_path(path: Path) -> Path:
-    """With links followed; or as it is written, if its disk does not answer."""
+    """Return the path with links resolved, or unresolved if its disk does not respond."""
     try:
         if path not in _hung:
             return Path(within_seconds(_SECONDS_FOR_A_LINK, lambda: os.path.realpath(path)))
@@ -45,15 +45,15 @@ def lies_in(path: Path, folder: Path) -> bool:
 
 
 def relative_path(path: Path, start: Path) -> str:
-    """The way from one to the other, which stays true when both are moved. On another drive, there is none."""
+    """Return `path` relative to `start`, which stays valid when both are moved. On another drive it stays absolute."""
     with suppress(ValueError):
         return Path(os.path.relpath(path, start)).as_posix()
     return path.as_posix()
 
 
-def signature(facts: os.stat_result) -> str:
-    """Changes when a file does."""
-    return f"{facts.st_size} {facts.st_mtime_ns} {facts.st_ctime_ns}"
+def signature(status: os.stat_result) -> str:
+    """Return a text that changes whenever the file changes."""
+    return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
 
 
 def sha256_of(file: Path) -> str:

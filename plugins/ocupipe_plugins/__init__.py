@@ -9,14 +9,13 @@ from ocupipe.plugin.output import OUTPUT_KIND
 from ocupipe_plugins import auto, ellipses, gates, identity, networks, outputs
 from ocupipe_plugins.fundus import kinds as fundus_kinds
 from ocupipe_plugins.fundus import offer as fundus_offer
-from ocupipe_plugins.infrared import kinds as infrared_kinds
-from ocupipe_plugins.infrared import offer as infrared_offer
+from ocupipe_plugins.infrared import registration as infrared
 from ocupipe_plugins.vessels import offer as vessels_offer
 
 
 @hookimpl
 def ocupipe_kinds() -> list[Kind]:
-    return [*fundus_kinds.KINDS, *infrared_kinds.KINDS, OUTPUT_KIND]
+    return [*fundus_kinds.KINDS, *infrared.KINDS, OUTPUT_KIND]
 
 
 @hookimpl
@@ -24,7 +23,7 @@ def ocupipe_plugins() -> list[type[Plugin]]:
     shared: list[type[Plugin]] = [networks.LocatorNetwork, ellipses.Direct, ellipses.Ransac, auto.ByContent]
     return [
         *fundus_offer.PLUGINS,
-        *infrared_offer.PLUGINS,
+        *infrared.PLUGINS,
         *gates.PLUGINS,
         *identity.PLUGINS,
         *outputs.PLUGINS,
@@ -36,7 +35,7 @@ def ocupipe_plugins() -> list[type[Plugin]]:
 @hookimpl
 def ocupipe_pipelines() -> dict[str, dict[str, Any]]:
     by_content = {"method": "by-content", "fundus": "fundus", "ir": "ir", "gates": ["blank"]}
-    pipelines = fundus_offer.PIPELINES | infrared_offer.PIPELINES | vessels_offer.PIPELINES | {"auto": by_content}
+    pipelines = fundus_offer.PIPELINES | infrared.PIPELINES | vessels_offer.PIPELINES | {"auto": by_content}
     return {
         name: {"splitter": "side-by-side", **choices, "model": networks.SHIPPED / name}
         for name, choices in pipelines.items()

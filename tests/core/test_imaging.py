@@ -59,7 +59,7 @@ def test_several_pictures_in_one_file_are_not_chosen_among():
         encoded(CLEAN, form, save_all=True, append_images=[Image.fromarray(both[1])]) for form in ("MPO", "PNG", "WEBP")
     ]
     for data in files:
-        with pytest.raises(Unreadable, match="one picture per file"):
+        with pytest.raises(Unreadable, match="one image per file"):
             read(data)
 
 

@@ -3,11 +3,10 @@ import pytest
 
 from ocupipe_plugins.infrared.edge_matching import average_precision, edge_counts
 from ocupipe_plugins.infrared.edges import CannyEdges
-from ocupipe_plugins.infrared.edges.compiling import compiled
 from ocupipe_plugins.infrared.edges.detection import _medoids
 from ocupipe_plugins.infrared.edges.patches import feature_table, planes_of
 from ocupipe_plugins.infrared.edges.thinning import crests
-from ocupipe_plugins.infrared.edges.tree import grow_tree
+from ocupipe_plugins.infrared.edges.tree import compiled, grow_tree
 from ocupipe_plugins.infrared.mask import boundary
 
 

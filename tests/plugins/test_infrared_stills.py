@@ -106,13 +106,13 @@ def test_an_iris_as_dark_as_its_pupil_is_refused(shipped, tint):
     picture = eye().astype(float)
     down, across = np.indices(picture.shape) - np.array([122, 165])[:, None, None]
     picture[(np.hypot(down, across) < 53) & (down > -39) & (down < 47)] = 22
-    with pytest.raises(Ungradable, match="cannot be told from the iris"):
+    with pytest.raises(Ungradable, match="cannot be distinguished from the iris"):
         findings(shipped, np.clip(rgb(picture) * tint, 0, 255).astype(np.uint8))
 
 
 def test_an_iris_that_was_taken_for_the_pupil_is_refused():
     rings = {"pupil": Ellipse(165, 122, 105, 105), "iris": Ellipse(165, 122, 170, 170)}
-    with pytest.raises(Ungradable, match="cannot be told from the iris"):
+    with pytest.raises(Ungradable, match="cannot be distinguished from the iris"):
         PupilShows().after(Photo(rgb(eye())), Finding("ir", [], rings))
 
 

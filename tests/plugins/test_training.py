@@ -9,7 +9,7 @@ from ocupipe.config import Config
 from ocupipe.plugin.pipelines import PipelineCatalogue
 from ocupipe.training.fitting import train
 from ocupipe.training.labelled import read_labelled
-from ocupipe_plugins.infrared.finder.classes import Seen
+from ocupipe_plugins.infrared.finder.inference import PixelClass
 from ocupipe_plugins.infrared.finder.task import FinderTask
 from ocupipe_plugins.networks import SHIPPED, views
 from ocupipe_plugins.networks.runtime import NETWORK_FILES, predict
@@ -116,7 +116,7 @@ def test_the_eye_finder_is_shown_every_class_and_irises_only_in_eyes(discs, eyes
     shown = {subject: set() for subject in views.LOCATOR_SUBJECTS}
     for sample in (task.draw(rng) for _ in range(150)):
         shown[views.LOCATOR_SUBJECTS[sample.subject]] |= set(np.unique(sample.mask))
-    assert shown == {None: {Seen.NOTHING}, "fundus": {Seen.NOTHING}, "ir": set(Seen)}
+    assert shown == {None: {PixelClass.NOTHING}, "fundus": {PixelClass.NOTHING}, "ir": set(PixelClass)}
 
 
 @pytest.mark.xdist_group("torch")

@@ -1,4 +1,4 @@
-"""For `ocupipe check`: shows whose each file in a folder would be taken to be."""
+"""For `ocupipe check`: shows the patient, eye and time that would be read for each file in a folder."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ def show_identities(folder: Folder, most: int, readers: IdentityReaders) -> None
 
     def identity(path: str) -> Identity:
         is_picture = folder.sidecar is not None and (named_as_image(path) or begins_picture(_start(folder, path)))
-        return _settle(readers.from_place(path, folder, is_picture=is_picture))
+        return _reconciled(readers.from_place(path, folder, is_picture=is_picture))
 
     # Grouped by what the name lacks, so that one odd name among thousands is still shown.
     groups: dict[tuple[bool, ...], list[str]] = {}
@@ -40,14 +40,14 @@ def show_identities(folder: Folder, most: int, readers: IdentityReaders) -> None
         if len(paths) > most:
             say(f"  ... and {len(paths) - most} more that give the same fields")
     if not (folder.sidecar and folder.sidecar.patient):
-        _offer_templates(folder, sorted(path for lacks in groups if lacks[0] for path in groups[lacks]), readers)
+        _propose_templates(folder, sorted(path for lacks in groups if lacks[0] for path in groups[lacks]), readers)
 
 
-def _offer_templates(folder: Folder, nameless: Sequence[str], readers: IdentityReaders) -> None:
+def _propose_templates(folder: Folder, nameless: Sequence[str], readers: IdentityReaders) -> None:
     unread, by_header = [], False
     for path in nameless[:: len(nameless) // _MOST_TO_LEARN_FROM + 1]:
         start = _start(folder, path)
-        if format_of(start) == "DICOM" and _settle(readers.from_content(start)).patient:
+        if format_of(start) == "DICOM" and _reconciled(readers.from_content(start)).patient:
             by_header = True
         elif named_as_image(path) or begins_picture(start):
             unread.append(path)
@@ -66,7 +66,7 @@ def _offer_templates(folder: Folder, nameless: Sequence[str], readers: IdentityR
 
 def _show_proposal(folder: Folder, proposal: Proposal, readers: IdentityReaders) -> None:
     if len(proposal.templates) == 1:
-        say("  Some names are not read. If this reads them rightly, put it under the folder in the config:")
+        say("  Some names are not read. If this reads them correctly, put it under the folder in the config:")
     else:
         say(
             "  Some names are not read, and only you know whether their dates are day-first or month-first. Choose one:"
@@ -75,10 +75,10 @@ def _show_proposal(folder: Folder, proposal: Proposal, readers: IdentityReaders)
         say(f"    name_template: '{text}'{order * (len(proposal.templates) > 1)}")
         trial = folder.model_copy(update={"name_template": (text,), "name_pattern": None})
         for path in proposal.paths[:_EXAMPLES]:
-            say(f"      would read {_line(path, _settle(readers.from_name(path, trial)))}")
+            say(f"      would read {_line(path, _reconciled(readers.from_name(path, trial)))}")
 
 
-def _settle(claims: Sequence[Claim]) -> Identity:
+def _reconciled(claims: Sequence[Claim]) -> Identity:
     return reconcile(claims, date.today())
 
 

@@ -99,7 +99,7 @@ def _label(pieces: list[str], eyes: Mapping[str, str]) -> tuple[list[str], tuple
 
 
 def _may_be_id(pieces: list[str], index: int) -> bool:
-    """Not a UID, a year's folder, or the number of the shot."""
+    """Not a UID, a year's folder, or an image counter."""
     word, before, after = pieces[index], pieces[index - 2] if index else "", "".join(pieces[index + 1 : index + 2])
     if "." in word or _COUNTERS.fullmatch(word) or _COUNTERS.fullmatch(before):
         return False

@@ -28,7 +28,7 @@ from ocupipe.plugin.pipelines import Pipeline
 from ocupipe.plugin.registry import Registry
 
 _FRAMES_PER_TIME_LIMIT = 500
-"""A video has the time limit of a still, and as much again for each so many frames."""
+"""A video has the time limit of a still image, plus that limit again for every this many frames."""
 
 
 @dataclass
@@ -43,33 +43,33 @@ class Examination:
     image: ImageFacts | None = None
 
     def run(self) -> tuple[Array, Sequence[Finding | Refusal]]:
-        """The picture, which is a video's first frame, and the findings."""
+        """Return the image, or a video's first frame, and the findings."""
         job, pipeline = self.job, self.pipeline.under(self.job.setup)
         if not is_video(job.data):
             pixels = self._still()
             return pixels, pipeline.findings(Photo(pixels, self.sketches))
         with opened(job.data, job.streamed) as stream:
-            known_by = content_hash(stream)
+            content_id = content_hash(stream)
             with open_video(stream, self.limits) as video:
                 self.allow_more_time(self.limits.seconds * video.frame_count / _FRAMES_PER_TIME_LIMIT)
                 first = next(video.frames)
-                self._note(first.pixels, known_by)
+                self._note_image(first.pixels, content_id)
                 return first.pixels, pipeline.findings_in(chain([first], video.frames))
 
     def _still(self) -> Array:
         try:
             pixels = decode(self.job.data, self.limits, named_as_image=self.job.named_as_image)
-        except Ungradable:  # by its header; a reviewer is still to see it
+        except Ungradable:  # refused by its header, but a grader must still be able to see it
             with suppress(Unreadable):
                 pixels = decode(self.job.data, self.limits, only_to_show=True)
-                self._note(pixels, pixel_hash(pixels))
+                self._note_image(pixels, pixel_hash(pixels))
             raise
-        self._note(pixels, pixel_hash(pixels))
+        self._note_image(pixels, pixel_hash(pixels))
         return pixels
 
-    def _note(self, pixels: Array, known_by: str) -> None:
+    def _note_image(self, pixels: Array, content_id: str) -> None:
         small = Artifact(preview(pixels), ".jpg") if self.job.preview else None
-        self.image = ImageFacts(known_by, pixels.shape[1], pixels.shape[0], small)
+        self.image = ImageFacts(content_id, pixels.shape[1], pixels.shape[0], small)
 
 
 def analyse(
@@ -141,7 +141,7 @@ def eye_outcome(finding: Finding | Refusal, pixels: Array, registry: Registry, *
 
 
 def _culprit(error: BaseException, pipeline: Pipeline) -> str:
-    """The innermost plugin that was running."""
+    """Name the innermost plugin that was running."""
     owners = [frame.f_locals.get("self") for frame, _ in traceback.walk_tb(error.__traceback__)]
     plugin = next((owner for owner in reversed(owners) if isinstance(owner, Plugin)), None)
     return f"The {plugin.kind} plugin {plugin.name}" if plugin else f"The pipeline {pipeline.name}"

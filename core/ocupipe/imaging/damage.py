@@ -1,4 +1,4 @@
-"""Tells the part of an uncompressed picture that was never written from black that is meant.
+"""Distinguishes a part of an uncompressed image that was never written from intended black.
 
 Both are zeros. A border, a caption band or a ruled line is made of whole rows, or is a rectangle. An unwritten
 stretch starts and stops at any byte, and runs on from the end of one row into the next.
@@ -95,7 +95,7 @@ class _Plane:
         )
 
     def _breaks_off(self, row: int, way: int) -> bool:
-        """Whether the picture stops within this row, when the file is read forwards (1) or backwards (-1)."""
+        """Whether the image stops within this row, when the file is read forwards (1) or backwards (-1)."""
         before, earlier = row - way, row - 2 * way
         if not 0 <= earlier < self.height or not self.written[before].any() or not self._is_photographic(before):
             return False

@@ -1,4 +1,4 @@
-"""From a file's bytes to upright RGB pixels. The format is told by content."""
+"""From a file's bytes to upright RGB pixels. The format is detected from the content."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ocupipe.config import Limits
 from ocupipe.errors import Unreadable
-from ocupipe.imaging.files import decoding, format_of, no_picture
+from ocupipe.imaging.files import decoding, format_of, not_an_image
 from ocupipe.imaging.margin import blacken_margin
 from ocupipe.imaging.raster import read_by_pillow, read_jpeg
 from ocupipe.model.image import Array
@@ -15,14 +15,14 @@ from ocupipe.model.image import Array
 def decode(data: bytes, limits: Limits, *, named_as_image: bool = True, only_to_show: bool = False) -> Array:
     """Raises Unreadable or Skipped; `named_as_image` decides which, for content that is no known format.
 
-    Unless it is `only_to_show`, a picture whose header says that it is of a kind that we cannot measure is Ungradable.
+    Unless `only_to_show` is set, an image whose header names another modality raises Ungradable.
     """
     if not data[:4096].strip(b"\0") and not data.strip(b"\0"):
         raise Unreadable("The file holds only zeros; it was not written completely." if data else "The file is empty.")
     with decoding("image"):
         pixels = _read(data, limits, only_to_show)
     if pixels is None:
-        raise no_picture(data, named_as_image)
+        raise not_an_image(data, named_as_image)
     return blacken_margin(pixels)
 
 

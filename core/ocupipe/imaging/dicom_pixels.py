@@ -32,7 +32,7 @@ def read_dicom(data: bytes, limits: Limits, *, only_to_show: bool = False) -> Ar
         raise Unreadable(f"The DICOM file is damaged or incomplete: its header gives no {missing[0]}.")
     check_size(dataset.Columns, dataset.Rows, limits)
     if (frames := max(int(dataset.get("NumberOfFrames") or 1), _frames_stored(dataset))) > 1 and not only_to_show:
-        raise Unreadable(f"The DICOM file holds {frames} frames; export one picture per file.")
+        raise Unreadable(f"The DICOM file holds {frames} frames; export one image per file.")
     return frame_pixels(dataset, 0, limits)
 
 

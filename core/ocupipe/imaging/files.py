@@ -1,4 +1,4 @@
-"""Reads a camera's file, unless its name, size or first bytes show that it is not worth it."""
+"""Reads a camera's file, unless its name, size or first bytes show that it cannot be measured."""
 
 from __future__ import annotations
 
@@ -82,7 +82,7 @@ def format_of(data: bytes) -> str | None:
 
 
 def begins_picture(start: bytes) -> bool:
-    """Still or moving."""
+    """Return whether these bytes are the start of an image or a video."""
     return bool(format_of(start) or (_VIDEO.match(start) and not _signed(start, _UNSUPPORTED)))
 
 
@@ -90,8 +90,8 @@ def _signed(data: bytes, signatures: dict[str, bytes]) -> str | None:
     return next((form for form, signature in signatures.items() if re.match(signature, data, re.DOTALL)), None)
 
 
-def no_picture(start: bytes, named_as_image: bool) -> Unreadable | Skipped:
-    """The verdict on content that is of no format that we read."""
+def not_an_image(start: bytes, named_as_image: bool) -> Unreadable | Skipped:
+    """Return the error for content that is in no supported format."""
     if form := _signed(start, _UNSUPPORTED):
         return Unreadable(f"The image is in the {form} format, which is not supported; export it as JPEG, PNG or TIFF.")
     if named_as_image:
@@ -115,7 +115,7 @@ def decoding(what: str) -> Iterator[None]:
 def read_file(file: Path, below: str, limits: Limits, alive: Callable[[], object] = lambda: None) -> bytes:
     """The file's bytes, or Skipped or Unreadable. `below` is its path under the folder in which it was found.
 
-    `alive` is called as each part comes in, so that a slow share can be told from a hung one.
+    `alive` is called as each part comes in, so that a slow share can be distinguished from a hung one.
     """
     if is_clutter(below):
         raise Skipped("The file is a temporary file or a file manager's own.")
@@ -126,7 +126,7 @@ def read_file(file: Path, below: str, limits: Limits, alive: Callable[[], object
         with file.open("rb") as stream, io.BytesIO() as content:
             while part := stream.read(min(HEADER_BYTES, facts.st_size + 1)):
                 if not content.tell():
-                    _judge_start(part, facts.st_size, below or file.name, limits)
+                    _check_start(part, facts.st_size, below or file.name, limits)
                 content.write(part)
                 alive()
             return content.getvalue()
@@ -136,7 +136,7 @@ def read_file(file: Path, below: str, limits: Limits, alive: Callable[[], object
         raise Unreadable("The file is too large for this computer's memory.") from None
 
 
-def _judge_start(start: bytes, size: int, name: str, limits: Limits) -> None:
+def _check_start(start: bytes, size: int, name: str, limits: Limits) -> None:
     if size > len(start) and is_dicom(start):
         from ocupipe.imaging.dicom import skip_by_header
 
@@ -148,4 +148,4 @@ def _judge_start(start: bytes, size: int, name: str, limits: Limits) -> None:
     if not start.strip(b"\0"):
         raise Unreadable("The file starts with nothing but zeros; it was not written completely.")
     if not begins_picture(start):
-        raise no_picture(start, named_as_image(name))
+        raise not_an_image(start, named_as_image(name))

@@ -35,7 +35,7 @@ class Component(NamedTuple):
 
 
 class Jpeg:
-    """`stream` is the picture without notes, thumbnails, stray bytes or whatever follows its end."""
+    """`stream` is the image without notes, thumbnails, stray bytes or whatever follows its end."""
 
     def __init__(self, data: bytes) -> None:
         self._header: list[tuple[int, bytes]] = []
@@ -44,7 +44,7 @@ class Jpeg:
         for marker, content, coded in _segments(data):
             if marker == _SCAN:
                 self._scans += 1
-                # Some phones leave zeros in the three fields that only a progressive picture uses.
+                # Some phones leave zeros in the three fields that only a progressive image uses.
                 content = content[:-3] + b"\0\x3f\0" if self._frame()[0] in _SEQUENTIAL else content
             if self._scans:
                 body += [_segment(marker, content) if marker != _END[1] else _END, coded]
@@ -94,17 +94,17 @@ class Jpeg:
                 raise Unreadable(UNWRITTEN) from None
             if not (surplus := re.search(r"(\d+) extraneous bytes before marker 0xd9", str(error))):
                 raise
-        # Cameras pad the end, but a hole leaves a surplus too. Zeros are padding only if none was used as picture.
-        picture = self._last_scan.rstrip(b"\0")
-        zeros = len(self._last_scan) - len(picture)
-        if zeros > int(surplus[1]) + _READ_AHEAD or (bytes(128) in picture and zeros < int(surplus[1])):
+        # Cameras pad the end, but a hole leaves a surplus too. Zeros are padding only if none was decoded as pixels.
+        coded = self._last_scan.rstrip(b"\0")
+        zeros = len(self._last_scan) - len(coded)
+        if zeros > int(surplus[1]) + _READ_AHEAD or (bytes(128) in coded and zeros < int(surplus[1])):
             raise Unreadable(UNWRITTEN)
         return np.asarray(simplejpeg.decode_jpeg(self.stream, space, strict=False))
 
     def samples(self) -> Array:
         """As they are coded, of any depth, with no change of colour space."""
         if self.is_ordinary:
-            self.colours()  # the only decoder that tells of damage gives nothing but converted colours
+            self.colours()  # the only decoder that reports damage gives nothing but converted colours
             return self._decode(self.stream)
         if self.bits not in (8, 12) and self.is_lossy:  # some libraries write 16
             raise Unreadable(
@@ -119,7 +119,7 @@ class Jpeg:
         return samples
 
     def _has_hole(self, samples: Array) -> bool:
-        """Black may be coded as zeros. Zeros that are a hole make the picture end before its data do, or after."""
+        """Black may be coded as zeros. Zeros that are a hole make the image end before its data do, or after."""
         if self.process == _JPEG_LS:
             return bytes(512) in self.stream
         if self._scans > 1 or any(map(any, self._all(_RESTART_INTERVAL))):  # the decoder falls into step again

@@ -1,4 +1,4 @@
-"""The white margin of a screenshot or a page, which would outshine the picture on it."""
+"""The white margin of a screenshot or a page, which would outshine the image on it."""
 
 from __future__ import annotations
 
@@ -9,11 +9,11 @@ from ocupipe.model.image import Array
 
 _LIGHT, _TOLERANCE = 190, 24
 _INSET = 4  # clear of a window's outline, and of JPEG's ringing
-_LEAST_MARGIN, _LEAST_PICTURE = 0.1, 0.01  # as shares of the area
+_LEAST_MARGIN, _LEAST_IMAGE = 0.1, 0.01  # as shares of the area
 
 
 def blacken_margin(rgb: Array) -> Array:
-    """With a wide, plain, light margin round rectangular pictures made as black as a camera's. Nothing moves."""
+    """Make a wide, plain, light margin around rectangular images black, as a camera's is. No pixel moves."""
     if min(rgb.shape[:2]) < 16 * _INSET:
         return rgb
     corners = rgb[[_INSET, -1 - _INSET]][:, [_INSET, -1 - _INSET]].reshape(4, 3)
@@ -26,10 +26,10 @@ def blacken_margin(rgb: Array) -> Array:
     kept, area, framed = np.zeros_like(rgb), 0, False
     for outline in cv2.findContours(ink, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)[0]:
         left, top, width, height = cv2.boundingRect(outline)
-        if width * height < _LEAST_PICTURE * ink.size or min(width, height) < 12 * _INSET:
+        if width * height < _LEAST_IMAGE * ink.size or min(width, height) < 12 * _INSET:
             continue  # lettering
         box = np.s_[top : top + height, left : left + width]
-        # What is not a crisp rectangle is an object on a white ground, or an overexposed picture.
+        # What is not a crisp rectangle is an object on a white ground, or an overexposed image.
         if cv2.contourArea(cv2.convexHull(outline)) < 0.95 * (width - 1) * (height - 1) or _fades(rgb[box], paper):
             return rgb
         kept[box] = rgb[box]
@@ -41,6 +41,6 @@ def blacken_margin(rgb: Array) -> Array:
     return kept
 
 
-def _fades(picture: Array, paper: Array) -> bool:
-    sides = (picture[_INSET], picture[-1 - _INSET], picture[:, _INSET], picture[:, -1 - _INSET])
+def _fades(image: Array, paper: Array) -> bool:
+    sides = (image[_INSET], image[-1 - _INSET], image[:, _INSET], image[:, -1 - _INSET])
     return any(np.median(np.abs(side - paper).max(axis=1)) < 2 * _TOLERANCE for side in sides)

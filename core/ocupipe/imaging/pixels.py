@@ -1,4 +1,4 @@
-"""What every format ends in: a check of the size, and 8-bit RGB."""
+"""The steps that all formats share: checking the size, and converting to 8-bit RGB."""
 
 from __future__ import annotations
 
@@ -18,8 +18,8 @@ def check_size(columns: int, rows: int, limits: Limits) -> None:
         raise Unreadable(f"The image is {columns} x {rows} pixels, past the limit of {limits.megapixels:g} megapixels.")
 
 
-def several_pictures(form: str, count: int) -> Unreadable:
-    return Unreadable(f"The {form} holds {count} pictures of one size; export one picture per file.")
+def several_images(form: str, count: int) -> Unreadable:
+    return Unreadable(f"The {form} holds {count} images of one size; export one image per file.")
 
 
 def without_alpha(samples: Array) -> Array:
@@ -29,7 +29,7 @@ def without_alpha(samples: Array) -> Array:
 def to_rgb(samples: Array, bits: int | None = None, *, inverted: bool = False) -> Array:
     """Grey or RGB samples as read-only 8-bit RGB. `bits` is a header's depth. If `inverted`, 0 is white."""
     if inverted and samples.dtype == np.uint16 and not bits and samples.min() >= 3 * 2**14:
-        samples, inverted = np.invert(samples), False  # a shallower picture, counted down from the top of 16 bits
+        samples, inverted = np.invert(samples), False  # a shallower image, counted down from the top of 16 bits
     if samples.dtype != np.uint8 or (bits or 8) < 8:
         levels = samples.astype(np.float32)
         if samples.dtype.kind == "i" and levels.min() < -0.2 * levels.max():  # signed, with grey at zero

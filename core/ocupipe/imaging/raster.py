@@ -16,7 +16,7 @@ from ocupipe.errors import Unreadable
 from ocupipe.imaging.damage import BAD_HEADER, UNWRITTEN, check_uncompressed
 from ocupipe.imaging.jpeg import Jpeg
 from ocupipe.imaging.jpeg2000 import Jpeg2000
-from ocupipe.imaging.pixels import check_size, depth_used, several_pictures, to_rgb, upright, without_alpha
+from ocupipe.imaging.pixels import check_size, depth_used, several_images, to_rgb, upright, without_alpha
 from ocupipe.model.image import Array
 
 _PNG_DEPTH_AT, _BMP_HEIGHT_SIGN_AT = 24, 25
@@ -29,7 +29,7 @@ def read_jpeg(data: bytes, limits: Limits) -> Array:
         image = Image.open(io.BytesIO(data), formats=["JPEG"])
         orientation = _orientation(image)
         if image.format == "MPO":
-            jpeg = _largest([jpeg, *_further_pictures(image, data)])
+            jpeg = _largest([jpeg, *_further_images(image, data)])
     check_size(jpeg.columns, jpeg.rows, limits)
     if not jpeg.is_ordinary:
         if len(jpeg.components) not in (1, 3):
@@ -42,7 +42,7 @@ def read_jpeg(data: bytes, limits: Limits) -> Array:
     return upright(to_rgb(rgb), orientation)
 
 
-def _further_pictures(image: Any, data: bytes) -> Iterator[Jpeg]:
+def _further_images(image: Any, data: bytes) -> Iterator[Jpeg]:
     """Those that follow the first in a multi-picture file. An editor may have dropped previews and kept their list."""
     first, *others = image.mpinfo[0xB002]
     index_at = data.index(b"MPF\0") + 4
@@ -56,11 +56,11 @@ def _further_pictures(image: Any, data: bytes) -> Iterator[Jpeg]:
             raise Unreadable(UNWRITTEN)
 
 
-def _largest(pictures: list[Jpeg]) -> Jpeg:
-    area = max(each.rows * each.columns for each in pictures)
-    largest = {each.stream: each for each in pictures if each.rows * each.columns == area}
+def _largest(images: list[Jpeg]) -> Jpeg:
+    area = max(each.rows * each.columns for each in images)
+    largest = {each.stream: each for each in images if each.rows * each.columns == area}
     if len(largest) > 1:
-        raise several_pictures("JPEG", len(largest))
+        raise several_images("JPEG", len(largest))
     return largest.popitem()[1]
 
 
@@ -74,7 +74,7 @@ def read_by_pillow(data: bytes, form: str, limits: Limits) -> Array | None:
         raise Unreadable(BAD_HEADER) from None
     check_size(*image.size, limits)
     if (count := getattr(image, "n_frames", 1)) > 1:
-        raise several_pictures(form, count)
+        raise several_images(form, count)
     deep, bits = None, None
     # Pillow keeps only the top 8 of 16 colour bits, which is next to nothing of 12 stored in 16.
     if form == "PNG":
@@ -95,7 +95,7 @@ def read_by_pillow(data: bytes, form: str, limits: Limits) -> Array | None:
 
 
 def _orientation(image: Image.Image) -> object:
-    """Like any viewer, we take a picture as it lies if its EXIF cannot be read."""
+    """Like any viewer, we take an image as it lies if its EXIF cannot be read."""
     with suppress(SyntaxError, ValueError, TypeError, OSError):
         return image.getexif().get(ExifTags.Base.Orientation)
     return None
@@ -110,7 +110,7 @@ def _significant_bits(png: bytes, samples: Array) -> int | None:
 
 
 def _check_webp(data: bytes) -> None:
-    """WebP has no checksum, and its decoder makes a picture of zeros."""
+    """WebP has no checksum, and its decoder makes an image of zeros."""
     at = 12
     while at + 8 <= len(data) and data[at : at + 4] not in (b"VP8 ", b"VP8L"):
         at += 8 + (int.from_bytes(data[at + 4 : at + 8], "little") + 1) // 2 * 2

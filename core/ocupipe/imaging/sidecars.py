@@ -1,4 +1,4 @@
-"""Finds and reads the file that a camera writes beside a picture."""
+"""Finds and reads the file that a camera writes beside an image."""
 
 from __future__ import annotations
 
@@ -28,14 +28,14 @@ def is_sidecar(path: str, suffix: str) -> bool:
     return path.lower().endswith(suffix.lower())
 
 
-def stems(picture: str) -> list[str]:
+def stems(image: str) -> list[str]:
     """What the suffix may follow: `a.jpg.xml` goes before `a.xml`. The last number of a UID is no extension."""
-    stem, extension = posixpath.splitext(picture)
-    return [picture, stem] if extension and not extension[1:].isdigit() else [picture]
+    stem, extension = posixpath.splitext(image)
+    return [image, stem] if extension and not extension[1:].isdigit() else [image]
 
 
-def read_sidecar(folder: Path, picture: str, suffix: str) -> SidecarFile:
-    for stem in stems(picture):
+def read_sidecar(folder: Path, image: str, suffix: str) -> SidecarFile:
+    for stem in stems(image):
         for spelling in dict.fromkeys([suffix, suffix.lower(), suffix.upper()]):
             file = folder / (stem + spelling)
             try:

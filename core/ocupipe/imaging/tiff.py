@@ -16,7 +16,7 @@ from ocupipe.config import Limits
 from ocupipe.errors import Unreadable
 from ocupipe.imaging.damage import BAD_HEADER, UNWRITTEN, check_uncompressed
 from ocupipe.imaging.jpeg import Jpeg
-from ocupipe.imaging.pixels import check_size, several_pictures, to_rgb, upright
+from ocupipe.imaging.pixels import check_size, several_images, to_rgb, upright
 from ocupipe.model.image import Array
 
 _GREY = (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.MINISWHITE)
@@ -46,7 +46,7 @@ def read_tiff(data: bytes, limits: Limits) -> Array:
 
 
 def _largest_page(file: tifffile.TiffFile) -> Any:
-    """The first may be a thumbnail, with the picture after it or below it."""
+    """The first may be a thumbnail, with the image after it or below it."""
     pages: list[Any] = list(islice(file.pages, _MOST_PAGES))
     pages += [below for page in pages for below in islice(page.pages or (), _MOST_PAGES)]
     pages = [page for page in pages if page.imagewidth and not page.is_mask]
@@ -58,7 +58,7 @@ def _largest_page(file: tifffile.TiffFile) -> Any:
     # A stack may also be written as planes of one grey page, or behind a single page's header.
     planes = page.samplesperpixel if page.photometric in _GREY and page.samplesperpixel > 2 else page.imagedepth
     if (count := max(len(largest), planes, (file.imagej_metadata or {}).get("images", 1))) > 1:
-        raise several_pictures("TIFF", count)
+        raise several_images("TIFF", count)
     return page
 
 
@@ -79,7 +79,7 @@ def _check_header(page: Any, data: bytes, limits: Limits) -> None:
     if len(page.dataoffsets) < np.prod(page.chunked):
         raise Unreadable(UNWRITTEN)
     for start, length in zip(page.dataoffsets, page.databytecounts, strict=True):
-        # Writers overstate the last strip of an uncompressed picture, of which the decoder knows the true length.
+        # Writers overstate the last strip of an uncompressed image, of which the decoder knows the true length.
         if not start or not length or start + (1 if page.compression == COMPRESSION.NONE else length) > len(data):
             raise Unreadable(UNWRITTEN)
         if page.compression == COMPRESSION.JPEG:

@@ -127,7 +127,7 @@ def _open_container(stream: BinaryIO, limits: Limits) -> tuple[Video, cv2.VideoC
         cv2.utils.logging.setLogLevel(level)
     try:
         if not capture.isOpened():
-            raise Unreadable(f"{_CUT_SHORT}, or has no picture in a known codec; export it as H.264 or Motion JPEG.")
+            raise Unreadable(f"{_CUT_SHORT}, or has no image in a known codec; export it as H.264 or Motion JPEG.")
         count, rate = max(int(capture.get(cv2.CAP_PROP_FRAME_COUNT)), 0), capture.get(cv2.CAP_PROP_FPS)
         pixels = int(capture.get(cv2.CAP_PROP_FRAME_WIDTH) * capture.get(cv2.CAP_PROP_FRAME_HEIGHT))
         _check_limits(count, count / rate if rate > 0 else 0, pixels, limits)

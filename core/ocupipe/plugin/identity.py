@@ -1,4 +1,4 @@
-"""The plugins that say whose eye a picture shows. They alone see names and headers."""
+"""The plugins that read whose eye an image shows. No other plugin sees file names or headers."""
 
 from __future__ import annotations
 
@@ -36,25 +36,33 @@ _LONGEST_VALUE = 500
 
 
 class IdentityReader(Plugin):
-    """Every one that is installed is asked about every file, apart from its analysis. Override any member."""
+    """A plugin that reads the patient, eye, capture time and other details of an image.
+
+    Every installed reader is called for every file, separately from its analysis. Override any of the three
+    methods. Each returns `Claim` values; claims that disagree make a conflict, which a person must resolve.
+    """
 
     kind = "identity"
 
     def from_name(self, path: str, folder: Folder) -> Iterable[Claim]:
-        """`path` is below the folder, with `/`. It is asked again when the name or the folder's naming changes."""
+        """Return claims from a file's path, which is relative to `folder` and uses ``/``.
+
+        It is called again when the file is renamed or the folder's naming settings change.
+        """
         return ()
 
     def from_content(self, content: bytes) -> Iterable[Claim]:
+        """Return claims from a file's bytes. For a long video, `content` is only the start of the file."""
         return ()
 
     def from_sidecar(self, content: bytes, folder: Folder) -> Iterable[Claim]:
-        """`content` is the file beside the picture that the folder's `sidecar` names."""
+        """Return claims from the bytes of the sidecar file that the folder's `sidecar` setting names."""
         return ()
 
 
 @dataclass(frozen=True)
 class SidecarReading:
-    """What lies beside a picture now. `digest` and `saved_at` tell one writing of it from the next."""
+    """The current content of an image's sidecar. `digest` and `saved_at` identify this version of the file."""
 
     claims: Sequence[Claim]
     digest: str = ""
@@ -67,7 +75,7 @@ class SidecarReading:
 
 @dataclass(frozen=True)
 class IdentityReaders:
-    """All the readers as one. A reader that fails leaves a doubt, and stops no file."""
+    """Calls all the readers. A reader that fails causes a conflict, but the file is still measured."""
 
     readers: Sequence[IdentityReader]
 
@@ -78,7 +86,7 @@ class IdentityReaders:
         return self._ask(HEADER, lambda reader: reader.from_content(content))
 
     def from_sidecar(self, path: str, folder: Folder) -> SidecarReading | None:
-        """Reads the sidecar of the picture at `path`. None if it is not meant to have one."""
+        """Read the sidecar of the image at `path`. Return None if it is not expected to have one."""
         if not folder.sidecar or is_sidecar(path, folder.sidecar.suffix):
             return None
         file = read_sidecar(folder.path, path, folder.sidecar.suffix)
@@ -88,7 +96,7 @@ class IdentityReaders:
         return SidecarReading(claims, file.digest, file.saved_at)
 
     def from_place(self, path: str, folder: Folder, *, is_picture: bool = True) -> list[Claim]:
-        """From a file's name and its sidecar, as they are now."""
+        """Return the claims of a file's current name and sidecar."""
         sidecar = self.from_sidecar(path, folder) if is_picture else None
         return [*self.from_name(path, folder), *(sidecar.claims if sidecar else ())]
 

@@ -13,17 +13,16 @@ from typing import Any
 from pydicom.multival import MultiValue
 from pydicom.valuerep import DT
 
-from ocupipe import Claim
+from ocupipe import Claim, identity
 from ocupipe.imaging.dicom import open_dicom
-from ocupipe.model.identity import BOTH_EYES, EYE_WORDS, HEADER
 from ocupipe_plugins.identity.times import capture_time, parse_utc_offset
 
-_EYES = EYE_WORDS | {"b": BOTH_EYES}
+_EYES = identity.EYE_WORDS | {"b": identity.BOTH_EYES}
 # The codes of CID 244 (Laterality) in SNOMED CT and in the retired SNOMED RT, then those for each eye as a structure.
 _EYE_CODES = (
     dict.fromkeys(("24028007", "G-A100", "18944008", "1290032005"), "OD")
     | dict.fromkeys(("7771000", "G-A101", "8966001", "1290031003"), "OS")
-    | dict.fromkeys(("51440002", "G-A102", "40638003", "T-AA180"), BOTH_EYES)
+    | dict.fromkeys(("51440002", "G-A102", "40638003", "T-AA180"), identity.BOTH_EYES)
 )
 
 
@@ -33,7 +32,7 @@ def read_header(content: bytes) -> list[Claim]:
         dataset = open_dicom(content, header_only=True)
         if "BitsAllocated" not in dataset:  # it may be cut, and its last value with it: 08 is another patient than 0819
             del dataset[max(dataset.keys())]
-        return [Claim(field, value, HEADER) for field, value in _values(dataset) if value]
+        return [Claim(field, value, identity.HEADER) for field, value in _values(dataset) if value]
     return []
 
 

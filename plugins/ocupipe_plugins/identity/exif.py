@@ -9,8 +9,7 @@ from datetime import datetime
 
 from PIL import ExifTags, Image
 
-from ocupipe import Claim
-from ocupipe.model.identity import EXIF
+from ocupipe import Claim, identity
 from ocupipe_plugins.identity.times import capture_time, parse_utc_offset
 
 # Each time with its UTC offset. DateTime is not among them, because it is when an editor last saved the file.
@@ -27,7 +26,7 @@ def read_time(content: bytes, form: str) -> list[Claim]:
             if values := capture_time(taken, with_time=True):
                 if offset := parse_utc_offset(offset_text):
                     values["utc_offset"] = offset
-                return [Claim(field, value, EXIF) for field, value in values.items()]
+                return [Claim(field, value, identity.EXIF) for field, value in values.items()]
     return []
 
 

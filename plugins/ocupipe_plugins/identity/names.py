@@ -7,9 +7,8 @@ import unicodedata
 from collections.abc import Iterator
 from datetime import datetime
 
-from ocupipe import Claim
+from ocupipe import Claim, identity
 from ocupipe.config import Folder
-from ocupipe.model.identity import MAIN_FIELDS, NAME
 from ocupipe_plugins.identity.times import capture_time
 
 _PLAIN_EYE_WORDS = {"od", "os", "right", "left"}  # R or LE may well stand for something else
@@ -18,7 +17,7 @@ _PLAIN_EYE_WORDS = {"od", "os", "right", "left"}  # R or LE may well stand for s
 def read_name(folder: Folder, path: str) -> list[Claim]:
     """If a name can be read in two ways, both are claimed, which makes a conflict."""
     values = _by_templates(folder, path) if folder.name_template else _by_pattern(folder, path)
-    return list(dict.fromkeys(Claim(field, value, NAME) for field, value in values if value))
+    return list(dict.fromkeys(Claim(field, value, identity.NAME) for field, value in values if value))
 
 
 def _by_templates(folder: Folder, path: str) -> Iterator[tuple[str, str | None]]:
@@ -35,7 +34,7 @@ def _by_templates(folder: Folder, path: str) -> Iterator[tuple[str, str | None]]
             if each.patient
         ):
             continue
-        yield from ((field, getattr(reading, field)) for field in MAIN_FIELDS)
+        yield from ((field, getattr(reading, field)) for field in identity.MAIN_FIELDS)
         if reading.eye:  # a star may have passed over the other eye, as in 0819_L_OD.jpg
             loose = _words(template.matched_part(path)) - _words(
                 f"{template.wording} {reading.patient} {reading.operator}"

@@ -14,9 +14,8 @@ from xml.etree.ElementTree import Element, ParseError
 
 from defusedxml import DefusedXmlException, ElementTree
 
-from ocupipe import Claim
+from ocupipe import Claim, identity
 from ocupipe.config import Folder
-from ocupipe.model.identity import DOUBT, SIDECAR
 from ocupipe_plugins.identity.times import capture_time
 
 _MOST_VALUES, _LONGEST_ID = 4, 128
@@ -44,7 +43,7 @@ def read_values(content: bytes, folder: Folder) -> list[Claim]:
     try:
         root, children = _parse(content, folder.sidecar.suffix)
     except ValueError as error:
-        return [Claim(DOUBT, f"the sidecar is broken: {error}", SIDECAR)]
+        return [Claim(identity.DOUBT, f"the sidecar is broken: {error}", identity.SIDECAR)]
     paths = folder.sidecar.paths
     texts = {field: _field_texts(root, field, path, children) for field, path in paths.items()}
     claims = []
@@ -53,15 +52,17 @@ def read_values(content: bytes, folder: Folder) -> list[Claim]:
             continue
         if not texts[field]:
             where = paths[field] if isinstance(paths[field], str) else ", ".join(paths[field])
-            claims.append(Claim(DOUBT, f"the sidecar has no {field} at {where}", SIDECAR))
+            claims.append(Claim(identity.DOUBT, f"the sidecar has no {field} at {where}", identity.SIDECAR))
         for text in texts[field]:
             values = _claimed_values(field, text, texts.get("time", []), folder)
             if values is None:
-                claims.append(Claim(DOUBT, f"the sidecar's {field}, {text[:40]!r}, {advice}", SIDECAR))
+                claims.append(
+                    Claim(identity.DOUBT, f"the sidecar's {field}, {text[:40]!r}, {advice}", identity.SIDECAR)
+                )
             else:
-                claims += [Claim(name, value, SIDECAR) for name, value in values.items()]
+                claims += [Claim(name, value, identity.SIDECAR) for name, value in values.items()]
     if operators := texts.get("operator"):  # a missing operator puts nobody's identity in doubt
-        claims.append(Claim("operator", ", ".join(operators), SIDECAR))
+        claims.append(Claim("operator", ", ".join(operators), identity.SIDECAR))
     return claims
 
 

@@ -5,12 +5,12 @@ from __future__ import annotations
 import re
 from datetime import datetime
 
-from ocupipe.model.identity import iso_moment
+from ocupipe import identity
 
 
 def capture_time(moment: datetime, *, with_time: bool) -> dict[str, str]:
     """Return `captured_at` as the clock read, and `utc_offset` if it is stated. A placeholder date gives neither."""
-    clock_reading = iso_moment(moment, with_time=with_time)
+    clock_reading = identity.iso_moment(moment, with_time=with_time)
     if clock_reading is None:
         return {}
     values = {"captured_at": clock_reading}

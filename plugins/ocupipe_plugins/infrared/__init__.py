@@ -1,1 +1,1 @@
-"""All that is particular to infrared eye images. `offer` lists it."""
+"""Everything that is specific to infrared eye images. `registration` lists it."""

@@ -1,4 +1,4 @@
-"""From boundary points to the eye's shapes, and from those to what a clinic reads. Both methods end here."""
+"""Fits the eye's shapes to boundary points, and turns them into a finding. Both methods use this."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from ocupipe.geometry import Window, outline
 from ocupipe.stages import EllipseFitter, Locator
 from ocupipe_plugins.infrared.measurements import infrared_finding
 
-NO_IRIS = "No iris can be seen: the eye is closed or out of the picture."
+NO_IRIS = "No iris can be seen: the eye is closed or out of the image."
 NO_PUPIL = "No pupil can be seen: the eye is closed, or the pupil is hidden."
 _FEWEST_POINTS = 12
 _SECTORS, _NEIGHBOURS = 36, np.array([[-1], [0], [1]])

@@ -1,4 +1,4 @@
-"""Random changes that make one eye look like another."""
+"""Augmentations that make one eye look like another."""
 
 from __future__ import annotations
 

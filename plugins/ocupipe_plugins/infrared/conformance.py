@@ -1,4 +1,4 @@
-"""What `ocupipe.testing.check_plugin` asks of the infrared stages."""
+"""The checks that `ocupipe.testing.check_plugin` runs on the infrared stages."""
 
 from __future__ import annotations
 

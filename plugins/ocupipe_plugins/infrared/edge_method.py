@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING
 
 import cv2
 import numpy as np
 
 from ocupipe import Array, EdgeMaps, Ellipse, Example, Finding, LabelledSet, Photo, Ungradable, Weights
 from ocupipe.geometry import Window
+from ocupipe.stages import Channels, Edges, EllipseFitter, Locator
 from ocupipe_plugins.infrared import anatomy, tracing
 from ocupipe_plugins.infrared.augment import vary_eye
 from ocupipe_plugins.infrared.edges.thinning import thin
@@ -20,9 +20,6 @@ from ocupipe_plugins.infrared.measurements import grey_of
 from ocupipe_plugins.infrared.task import marked_iris
 from ocupipe_plugins.networks import augment, views
 from ocupipe_plugins.networks.tasks import Source
-
-if TYPE_CHECKING:
-    from ocupipe_plugins.infrared.methods import IrisEdges
 
 IRIS_DIAMETER = 144
 """The detectors meet every iris at about this width, so a patch always covers the same part of an eye."""
@@ -37,45 +34,54 @@ def _stretched(plane: Array) -> Array:
     return np.asarray(np.clip((plane - np.float32(low)) * np.float32(0.9 / max(high - low, 1)), 0, 1))
 
 
-def analyse(method: IrisEdges, photo: Photo, weights: Weights) -> Finding:
-    window, guess, maps = detect(method, photo, weights)
-    eye, confidence = tracing.trace_eye(maps, window, guess, method.ellipse)
-    if confidence < _NO_EDGES:
-        raise Ungradable(anatomy.NO_IRIS)
-    finding = anatomy.finding_of(eye, photo, confidence, in_image(method, maps, window, photo.pixels.shape))
-    if photo.sketches is not None:
-        photo.sketch("fits", window.cut(photo.pixels), shapes=window.shapes_from_image(finding.shapes))
-    return finding
+@dataclass(frozen=True)
+class EdgeStages:
+    """The stages of an `iris-edges` method, with its trained weights."""
 
+    locator: Locator
+    channels: Sequence[Channels]
+    edges: Edges
+    ellipse: EllipseFitter
+    thin_edges: bool
+    weights: Weights
 
-def detect(method: IrisEdges, photo: Photo, weights: Weights) -> tuple[Window, Ellipse, EdgeMaps]:
-    """The window round the eye and, in its pixels, the locator's guess at the iris and the soft edge maps."""
-    guess = anatomy.sighted_iris(photo, method.locator)
-    window = anatomy.eye_window(guess, IRIS_DIAMETER, _VIEW_SIZE, photo.pixels.shape)
-    grey = _stretched(window.cut(grey_of(photo)))
-    for channels in method.channels if photo.sketches is not None else ():
-        planes = np.moveaxis(np.atleast_3d(channels.compute(grey)), 2, 0)
-        for number, plane in enumerate(planes[:2], 1):
-            photo.sketch(
-                f"channel {channels.name}" + (f", {number} of {len(planes)}" if len(planes) > 1 else ""), plane
-            )
-    maps = method.edges.detect(grey, method.channels, weights)
-    for name, strength in vars(maps).items():
-        photo.sketch(f"{name} edges", strength)
-    return window, window.from_image(guess), maps
+    def analyse(self, photo: Photo) -> Finding:
+        window, guess, maps = self.detect(photo)
+        eye, confidence = tracing.trace_eye(maps, window, guess, self.ellipse)
+        if confidence < _NO_EDGES:
+            raise Ungradable(anatomy.NO_IRIS)
+        finding = anatomy.finding_of(eye, photo, confidence, self.in_image(maps, window, photo.pixels.shape))
+        if photo.sketches is not None:
+            photo.sketch("fits", window.cut(photo.pixels), shapes=window.shapes_from_image(finding.shapes))
+        return finding
 
+    def detect(self, photo: Photo) -> tuple[Window, Ellipse, EdgeMaps]:
+        """Return the window around the eye and, in its pixels, the located iris and the soft edge maps."""
+        guess = anatomy.sighted_iris(photo, self.locator)
+        window = anatomy.eye_window(guess, IRIS_DIAMETER, _VIEW_SIZE, photo.pixels.shape)
+        grey = _stretched(window.cut(grey_of(photo)))
+        for channels in self.channels if photo.sketches is not None else ():
+            planes = np.moveaxis(np.atleast_3d(channels.compute(grey)), 2, 0)
+            for number, plane in enumerate(planes[:2], 1):
+                photo.sketch(
+                    f"channel {channels.name}" + (f", {number} of {len(planes)}" if len(planes) > 1 else ""), plane
+                )
+        maps = self.edges.detect(grey, self.channels, self.weights)
+        for name, strength in vars(maps).items():
+            photo.sketch(f"{name} edges", strength)
+        return window, window.from_image(guess), maps
 
-def in_image(method: IrisEdges, maps: EdgeMaps, window: Window, shape: tuple[int, ...]) -> EdgeMaps:
-    maps = thin(maps) if method.thin_edges else maps
-    # Lines one pixel wide would fall between the pixels of a smaller image.
-    width = np.ones((math.ceil(1 / window.step),) * 2, np.uint8)
-    return EdgeMaps(
-        *(window.paste(cv2.dilate(strength, width), shape, smooth=False) for strength in vars(maps).values())
-    )
+    def in_image(self, maps: EdgeMaps, window: Window, shape: tuple[int, ...]) -> EdgeMaps:
+        maps = thin(maps) if self.thin_edges else maps
+        # Lines one pixel wide would fall between the pixels of a smaller image.
+        width = np.ones((math.ceil(1 / window.step),) * 2, np.uint8)
+        return EdgeMaps(
+            *(window.paste(cv2.dilate(strength, width), shape, smooth=False) for strength in vars(maps).values())
+        )
 
 
 def training_views(sets: Sequence[LabelledSet], seed: int) -> list[Callable[[], tuple[Array, Array]]]:
-    """Randomly varied views. Each set gives them by the square root of its size, so small sets are heard."""
+    """Randomly varied views. Each set gives them by the square root of its size, so that small sets count."""
     sizes = np.array([len(labelled.examples) for labelled in sets])
     counts = np.ceil(_VIEWS_PER_IMAGE * sizes.sum() * np.sqrt(sizes) / np.sqrt(sizes).sum()).astype(int)
     chosen = [

@@ -27,7 +27,7 @@ BOUNDARIES = (*_SIDES, "combined")
 
 
 def within_limbus(mask: Array) -> Array:
-    """What shows of the iris and the pupil."""
+    """Return the visible part of the iris and the pupil."""
     import numpy as np
 
     return np.isin(mask, (IrClass.IRIS, IrClass.PUPIL))

@@ -7,26 +7,28 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import Field
 
-from ocupipe import Answer, Finding, Method, ModelFolder, Photo, Recording, Stage, model_folder
+from ocupipe import Answer, Finding, Method, ModelFolder, Photo, Recording, Stage, Weights, model_folder
 from ocupipe.stages import Channels, Edges, EllipseFitter, Locator
 from ocupipe_plugins.networks.method import NetworkMethod
 
 if TYPE_CHECKING:
     from ocupipe import LabelledSet, TrainingRun
+    from ocupipe_plugins.infrared.edge_method import EdgeStages
     from ocupipe_plugins.networks.tasks import Task
 
 
 class InfraredMethod(Method):
-    """Measures a video too: it looks fully at a frame every `look_every_s`, and tracks the pupil in between."""
+    """Also measures a video: it segments a frame every `look_every_s` seconds, and tracks the pupil in between."""
 
     version = "3"
+    modalities = ("ir", "ir-video")
 
     look_every_s: float = Field(default=2, gt=0)
 
     def analyse_recording(self, recording: Recording) -> Answer:
         from ocupipe_plugins.infrared.video.findings import analyse_recording
 
-        return analyse_recording(self, recording)
+        return analyse_recording(self, recording, self.look_every_s)
 
 
 class IrisEdges(InfraredMethod):
@@ -46,10 +48,13 @@ class IrisEdges(InfraredMethod):
             return None
         return {"channels": [channels.recipe() for channels in self.channels], "edges": self.edges.name}
 
-    def analyse(self, photo: Photo) -> Finding:
-        from ocupipe_plugins.infrared.edge_method import analyse
+    def with_weights(self, weights: Weights) -> EdgeStages:
+        from ocupipe_plugins.infrared.edge_method import EdgeStages
 
-        return analyse(self, photo, model_folder.load_weights(self.model) if self.edges.learns else {})
+        return EdgeStages(self.locator, self.channels, self.edges, self.ellipse, self.thin_edges, weights)
+
+    def analyse(self, photo: Photo) -> Finding:
+        return self.with_weights(model_folder.load_weights(self.model) if self.edges.learns else {}).analyse(photo)
 
     def train(self, sets: Sequence[LabelledSet], run: TrainingRun) -> Mapping[str, Any]:
         from ocupipe_plugins.infrared.edge_method import training_views
@@ -60,7 +65,7 @@ class IrisEdges(InfraredMethod):
 
 
 class IrisNetwork(InfraredMethod, NetworkMethod):
-    """A network tells skin, sclera, iris and pupil apart, and curves are fitted to their borders."""
+    """A network segments skin, sclera, iris and pupil, and curves are fitted to their borders."""
 
     name = "iris-network"
     steps_from_scratch = 1600
@@ -71,7 +76,7 @@ class IrisNetwork(InfraredMethod, NetworkMethod):
     def analyse(self, photo: Photo) -> Finding:
         from ocupipe_plugins.infrared.network import analyse
 
-        return analyse(self, photo)
+        return analyse(photo, self.model, self.locator, self.ellipse)
 
     def task(self, sets: Sequence[LabelledSet]) -> Task:
         from ocupipe_plugins.infrared.task import IrisTask

@@ -1,17 +1,16 @@
-"""Pupil, iris and lids by the iris network, which looks again at the mirror image when it is unsure."""
+"""Measures pupil, iris and lids with the iris network. If it is uncertain, the mirror image is segmented too."""
 
 from __future__ import annotations
 
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import cv2
 import numpy as np
 
 from ocupipe import Array, Ellipse, Finding, Photo, Sighting, Ungradable
 from ocupipe.geometry import Window, border_points, filled, largest_component
-from ocupipe.stages import EllipseFitter
+from ocupipe.stages import EllipseFitter, Locator
 from ocupipe_plugins.infrared import anatomy
 from ocupipe_plugins.infrared.anatomy import NO_IRIS, NO_PUPIL, Anatomy, Margin
 from ocupipe_plugins.infrared.finder import IrisSighting
@@ -20,31 +19,28 @@ from ocupipe_plugins.infrared.measurements import grey_of
 from ocupipe_plugins.networks import views
 from ocupipe_plugins.networks.runtime import agreement, predict
 
-if TYPE_CHECKING:
-    from ocupipe_plugins.infrared.methods import IrisNetwork
-
 _NETWORK_STRIDE = 16
 _FIRST_VIEW_COLUMNS, _FIRST_VIEW_ROWS, _BEYOND_THE_LIDS = 208, (128, 144, 160), 16
-_SURE_ENOUGH = 0.88
+_CONFIDENT = 0.88
 _CORNER_COLUMNS = 64
-"""How far the lids are carried on to each side of what the network sees."""
+"""How far the lids are extrapolated to each side of the network's view."""
 
 
-def analyse(method: IrisNetwork, photo: Photo) -> Finding:
-    grey, guess = grey_of(photo), anatomy.sighted_iris(photo, method.locator)
-    for size in (_first_view_size(method.locator.locate(photo)), views.IRIS_VIEW_SIZE):
+def analyse(photo: Photo, model: Path, locator: Locator, fitter: EllipseFitter) -> Finding:
+    grey, guess = grey_of(photo), anatomy.sighted_iris(photo, locator)
+    for size in (_first_view_size(locator.locate(photo)), views.IRIS_VIEW_SIZE):
         window = anatomy.eye_window(guess, views.IRIS_DIAMETER, size, grey.shape)
         view = window.cut(grey)
-        looks = [_look(method.model, view, size, mirrored=False)]
-        eye, confidence = _read(looks, window, method.ellipse)
+        predictions = [_predict(model, view, size, mirrored=False)]
+        eye, confidence = read_eye(predictions, window, fitter)
         if abs(eye.iris.major / views.IRIS_DIAMETER - 1) < 0.15 and not _cuts_off_a_lid(eye, grey.shape):
             break
         guess = eye.window.to_image(eye.iris)
-    if confidence < _SURE_ENOUGH:
-        looks.append(_look(method.model, view, size, mirrored=True))
-        eye, confidence = _read(looks, window, method.ellipse)
+    if confidence < _CONFIDENT:
+        predictions.append(_predict(model, view, size, mirrored=True))
+        eye, confidence = read_eye(predictions, window, fitter)
     for name in ("pupil", "iris", "sclera"):
-        photo.sketch(f"chance of {name}", looks[0][IrClass[name.upper()]])
+        photo.sketch(f"probability of {name}", predictions[0][IrClass[name.upper()]])
     finding = anatomy.finding_of(eye, photo, confidence)
     if photo.sketches is not None:
         photo.sketch("fits", view, shapes=window.shapes_from_image(finding.shapes))
@@ -65,7 +61,7 @@ def _cuts_off_a_lid(eye: Anatomy, shape: tuple[int, ...]) -> bool:
     return bool((above > 4 and eye.opening[3, column] > 0) or (below > 4 and eye.opening[-4, column] > 0))
 
 
-def _look(model: Path, plane: Array, full_size: tuple[int, int], *, mirrored: bool) -> Array:
+def _predict(model: Path, plane: Array, full_size: tuple[int, int], *, mirrored: bool) -> Array:
     """(classes, rows, columns). A view that the frame has cut is padded, as such views are in training."""
     spare = [
         min(16 + -size % _NETWORK_STRIDE, full - size) for size, full in zip(plane.shape, full_size[::-1], strict=True)
@@ -79,16 +75,16 @@ def _look(model: Path, plane: Array, full_size: tuple[int, int], *, mirrored: bo
     return predict(model, image, mirrored=mirrored).chances[:, top : top + plane.shape[0], left : left + plane.shape[1]]
 
 
-def _read(looks: list[Array], window: Window, fitter: EllipseFitter) -> tuple[Anatomy, float]:
-    """The eye in a window that reaches its corners, and how well the looks and the fitted shapes agree."""
-    chances = looks[0] if len(looks) == 1 else np.mean(looks, axis=0)
-    pupil, iris = _rings(chances, fitter)
-    level = 0.5 - chances[IrClass.SKIN]
+def read_eye(predictions: list[Array], window: Window, fitter: EllipseFitter) -> tuple[Anatomy, float]:
+    """The eye in a window that reaches its corners, and how well the predictions and the fitted shapes agree."""
+    probabilities = predictions[0] if len(predictions) == 1 else np.mean(predictions, axis=0)
+    pupil, iris = fit_rings(probabilities, fitter)
+    level = 0.5 - probabilities[IrClass.SKIN]
     opening = largest_component(level > 0)
     over_iris = filled(iris, opening.shape)
     in_pupil = filled(pupil, opening.shape) & opening
-    confidence = agreement(*(look[IrClass.PUPIL] for look in looks), in_pupil)
-    confidence *= agreement(*(look[IrClass.IRIS] for look in looks), over_iris & opening & ~in_pupil)
+    confidence = agreement(*(each[IrClass.PUPIL] for each in predictions), in_pupil)
+    confidence *= agreement(*(each[IrClass.IRIS] for each in predictions), over_iris & opening & ~in_pupil)
 
     extra = _CORNER_COLUMNS
     wide = replace(window, left=window.left - extra * window.step, width=window.width + 2 * extra)
@@ -108,13 +104,13 @@ def _widened(plane: Array, columns: int) -> Array:
     return wide
 
 
-def _rings(chances: Array, fitter: EllipseFitter) -> tuple[Ellipse, Ellipse]:
-    coloured = largest_component(chances[IrClass.IRIS] + chances[IrClass.PUPIL] > 0.5)
+def fit_rings(probabilities: Array, fitter: EllipseFitter) -> tuple[Ellipse, Ellipse]:
+    coloured = largest_component(probabilities[IrClass.IRIS] + probabilities[IrClass.PUPIL] > 0.5)
     left, top, width, height = cv2.boundingRect(coloured.view(np.uint8))
     if not width:
         raise Ungradable(NO_IRIS)
     rows, columns = slice(max(top - 1, 0), top + height + 1), slice(max(left - 1, 0), left + width + 1)
-    (skin, sclera, iris, pupil), coloured = chances[:, rows, columns], coloured[rows, columns]
+    (skin, sclera, iris, pupil), coloured = probabilities[:, rows, columns], coloured[rows, columns]
     dark, corner = largest_component((pupil > 0.5) & coloured), (columns.start, rows.start)
     edge = border_points(dark, ~dark & coloured & (iris > skin), pupil - 0.5)
     limbus = border_points(coloured, ~coloured & (sclera > skin), iris + pupil - 0.5)

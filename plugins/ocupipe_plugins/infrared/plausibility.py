@@ -1,4 +1,4 @@
-"""What an iris and a pupil must be like to be believed. The bounds are wide: disease is a finding, not a fault."""
+"""Checks that an iris and a pupil are plausible. The bounds are wide: disease is a finding, not a fault."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ def check_infrared(
     shape: tuple[int, ...], iris: Ellipse, pupil: Ellipse, mask: Array | None, least_visible: float
 ) -> None:
     if beyond_frame(pupil, shape) > 0.1 or beyond_frame(iris, shape) > 0.3:
-        raise Ungradable("The pupil or the iris is cut by the edge of the picture.")
+        raise Ungradable("The pupil or the iris is cut by the edge of the image.")
     if mask is not None and np.count_nonzero(mask == IrClass.PUPIL.value) < least_visible * pupil.area:
         raise Ungradable("The eye is closed: the lids hide most of the pupil.")
     if not 0.07 < pupil.major / iris.major < 0.92 or spill(pupil, iris) > 0.02:

@@ -1,4 +1,4 @@
-"""What is measured of an infrared eye, and what is flagged."""
+"""The quantities and flags of an infrared eye."""
 
 from __future__ import annotations
 

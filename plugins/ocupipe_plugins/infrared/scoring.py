@@ -6,10 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from ocupipe import Array, EdgeMaps, Example, Finding
-from ocupipe.errors import UsageError
+from ocupipe import Array, EdgeMaps, Example, Finding, Tally, UsageError, plot_curves
 from ocupipe.geometry import overlap
-from ocupipe.training.tally import Tally, plot_curves
 from ocupipe_plugins.infrared.edge_matching import average_precision, edge_counts, precision_and_recall
 from ocupipe_plugins.infrared.mask import IrClass, boundary
 

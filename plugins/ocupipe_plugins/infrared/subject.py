@@ -1,4 +1,4 @@
-"""The infrared eye image as a subject: its shapes and its quantities."""
+"""The infrared modalities, still and video: their shapes and quantities."""
 
 from __future__ import annotations
 

@@ -50,7 +50,7 @@ def synthetic_eye(
     near_eye = step(1.25 * iris - np.abs(across), 25)
     for line, depth, width in ((top - 42, 38, 6), (top - 2, 75, 5), (bottom + 1, 28, 3), (bottom + 48, 12, 9)):
         skin -= depth * near_eye * np.exp(-(((down - line) / width) ** 2))
-    picture = skin + (ball - skin) * step(down - top, 1.5) * step(bottom - down, 1.5)
+    image = skin + (ball - skin) * step(down - top, 1.5) * step(bottom - down, 1.5)
     lashes = np.zeros((ROWS, COLUMNS), np.uint8)
     for lid, count, length in ((0, 110, -34), (1, 45, 20)):
         for root in rng.uniform(-1.05, 1.05, count) * iris:
@@ -58,10 +58,10 @@ def synthetic_eye(
             sweep = root + (30 * root / iris + rng.normal(0, 7)) * along**2
             hair = np.column_stack([x + sweep, y + lids(np.array(root))[lid] + length * (along + 0.1 + 0.3 * lid)])
             cv2.polylines(lashes, [hair.round().astype(np.int32)], False, int(rng.uniform(90, 210)), 1, cv2.LINE_AA)
-    picture *= 1 - lashes / 255
+    image *= 1 - lashes / 255
     for side in (-1, 1):
-        picture += 255 * step(4 - np.hypot(across - 11 * side, down - 8), 1)
-    return np.asarray(np.clip(cv2.GaussianBlur(picture, (0, 0), 0.8) + 1.5 * grain(0.5), 0, 255), np.uint8)
+        image += 255 * step(4 - np.hypot(across - 11 * side, down - 8), 1)
+    return np.asarray(np.clip(cv2.GaussianBlur(image, (0, 0), 0.8) + 1.5 * grain(0.5), 0, 255), np.uint8)
 
 
 def synthetic_mask(pupil: float = PUPIL.major) -> Array:

@@ -1,4 +1,4 @@
-"""What the iris network learns from."""
+"""The training samples of the iris network."""
 
 from __future__ import annotations
 

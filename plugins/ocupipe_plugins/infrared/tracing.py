@@ -1,7 +1,7 @@
 """Follows pupil, limbus and lids through soft edge maps.
 
 Each curve is found twice: roughly, as the simple shape with the most edge strength along it, which glints and
-lashes cannot sway; then closely, through the ridge points next to that shape.
+lashes cannot mislead; then closely, through the ridge points next to that shape.
 """
 
 from __future__ import annotations
@@ -23,7 +23,7 @@ _CLEAR_LIMBUS = 50
 
 
 def trace_eye(maps: EdgeMaps, window: Window, guess: Ellipse, fitter: EllipseFitter) -> tuple[Anatomy, float]:
-    """The eye's shapes, and how strongly the maps bear out the pupil and the limbus, from 0 to 1."""
+    """The eye's shapes, and how strongly the maps support the pupil and the limbus, from 0 to 1."""
     size = guess.major
     rough = _best_circle(maps.pupil, guess, 0.12 * size, 0.26 * size, np.arange(0.05, 0.42, 0.015) * size)
     pupil = fit_ring(_ring_points(maps.pupil, rough), fitter, NO_PUPIL, rough)
@@ -97,10 +97,10 @@ def _margin(maps: EdgeMaps, iris: Ellipse, side: int) -> Margin | None:
     best = int((scores + (bared * shows).mean(axis=1)).argmax())
     x, y = curves(np.arange(-0.9, 0.9, 1 / size), best)
     points, strengths = _ridge(maps.eyelid, x[:, None], y[:, None] + np.arange(-7, 8))
-    # Some curve always scores best. A lid is one that the map bears out wherever it crosses the iris in the frame.
+    # Some curve always scores best. A lid is one that the map supports wherever it crosses the iris in the frame.
     crossing = (np.abs(x - iris.x) < size / 2) & in_frame(x, y)
-    borne_out = strengths[np.abs(points[:, 0] - iris.x) < size / 2].sum() / max(crossing.sum(), 1)
-    return fit_margin(points, iris, strengths) if borne_out >= _FAINTEST_LID else None
+    support = strengths[np.abs(points[:, 0] - iris.x) < size / 2].sum() / max(crossing.sum(), 1)
+    return fit_margin(points, iris, strengths) if support >= _FAINTEST_LID else None
 
 
 def _wide_open(iris: Ellipse, side: int) -> Margin:

@@ -1,4 +1,4 @@
-"""What callers know of a pool. They cannot tell a local one from a cluster."""
+"""The interface that a local pool and a cluster share."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ class Pool(ABC, Generic[Key]):
 
     @abstractmethod
     def collect(self, timeout: float) -> list[tuple[Key, Outcome]]:
-        """The outcomes that are in within `timeout` seconds. A crash or a hang is a `failed` outcome."""
+        """Return the outcomes that arrive within `timeout` seconds. A crash or a hang is a `failed` outcome."""
 
     @abstractmethod
     def close(self) -> None: ...

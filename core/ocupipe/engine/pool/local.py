@@ -1,6 +1,6 @@
 """Worker processes that analyse one job each at a time, and are replaced when they crash or hang.
 
-A worker says when it is ready, and gets no job before that. So a slow or failed start is never held against a file.
+A worker gets no job until it reports that it is ready, so a slow or failed start never counts as a file's failure.
 """
 
 from __future__ import annotations
@@ -73,12 +73,12 @@ class LocalPool(Pool[Key]):
         pipes = [worker.pipe for worker in self._workers]
         if not pipes:
             time.sleep(timeout)
-        speaking = wait(pipes, timeout) if pipes else []
+        readable = wait(pipes, timeout) if pipes else []
         finished = []
         for worker in list(self._workers):
             task, outcome = worker.task, None
-            if worker.pipe in speaking:
-                outcome = self._hear(worker)
+            if worker.pipe in readable:
+                outcome = self._receive(worker)
             elif task and time.monotonic() > worker.deadline:
                 self._discard(worker)
                 outcome = Outcome.failure(f"The analysis ran past the limit of {worker.seconds:g} s.")
@@ -87,7 +87,7 @@ class LocalPool(Pool[Key]):
         self._dispatch()
         return finished
 
-    def _hear(self, worker: _Worker[Key]) -> Outcome | None:
+    def _receive(self, worker: _Worker[Key]) -> Outcome | None:
         try:
             message = worker.pipe.recv()
         except (EOFError, OSError):
@@ -96,11 +96,11 @@ class LocalPool(Pool[Key]):
             self._discard(worker)
             self._failed_starts += not worker.ready
             if self._failed_starts >= _MOST_FAILED_STARTS:
-                raise UsageError(f"worker processes end as they start (exit code {code})") from None
+                raise UsageError(f"the worker processes crash when they start (exit code {code})") from None
             return Outcome.failure(f"The worker process crashed during the analysis (exit code {code}).")
         if isinstance(message, UsageError):
             raise message
-        if isinstance(message, float):  # a video's length earns it more time
+        if isinstance(message, float):  # the worker asks for more time for a long video
             worker.deadline, worker.seconds = worker.deadline + message, worker.seconds + message
             return None
         worker.ready, worker.task, self._failed_starts = True, None, 0

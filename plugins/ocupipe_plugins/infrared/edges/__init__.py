@@ -33,12 +33,27 @@ class StructuredForest(Plugin):
     ) -> Weights:
         from ocupipe_plugins.infrared.edges.training import train_forests
 
-        return train_forests(views, channels, self, seed)
+        return train_forests(
+            views,
+            channels,
+            seed,
+            trees=self.trees,
+            patches_per_tree=self.patches_per_tree,
+            feature_share=self.feature_share,
+            smallest_leaf=self.smallest_leaf,
+        )
 
     def detect(self, grey: Array, channels: Sequence[Channels], weights: Weights) -> EdgeMaps:
         from ocupipe_plugins.infrared.edges.detection import detect_edges
 
-        return detect_edges(grey, channels, weights, self)
+        return detect_edges(
+            grey,
+            channels,
+            weights,
+            stride=self.stride,
+            trees_per_location=self.trees_per_location,
+            medoid=self.combine == "medoid",
+        )
 
 
 class CannyEdges(Plugin):

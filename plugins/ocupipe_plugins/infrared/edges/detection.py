@@ -4,14 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import cache
-from typing import TYPE_CHECKING
 
 import cv2
 import numpy as np
 
 from ocupipe import Array, EdgeMaps, Weights
 from ocupipe.stages import Channels
-from ocupipe_plugins.infrared.edges.compiling import compiled
 from ocupipe_plugins.infrared.edges.patches import (
     LABEL,
     MARGIN,
@@ -21,10 +19,8 @@ from ocupipe_plugins.infrared.edges.patches import (
     stack_of,
     triangle_blur,
 )
+from ocupipe_plugins.infrared.edges.tree import compiled
 from ocupipe_plugins.infrared.mask import BOUNDARIES
-
-if TYPE_CHECKING:
-    from ocupipe_plugins.infrared.edges import StructuredForest
 
 _GAIN = 1.5  # votes scatter over a few pixels, so even a sure edge gets only part of them
 _BITS_SET = np.array([byte.bit_count() for byte in range(256)], np.uint8)
@@ -32,7 +28,9 @@ _BITS = np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1).astype(np
 _feature_table = cache(feature_table)
 
 
-def detect_edges(grey: Array, channels: Sequence[Channels], weights: Weights, settings: StructuredForest) -> EdgeMaps:
+def detect_edges(
+    grey: Array, channels: Sequence[Channels], weights: Weights, *, stride: int, trees_per_location: int, medoid: bool
+) -> EdgeMaps:
     stack = stack_of(planes_of(grey, channels), weights["ranges"])
     table = _feature_table(stack.shape[2] // 2).astype(np.int32)
     steps = np.array(stack.strides, np.int32)
@@ -43,12 +41,12 @@ def detect_edges(grey: Array, channels: Sequence[Channels], weights: Weights, se
         roots, feature, threshold, following, edges, pairs = (
             weights[f"{name}.{part}"] for part in ("roots", "feature", "threshold", "next", "edges", "pairs")
         )
-        voters = min(settings.trees_per_location, len(roots))
-        leaves = _find_leaves(stack, settings.stride // SHRINK, voters, roots, offsets, feature, threshold, following)
-        if settings.combine == "medoid":
+        voters = min(trees_per_location, len(roots))
+        leaves = _find_leaves(stack, stride // SHRINK, voters, roots, offsets, feature, threshold, following)
+        if medoid:
             leaves = _medoids(leaves, pairs)
-        votes = _sum_patches(leaves, edges, settings.stride)[LABEL // 2 :, LABEL // 2 :]
-        share = votes[: grey.shape[0], : grey.shape[1]] / np.float32(leaves.shape[2] * (LABEL / settings.stride) ** 2)
+        votes = _sum_patches(leaves, edges, stride)[LABEL // 2 :, LABEL // 2 :]
+        share = votes[: grey.shape[0], : grey.shape[1]] / np.float32(leaves.shape[2] * (LABEL / stride) ** 2)
         maps[name] = cv2.convertScaleAbs(triangle_blur(share, 1), alpha=255 * _GAIN)
     return EdgeMaps(**maps)
 
@@ -67,7 +65,7 @@ def _find_leaves(
     """(rows, columns, voters): the leaves reached at every `step`th place. Neighbouring places use other trees.
 
     One tree at a time stays in the cache. Its places go down a level together, so that none waits for another's
-    memory, and no branch depends on the picture.
+    memory, and no branch depends on the image.
     """
     flat, padding = stack.ravel(), 2 * MARGIN // SHRINK
     rows, columns = (stack.shape[0] - padding) // step + 1, (stack.shape[1] - padding) // step + 1

@@ -18,7 +18,7 @@ from ocupipe.stages import Channels
 
 PATCH, LABEL, SHRINK = 32, 16, 2
 MARGIN = PATCH // 2
-"""The stack reaches this many image pixels past each side, so its entry (i, j) starts the patch round (2i, 2j)."""
+"""The stack reaches this many image pixels past each side, so its entry (i, j) starts the patch around (2i, 2j)."""
 _SIDE = PATCH // SHRINK
 _CELL_CENTRES = (1, 4, 8, 11, 14)
 

@@ -6,7 +6,6 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import product
-from typing import TYPE_CHECKING
 
 import cv2
 import numpy as np
@@ -18,9 +17,6 @@ from ocupipe.stages import Channels
 from ocupipe_plugins.infrared.edges.patches import LABEL, SHRINK, feature_table, plane_ranges, planes_of, stack_of
 from ocupipe_plugins.infrared.edges.tree import PAIRS, grow_tree
 from ocupipe_plugins.infrared.mask import BOUNDARIES, IrClass, boundary
-
-if TYPE_CHECKING:
-    from ocupipe_plugins.infrared.edges import StructuredForest
 
 _MOST_STACK_BYTES = 3_500_000_000
 _PATCHES_PER_DETECTOR = 3  # times those of one tree
@@ -40,8 +36,12 @@ class _Patches:
 def train_forests(
     views: Sequence[Callable[[], tuple[Array, Array]]],
     channels: Sequence[Channels],
-    settings: StructuredForest,
     seed: int,
+    *,
+    trees: int,
+    patches_per_tree: int,
+    feature_share: float,
+    smallest_leaf: int,
 ) -> Weights:
     rng = np.random.default_rng(seed)
     views = [views[index] for index in rng.permutation(len(views))]
@@ -49,18 +49,18 @@ def train_forests(
     ranges = plane_ranges(first)
     # Memory is bounded however many images or channels there are: past the bound, a random part is used.
     views = views[: max(1, int(_MOST_STACK_BYTES / np.mean([planes.size for planes in first])))]
-    stack, pools = _collect(views, channels, ranges, _PATCHES_PER_DETECTOR * settings.patches_per_tree, rng)
+    stack, pools = _collect(views, channels, ranges, _PATCHES_PER_DETECTOR * patches_per_tree, rng)
     features = feature_table(len(ranges) // 2)
     pairs = rng.integers(0, LABEL * LABEL, (2, PAIRS))
     parts: dict[str, list[Array]] = defaultdict(list)
-    for name, _ in track(list(product(BOUNDARIES, range(settings.trees))), "Growing trees"):
+    for name, _ in track(list(product(BOUNDARIES, range(trees))), "Growing trees"):
         pool = pools[name]
-        bag = rng.integers(0, len(pool.corners), min(settings.patches_per_tree, len(pool.corners)))
-        subset = rng.permutation(len(features))[: max(1, round(settings.feature_share * len(features)))]
+        bag = rng.integers(0, len(pool.corners), min(patches_per_tree, len(pool.corners)))
+        subset = rng.permutation(len(features))[: max(1, round(feature_share * len(features)))]
         regions = pool.labels[bag] % _ON_EDGE
         chosen, thresholds, children, medoids = grow_tree(
             stack, pool.corners[bag], pool.pitches[bag], len(ranges), regions, features[subset],
-            settings.smallest_leaf, int(rng.integers(2**31)),
+            smallest_leaf, int(rng.integers(2**31)),
         )  # fmt: skip
         leaves = children == 0
         root, first_leaf = (sum(map(len, parts[f"{name}.{part}"])) for part in ("next", "edges"))

@@ -6,10 +6,14 @@ pixels share a region in both.
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, TypeVar, cast
+
 import numpy as np
+from numba import njit
 
 from ocupipe import Array
-from ocupipe_plugins.infrared.edges.compiling import compiled
 
 PAIRS = 256
 _FEATURES_PER_NODE = 384
@@ -17,6 +21,19 @@ _SAMPLES_PER_SPLIT = 1500
 _SAMPLES_FOR_PCA = 200
 _LEVELS = 32
 _DEEPEST = 64
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+def compiled(*, fastmath: bool = False) -> Callable[[_Function], _Function]:
+    """Compile with Numba, and cache the result if there is a writable folder for it."""
+
+    def decorate(function: _Function) -> _Function:
+        dispatcher: Any = njit(fastmath=fastmath)(function)
+        with suppress(RuntimeError):  # a service's account may write neither to the installation nor to a home
+            dispatcher.enable_caching()
+        return cast("_Function", dispatcher)
+
+    return decorate
 
 
 @compiled()
@@ -157,12 +174,12 @@ def grow_tree(
         medoids[node] = some[distances.argmin()]  # nearest the mean is least far from all the others
         if len(members) < 2 * smallest or level == _DEEPEST or distances.max() < 1e-3:
             continue
-        offered = np.random.randint(0, len(features), _FEATURES_PER_NODE)
-        values = _read(stack, corners[some], pitches[some], depth, features[offered])
+        candidates = np.random.randint(0, len(features), _FEATURES_PER_NODE)
+        values = _read(stack, corners[some], pitches[some], depth, features[candidates])
         best, threshold = _best_split(values, _two_classes(vectors, distances.argmax()), smallest, n_log_n)
         if best < 0:
             continue
-        feature = offered[best]
+        feature = candidates[best]
         goes_left = (
             _read(stack, corners[members], pitches[members], depth, features[feature : feature + 1])[:, 0] < threshold
         )

@@ -1,4 +1,4 @@
-"""The stages that rest on the eye finder: a small network that looks at the whole frame."""
+"""The stages that use the eye finder, a small network that detects irises in the whole frame."""
 
 from __future__ import annotations
 
@@ -9,30 +9,29 @@ from pydantic import Field
 
 from ocupipe import Box, Finding, ModelFolder, Photo, Plugin, Sighting, Stage, Ungradable, model_folder
 from ocupipe.stages import Locator
-from ocupipe_plugins.gates import BaseGate
-from ocupipe_plugins.infrared.finder.classes import MODEL_METHOD
 from ocupipe_plugins.networks import SHIPPED, LocatorNetwork
 
 if TYPE_CHECKING:
-    from ocupipe_plugins.infrared.finder.looking import Glance
+    from ocupipe_plugins.infrared.finder.inference import Detections
 
-_SURE = 0.9
-DARK_IRIS = "The pupil cannot be told from the iris, as in a dark eye under visible light; use infrared."
+MODEL_METHOD = "eye-finder"
+_CONFIDENT = 0.9
+DARK_IRIS = "The pupil cannot be distinguished from the iris, as in a dark eye under visible light; use infrared."
 
 
 class Turned(Ungradable):
-    """An eye that is not upright. `quarter_turns` anticlockwise would put it right."""
+    """An eye that is not upright. `quarter_turns` anticlockwise make it upright."""
 
     def __init__(self, quarter_turns: int) -> None:
         how = "upside down" if quarter_turns == 2 else "on its side"
-        super().__init__(f"The eye is {how}. If the camera is mounted so, set its folder's `turned`.")
+        super().__init__(f"The eye is {how}. If the camera is mounted that way, set its folder's `turned`.")
         self.quarter_turns = quarter_turns
 
 
 @dataclass(frozen=True)
 class IrisSighting(Sighting):
     open_share: float
-    """The height of what the lids leave of the iris, over its width."""
+    """The height of the iris between the lids, over its width."""
 
 
 class FinderStage(Plugin):
@@ -41,15 +40,15 @@ class FinderStage(Plugin):
     def check(self) -> None:
         model_folder.verify(self.model, MODEL_METHOD, {})
 
-    def glance(self, photo: Photo) -> Glance:
-        from ocupipe_plugins.infrared.finder.looking import glance
+    def detect(self, photo: Photo) -> Detections:
+        from ocupipe_plugins.infrared.finder.inference import detect_eyes
         from ocupipe_plugins.infrared.measurements import grey_of
 
-        return photo.remember((glance, self.model), lambda: glance(grey_of(photo), self.model))
+        return photo.remember((detect_eyes, self.model), lambda: detect_eyes(grey_of(photo), self.model))
 
 
 class EyeFinder(FinderStage):
-    """Finds a plain infrared eye in a quarter of the locator's time, and leaves every other picture to `otherwise`."""
+    """Finds a clear infrared eye in a quarter of the locator's time, and passes every other image to `otherwise`."""
 
     kind = "locator"
     name = "eye-finder"
@@ -57,18 +56,18 @@ class EyeFinder(FinderStage):
     otherwise: Annotated[Locator, Stage("locator")] = LocatorNetwork()
 
     def locate(self, photo: Photo) -> Sighting:
-        def look() -> Sighting:
-            seen = self.glance(photo)
-            if seen.infrared < _SURE or not seen.eyes or seen.eyes[0].sureness < _SURE:
+        def find() -> Sighting:
+            detections = self.detect(photo)
+            if detections.infrared < _CONFIDENT or not detections.eyes or detections.eyes[0].confidence < _CONFIDENT:
                 return self.otherwise.locate(photo)
-            photo.sketch("first look: ir", photo.pixels, shapes={"region": seen.eyes[0].iris})
-            return IrisSighting("ir", seen.eyes[0].iris, seen.eyes[0].open_share)
+            photo.sketch("first look: ir", photo.pixels, shapes={"region": detections.eyes[0].iris})
+            return IrisSighting("ir", detections.eyes[0].iris, detections.eyes[0].open_share)
 
-        return photo.remember(self, look)
+        return photo.remember(self, find)
 
 
 class SideBySide(EyeFinder):
-    """Tells two eyes in one frame, or two photographs on one sheet."""
+    """Separates two eyes in one frame, or two photographs on one sheet."""
 
     kind = "splitter"
     name = "side-by-side"
@@ -79,7 +78,14 @@ class SideBySide(EyeFinder):
         return split(photo, EyeFinder(model=self.model, otherwise=self.otherwise))
 
 
-class Upright(FinderStage, BaseGate):
+class FinderGate(FinderStage):
+    kind = "gate"
+
+    def after(self, photo: Photo, finding: Finding) -> None:
+        pass
+
+
+class Upright(FinderGate):
     """Refuses an infrared eye that is upside down or on its side, by odds of `least_odds` or more."""
 
     name = "upright"
@@ -87,28 +93,28 @@ class Upright(FinderStage, BaseGate):
     least_odds: float = Field(default=3, gt=0)
 
     def before(self, photo: Photo) -> None:
-        from ocupipe_plugins.infrared.finder.doubts import turns_to_upright
+        from ocupipe_plugins.infrared.finder.inference import turns_to_upright
 
-        eyes = self.glance(photo).eyes
+        eyes = self.detect(photo).eyes
         if eyes and (turns := turns_to_upright(photo.pixels, eyes[0], self.model, self.least_odds)):
             raise Turned(turns)
 
 
-class PupilShows(FinderStage, BaseGate):
-    """Refuses an eye whose iris is as dark as its pupil, so that the one could be taken for the other."""
+class PupilShows(FinderGate):
+    """Refuses an eye whose iris is as dark as its pupil, so that one could be mistaken for the other."""
 
     name = "pupil-shows"
 
     def before(self, photo: Photo) -> None:
-        from ocupipe_plugins.infrared.finder.doubts import is_dark
+        from ocupipe_plugins.infrared.finder.inference import has_dark_iris
 
-        eyes = self.glance(photo).eyes
-        if eyes and is_dark(photo.pixels, eyes[0], self.model):
+        eyes = self.detect(photo).eyes
+        if eyes and has_dark_iris(photo.pixels, eyes[0], self.model):
             raise Ungradable(DARK_IRIS)
 
     def after(self, photo: Photo, finding: Finding) -> None:
-        from ocupipe_plugins.infrared.finder.doubts import took_iris_for_pupil
+        from ocupipe_plugins.infrared.finder.inference import mistook_iris_for_pupil
 
-        eyes = self.glance(photo).eyes
-        if eyes and eyes[0].sureness >= _SURE and took_iris_for_pupil(finding, eyes[0]):
+        eyes = self.detect(photo).eyes
+        if eyes and eyes[0].confidence >= _CONFIDENT and mistook_iris_for_pupil(finding, eyes[0]):
             raise Ungradable(DARK_IRIS)

@@ -1,4 +1,4 @@
-"""What the eye finder learns from: one eye or two, any way up and in any light, and pictures of other things."""
+"""The eye finder's training samples: one eye or two, in any rotation and light, and negative samples."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from skimage import data
 from ocupipe import Array, Example, LabelledSet, UsageError
 from ocupipe.geometry import Window
 from ocupipe_plugins.infrared.augment import blacken_iris, lower_lid, resize_pupil, vary_eye
-from ocupipe_plugins.infrared.finder.classes import BY_QUARTER_TURNS, VIEW_SIZE, Seen
+from ocupipe_plugins.infrared.finder.inference import BY_QUARTER_TURNS, VIEW_SIZE, PixelClass
 from ocupipe_plugins.infrared.mask import within_limbus
 from ocupipe_plugins.infrared.task import infrared_source
 from ocupipe_plugins.networks import augment, views
@@ -26,9 +26,9 @@ _SCENES = ("astronaut", "brick", "camera", "cell", "chelsea", "coffee", "coins",
 
 
 class FinderTask(Task):
-    classes = len(Seen)
-    meanings: ClassVar = {seen.value: (seen.value,) for seen in Seen}
-    regions = (tuple(seen.value for seen in Seen if seen), *((seen.value,) for seen in Seen if seen))
+    classes = len(PixelClass)
+    meanings: ClassVar = {kind.value: (kind.value,) for kind in PixelClass}
+    regions = (tuple(kind.value for kind in PixelClass if kind), *((kind.value,) for kind in PixelClass if kind))
 
     def __init__(self, sets: Sequence[LabelledSet]) -> None:
         if {labelled.subject for labelled in sets} != {"fundus", "ir"}:
@@ -58,7 +58,7 @@ class FinderTask(Task):
         return Sample(views.standardise(plane, frame), mask * frame, subject=views.LOCATOR_SUBJECTS.index(subject))
 
     def _eye(self, rng: Generator, columns: int, turns: int) -> tuple[Array, Array]:
-        source, seen = _varied(rng, self.choose(rng))
+        source, kind = _varied(rng, self.choose(rng))
         iris, size = source.region, np.array((_ROWS, columns) if turns % 2 else (columns, _ROWS))
         native = iris.major * size[0] / source.mask.shape[1]
         diameter = native * rng.uniform(0.9, 1.4) if rng.random() < 0.55 else augment.log_uniform(rng, 8, 0.7 * columns)
@@ -66,7 +66,7 @@ class FinderTask(Task):
         leeway = np.maximum(size - 8 - diameter, 8) / zoom
         centre = (iris.x, iris.y) + np.clip(rng.normal(0, 0.23, 2), -0.5, 0.5) * leeway
         view = augment.reframe(rng, source.pixels, source.mask, tuple(centre), zoom, tuple(size.tolist()), turn=24)
-        # Past a close-up lie more skin, or the clutter of a wider shot, or the dark of a pair of goggles.
+        # Past a close-up lie more skin, or the clutter of a wider view, or the dark of a pair of goggles.
         clutter = cv2.resize(self._scene(rng), size.tolist()).astype(np.float32)
         beyond = augment.soften(view.pixels, 3) + rng.uniform(0, 0.6) * (clutter - clutter.mean())
         shown = np.clip(2 * augment.soften(view.covered, 1.5) - 1, 0, 1)
@@ -77,7 +77,7 @@ class FinderTask(Task):
             grid = np.indices(plane.shape)
             away = np.hypot(grid[0] - y, (grid[1] - x) / rng.uniform(1, 1.4)) / (diameter * rng.uniform(1, 2.2))
             plane = plane * np.clip((1 - away) * rng.uniform(2, 10), 0, 1)
-        mask = visible * np.uint8(seen or BY_QUARTER_TURNS[turns])
+        mask = visible * np.uint8(kind or BY_QUARTER_TURNS[turns])
         return np.rot90(np.clip(plane, 0, 255).astype(np.uint8), turns), np.rot90(mask, turns)
 
     def _scene(self, rng: Generator) -> Array:
@@ -90,18 +90,18 @@ class FinderTask(Task):
         return plane
 
 
-def _varied(rng: Generator, source: Source) -> tuple[Source, Seen | None]:
+def _varied(rng: Generator, source: Source) -> tuple[Source, PixelClass | None]:
     """Another eye made from this one, and its class if that does not depend on which way up it is."""
-    choice, seen = rng.random(), None
+    choice, kind = rng.random(), None
     if choice < 0.09:
-        plane, mask, seen = blacken_iris(rng, source), source.mask, Seen.DARK_IRIS
+        plane, mask, kind = blacken_iris(rng, source), source.mask, PixelClass.DARK_IRIS
     elif choice < 0.17:  # a widely dilated pupil must not pass for a dark iris
         plane, mask = resize_pupil(rng, source.pixels, source.mask, source.region.major, (0.62, 0.82))
     elif choice < 0.32:
         plane, mask = lower_lid(source.pixels, source.mask, min(rng.uniform(0.2, 1.1), 1))
     else:
         plane, mask = vary_eye(rng, source)
-    return replace(source, pixels=plane, mask=mask), seen
+    return replace(source, pixels=plane, mask=mask), kind
 
 
 def _small(pixels: Array) -> Array:

@@ -1,4 +1,4 @@
-"""Tells blinks among the gaps in a trace, and clears the frames round them."""
+"""Tells blinks among the gaps in a trace, and clears the frames around them."""
 
 from __future__ import annotations
 

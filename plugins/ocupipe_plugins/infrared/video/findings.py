@@ -3,28 +3,25 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 import numpy as np
 
-from ocupipe import Answer, Array, Ellipse, Finding, Recording, Refusal, Setup, Trace, Ungradable
+from ocupipe import Answer, Array, Ellipse, Finding, Method, Recording, Refusal, Setup, Trace, Ungradable
 from ocupipe_plugins.infrared.light_reflex import Response, light_response
 from ocupipe_plugins.infrared.quantities import measurements_of
 from ocupipe_plugins.infrared.subject import InfraredVideo
 from ocupipe_plugins.infrared.video.blinks import blinks, cleared
 from ocupipe_plugins.infrared.video.tracing import Shown, TracedEye, Tracing, trace
 
-if TYPE_CHECKING:
-    from ocupipe_plugins.infrared.methods import InfraredMethod
-
 _POSITIONS: tuple[Literal["left", "right"], ...] = ("left", "right")
 _USUAL_LATENCY = 0.25
 _LEAST_TRACED = 0.1
 
 
-def analyse_recording(method: InfraredMethod, recording: Recording) -> Answer:
+def analyse_recording(method: Method, recording: Recording, every_s: float) -> Answer:
     try:
-        return _findings(trace(method, recording), recording.setup)
+        return _findings(trace(method, recording, every_s), recording.setup)
     except Ungradable as refusal:
         refusal.subject = InfraredVideo.name
         raise
@@ -109,7 +106,7 @@ def _finding(
 
 def _title(response: Response | None, *, missed: bool) -> str:
     if response is None:
-        return "The pupil was not seen round the time of the light" if missed else "No light reflex was seen"
+        return "The pupil was not seen around the time of the light" if missed else "No light reflex was seen"
     if response.onset_s is None:
         return "The pupil does not react to the light"
     return f"Light reflex: the pupil narrows by {response.share:.0%}{'' if response.trough_seen else ' or more'}"

@@ -5,16 +5,12 @@ from __future__ import annotations
 import math
 from array import array
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING
 
-from ocupipe import Array, Box, Finding, Photo, Recording, Setup, Ungradable
+from ocupipe import Array, Box, Finding, Method, Photo, Recording, Setup, Ungradable
 from ocupipe.geometry.placing import Orientation, from_part
 from ocupipe_plugins.infrared.finder import Turned
 from ocupipe_plugins.infrared.video.follower import Follower
 from ocupipe_plugins.networks import views
-
-if TYPE_CHECKING:
-    from ocupipe_plugins.infrared.methods import InfraredMethod
 
 _SECONDS_BETWEEN_TRIES = 0.2
 _SECONDS_TO_FIND_AN_EYE, _SECONDS_TO_FIND_ITS_FELLOW = 20, 1.5
@@ -23,9 +19,9 @@ _SECONDS_TO_FIND_AN_EYE, _SECONDS_TO_FIND_ITS_FELLOW = 20, 1.5
 class TracedEye:
     """`refusal` is why the last full look that failed did so."""
 
-    def __init__(self, method: InfraredMethod, box: Box, setup: Setup, frames_before: int) -> None:
+    def __init__(self, method: Method, every_s: float, box: Box, setup: Setup, frames_before: int) -> None:
         self._method, self.box, self._setup, self._turn = method, box, setup, Orientation(0)
-        self.follower = Follower(self._look, method.look_every_s, frames_before)
+        self.follower = Follower(self._look, every_s, frames_before)
         self.refusal = "No pupil can be followed."
 
     def _look(self, pixels: Array) -> Finding | None:
@@ -70,7 +66,7 @@ class Tracing:
     shown: Shown | None = None
 
 
-def trace(method: InfraredMethod, recording: Recording) -> Tracing:
+def trace(method: Method, recording: Recording, every_s: float) -> Tracing:
     """Raises Ungradable, with the reason that a still would get, if no frame shows a pupil."""
     tracing, refusal = Tracing(), "The video has no frames."
     tried_at = begun_at = -math.inf
@@ -83,7 +79,7 @@ def trace(method: InfraredMethod, recording: Recording) -> Tracing:
         if (tracing.shown is None or may_have_a_fellow) and time_s - tried_at >= _SECONDS_BETWEEN_TRIES:
             tried_at = time_s
             try:
-                attempt = _begin(method, recording.setup, tracing, time_s, pixels)
+                attempt = _begin(method, every_s, recording.setup, tracing, time_s, pixels)
             except Ungradable as error:  # a fault of this frame, which need not be one of the next
                 refusal = str(error)
         if attempt:
@@ -96,13 +92,15 @@ def trace(method: InfraredMethod, recording: Recording) -> Tracing:
     return tracing
 
 
-def _begin(method: InfraredMethod, setup: Setup, so_far: Tracing, time_s: float, pixels: Array) -> Tracing | None:
+def _begin(
+    method: Method, every_s: float, setup: Setup, so_far: Tracing, time_s: float, pixels: Array
+) -> Tracing | None:
     """A tracing that starts at this frame, if it shows more pupils than are being traced."""
     boxes = method.splitter.split(Photo(pixels)) if method.splitter else ()
     if so_far.shown and not boxes:
         return None
     boxes = boxes or [Box(0, 0, pixels.shape[1], pixels.shape[0])]
-    fresh = Tracing(so_far.times_s, [TracedEye(method, box, setup, len(so_far.times_s)) for box in boxes])
+    fresh = Tracing(so_far.times_s, [TracedEye(method, every_s, box, setup, len(so_far.times_s)) for box in boxes])
     _step(fresh, time_s, pixels)
     if fresh.shown is None:
         raise Ungradable(fresh.eyes[0].refusal)

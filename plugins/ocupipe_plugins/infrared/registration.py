@@ -1,14 +1,40 @@
-"""The infrared plugins and pipelines."""
+"""The kinds of stage, plugins and pipelines that the infrared modality registers."""
 
 from __future__ import annotations
 
 from typing import Any
 
-from ocupipe import Plugin
+from ocupipe import Kind, Plugin, contracts
+from ocupipe.stages import Channels, Edges
 from ocupipe_plugins.infrared import channels, edges, finder, methods, subject
 
+
+def _check(plugin: Any) -> None:
+    from ocupipe_plugins.infrared import conformance
+
+    getattr(conformance, f"check_{plugin.kind}")(plugin)
+
+
+KINDS = (
+    Kind(
+        "channels",
+        Channels,
+        {"compute": lambda answer, grey: contracts.array_fault(answer, grey.shape, (*grey.shape, "k"))},
+        _check,
+    ),
+    Kind(
+        "edges",
+        Edges,
+        {
+            "fit": lambda answer, views, channels, seed: contracts.weights_fault(answer),
+            "detect": lambda answer, grey, channels, weights: contracts.edge_maps_fault(answer, grey.shape),
+        },
+        _check,
+    ),
+)
+
 PLUGINS: list[type[Plugin]] = [
-    # Figures are listed as they are declared, and a recording's own come before its iris.
+    # Measurements are listed in the order of their declaration, and a video's own should come before its iris.
     *(subject.InfraredVideo, subject.Infrared, subject.PupilAndLids),
     *(finder.EyeFinder, finder.SideBySide, finder.Upright, finder.PupilShows),
     *(methods.IrisEdges, methods.IrisNetwork),
