@@ -16,7 +16,7 @@ from ocupipe.training.labelled import read_labelled
 from ocupipe_plugins.infrared.finder import MODEL_METHOD
 from ocupipe_plugins.infrared.finder.inference import PixelClass
 from ocupipe_plugins.infrared.finder.task import FinderTask
-from ocupipe_plugins.networks import SHIPPED, fitting
+from ocupipe_plugins.networks import SHIPPED, segmenter_training
 from ocupipe_plugins.networks.architecture import Segmenter
 from ocupipe_plugins.networks.runtime import NETWORK_FILE
 
@@ -25,11 +25,9 @@ _HOLD_OUT, _RATE = 0.1, 0.002
 
 def widened_locator() -> Segmenter:
     """The locator, with its class for an iris copied into each of the finder's."""
-    network = fitting.load_network(SHIPPED / "auto" / NETWORK_FILE)
-    wider, rows = (
-        torch.nn.Conv2d(network.classify.in_channels, len(PixelClass), 1),
-        [2 * bool(kind) for kind in PixelClass],
-    )
+    network = segmenter_training.load_network(SHIPPED / "auto" / NETWORK_FILE)
+    wider = torch.nn.Conv2d(network.classify.in_channels, len(PixelClass), 1)
+    rows = [0 if kind == PixelClass.NOTHING else 2 for kind in PixelClass]
     wider.load_state_dict({name: values[rows] for name, values in network.classify.state_dict().items()})
     network.classify, network.faults = wider, None
     return network.eval()
@@ -45,10 +43,10 @@ def main() -> None:
     sets = [read_labelled(folder, "train").part(_HOLD_OUT, held_out=False) for folder in options.folders]
     with tempfile.TemporaryDirectory() as scratch:
         start, checkpoint = Path(scratch, NETWORK_FILE), Path(scratch, "checkpoint")
-        fitting.export(widened_locator(), start)
-        network = fitting.fit(FinderTask(sets), options.steps, _RATE, options.seed, start, checkpoint)
+        segmenter_training.export(widened_locator(), start)
+        network = segmenter_training.fit(FinderTask(sets), options.steps, _RATE, options.seed, start, checkpoint)
     options.model.mkdir(parents=True, exist_ok=True)
-    fitting.export(network, options.model / NETWORK_FILE)
+    segmenter_training.export(network, options.model / NETWORK_FILE)
     facts = {"sets": [[labelled.name, len(labelled.examples)] for labelled in sets], "hold_out": _HOLD_OUT}
     facts |= {"seed": options.seed, "steps": options.steps, "started_from": model_folder.digest(SHIPPED / "auto")}
     model_folder.write_manifest(options.model, MODEL_METHOD, {}, facts)

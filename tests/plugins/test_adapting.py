@@ -57,7 +57,7 @@ def run(*arguments):
 
 def test_a_graders_habit_is_learnt_without_the_train_extra_and_put_to_use(shipped, generous, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    for module in ("onnx", "ocupipe_plugins.networks.architecture", "ocupipe_plugins.networks.fitting"):
+    for module in ("onnx", "ocupipe_plugins.networks.architecture", "ocupipe_plugins.networks.training"):
         monkeypatch.setitem(sys.modules, module, None)
     done = run("fundus", generous)
     assert (done.exit_code, "12 images of 12 people" in done.stdout) == (0, True)

@@ -123,12 +123,12 @@ def test_the_eye_finder_is_shown_every_class_and_irises_only_in_eyes(discs, eyes
 @pytest.mark.parametrize("name", ["ir", "auto"])
 def test_a_step_of_training_moves_the_other_networks_a_little(tmp_path, shipped, discs, eyes, name):
     pytest.importorskip("torch", reason="the train extra is not installed")
-    from ocupipe_plugins.networks import fitting
+    from ocupipe_plugins.networks import segmenter_training
 
     sets = [read_labelled(folder, "train") for folder in {"ir": [eyes], "auto": [discs, eyes]}[name]]
     task, start = shipped.get(name).method.task(sets), SHIPPED / name / "network.onnx"
-    before = fitting.load_network(start)
-    after = fitting.fit(task, 1, 0.001, 0, start, tmp_path / "checkpoint")
+    before = segmenter_training.load_network(start)
+    after = segmenter_training.fit(task, 1, 0.001, 0, start, tmp_path / "checkpoint")
     assert 0 < (after.classify.weight - before.classify.weight).abs().max() < 0.01
 
 
@@ -155,7 +155,7 @@ def test_each_cup_network_takes_one_of_the_two_looks(tmp_path):
         shutil.copyfile(SHIPPED / "fundus" / name, alone / NETWORK_FILES[0])
         model_folder.write_manifest(alone, "cup-network", {}, {})
         for way in (False, True):
-            own, pairs = (predict(model, view, mirrored=way).chances for model in (alone, SHIPPED / "fundus"))
+            own, pairs = (predict(model, view, mirrored=way).probabilities for model in (alone, SHIPPED / "fundus"))
             assert np.array_equal(own, pairs) == (way == mirrored)
 
 

@@ -12,12 +12,12 @@ from numpy.random import Generator
 
 from ocupipe import Array, Ellipse, Example, LabelledSet, UsageError
 from ocupipe.geometry import Window, moment_ellipse
-from ocupipe_plugins.fundus import mishaps
+from ocupipe_plugins.fundus import artefacts
 from ocupipe_plugins.fundus.task import marked_disc
 from ocupipe_plugins.infrared.augment import lower_lid, vary_eye
 from ocupipe_plugins.infrared.mask import within_limbus
 from ocupipe_plugins.infrared.task import infrared_source
-from ocupipe_plugins.networks import augment, other_things, views
+from ocupipe_plugins.networks import augment, negative_samples, views
 from ocupipe_plugins.networks.augment import UNKNOWN
 from ocupipe_plugins.networks.tasks import Sample, Source, Task, cut_source
 
@@ -94,11 +94,11 @@ class LocatorTask(Task):
         centre = np.array([iris.x, iris.y]) + rng.uniform(-1, 1, 2) * (0.45, 0.3) * max(SIZE - diameter, 20) / zoom
         view = augment.reframe(rng, plane, mask, tuple(centre), zoom, (SIZE, SIZE), turn=20)
         # Round a close-up, stand in for the brow, hair and spectacle frames of a wider shot.
-        clutter = views.grey(other_things.other_thing(rng, SIZE)).astype(np.float32)
+        clutter = views.grey(negative_samples.unrelated_image(rng, SIZE)).astype(np.float32)
         beyond = augment.soften(view.pixels, 5) + rng.uniform(0, 0.7) * (clutter - clutter.mean())
         weight = np.clip(2 * augment.soften(view.covered, 3) - 1, 0, 1)
         plane = np.clip(weight * view.pixels + (1 - weight) * beyond, 0, 255).astype(np.uint8)
-        pixels = other_things.as_rgb(plane)
+        pixels = negative_samples.as_rgb(plane)
         if rng.random() < 0.2:  # a colour sensor without its infrared filter, usually magenta
             tint = rng.uniform((0.85, 0.4, 0.7), (1.2, 0.95, 1.2))
             pixels = cv2.transform(pixels, np.diag(tint if rng.random() < 0.8 else rng.permutation(tint)))
@@ -110,10 +110,10 @@ def _no_eye(rng: Generator) -> Array:
     choice, diameter = rng.random(), augment.log_uniform(rng, 14, 60)
     centre = SIZE / 2 + rng.uniform(-1, 1, 2) * (0.35, 0.15) * SIZE
     if choice < 0.62:
-        return other_things.other_thing(rng, SIZE)
+        return negative_samples.unrelated_image(rng, SIZE)
     if choice < 0.82:
-        return other_things.round_thing(rng, SIZE, centre, diameter)
-    drawing = other_things.drawn_fundus(rng, SIZE, centre, diameter)
+        return negative_samples.round_object(rng, SIZE, centre, diameter)
+    drawing = negative_samples.drawn_fundus(rng, SIZE, centre, diameter)
     return drawing * _round_field(rng, np.full(2, SIZE / 2))[..., None] if rng.random() < 0.6 else drawing
 
 
@@ -129,26 +129,26 @@ def _spoilt(rng: Generator, pixels: Array, mask: Array) -> tuple[Array, Array]:
         if choice < 0.07:
             pixels, mask = augment.blot_out(rng, pixels, mask == 1), np.zeros_like(mask)
         elif choice < 0.12:
-            pixels, mask = mishaps.shade_over(rng, pixels, disc), np.zeros_like(mask)
+            pixels, mask = artefacts.shade_over(rng, pixels, disc), np.zeros_like(mask)
         elif choice < 0.15:
-            pixels = mishaps.darken_disc(rng, pixels, mask == 1)
+            pixels = artefacts.darken_disc(rng, pixels, mask == 1)
         elif choice < 0.25:
             outwards = np.arctan2(disc.y - SIZE / 2, disc.x - SIZE / 2)
             outwards = outwards if rng.random() < 0.4 else np.pi / 2 * np.round(outwards / (np.pi / 2))
             way = np.array([np.cos(outwards), np.sin(outwards)]) * disc.diameter * rng.uniform(-0.2, 0.8)
-            pixels, hidden = mishaps.add_surround(rng, pixels, np.add((disc.x, disc.y), way), outwards)
+            pixels, hidden = artefacts.add_surround(rng, pixels, np.add((disc.x, disc.y), way), outwards)
             mask = mask * ~hidden
         elif choice < 0.29:
-            pixels = mishaps.add_glare(rng, pixels, disc)[0]
+            pixels = artefacts.add_glare(rng, pixels, disc)[0]
     somewhere = Ellipse(SIZE * rng.uniform(0.25, 0.75), SIZE * rng.uniform(0.25, 0.75), 20, 20)
     if rng.random() < 0.12:
-        pixels = mishaps.add_glare(rng, pixels, somewhere)[0]
+        pixels = artefacts.add_glare(rng, pixels, somewhere)[0]
     if rng.random() < 0.12:
-        pixels = mishaps.veil(rng, pixels, rng.uniform(0.2, 0.7)) * (pixels.max(axis=2, keepdims=True) > 8)
+        pixels = artefacts.veil(rng, pixels, rng.uniform(0.2, 0.7)) * (pixels.max(axis=2, keepdims=True) > 8)
     if rng.random() < 0.08:  # through a hand-held lens: a small field with a coloured fringe
         field = _round_field(rng, rng.normal(SIZE / 2, 4, 2))
         fringe = np.clip(2 * augment.soften(~field, rng.uniform(3, 12)), 0, 1) * rng.uniform(0.3, 1)
-        pixels = mishaps.blend(pixels, fringe, rng.uniform(20, 220, 3)) * field[..., None]
+        pixels = artefacts.blend(pixels, fringe, rng.uniform(20, 220, 3)) * field[..., None]
         mask = np.where(field, mask, 0).astype(np.uint8)
     return pixels, mask
 

@@ -12,7 +12,7 @@ from ocupipe_plugins.fundus.field import clarity, hidden_in, is_cut
 from ocupipe_plugins.fundus.looking import NO_DISC, Looks, look_at_disc
 from ocupipe_plugins.fundus.plausibility import CUT
 from ocupipe_plugins.fundus.tracing import fitted_disc
-from ocupipe_plugins.networks import FirstLook
+from ocupipe_plugins.networks import LocatorSighting
 
 DARK_DISC = "The optic disc is darker than the retina, as a scanning laser shows it; a photograph is needed."
 GLARE = "A reflection lies on the optic disc."
@@ -57,7 +57,7 @@ def check_view(photo: Photo, locator: Locator, model: Path, doubt: float) -> Non
         if looks.faults.get(fault, -math.inf) + bias > limit:
             raise Ungradable(reason)
     sighting = locator.locate(photo)
-    witnesses = [looks.faults, sighting.faults if isinstance(sighting, FirstLook) else {}]
+    witnesses = [looks.faults, sighting.faults if isinstance(sighting, LocatorSighting) else {}]
     if (odds := [faults["sideways"] for faults in witnesses if "sideways" in faults]) and sum(odds) / len(odds) > limit:
         raise Ungradable(SIDEWAYS)
 

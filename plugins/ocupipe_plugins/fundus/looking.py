@@ -87,17 +87,17 @@ def _look(pixels: Array, disc: Ellipse, model: Path) -> Looks | None:
         taken.append((window, predict(model, views.standardise(view, covered), mirrored=framing % 2 == 1)))
         if misframed < _WELL_FRAMED:
             break
-        found = moment_ellipse(largest_component((taken[-1][1].chances[FundusClass.OUTSIDE] < 0.5) & covered))
+        found = moment_ellipse(largest_component((taken[-1][1].probabilities[FundusClass.OUTSIDE] < 0.5) & covered))
         if found is None or found.diameter < 0.1 * size:
             return None
         guess, disc = disc, window.to_image(found)
         misframed = math.dist((disc.x, disc.y), (guess.x, guess.y)) + abs(disc.diameter - guess.diameter)
         misframed /= disc.diameter
     last = (taken[-1], taken[-2]) if len(taken) % 2 else (taken[-2], taken[-1])
-    rims, cups = zip(*(_moved(seen.chances[1:], old, window) * covered for old, seen in last), strict=True)
-    whole = Prediction(np.empty(0), np.mean([seen.whole for _, seen in last], axis=0))
+    rims, cups = zip(*(_moved(seen.probabilities[1:], old, window) * covered for old, seen in last), strict=True)
+    whole = Prediction(np.empty(0), np.mean([seen.image_logits for _, seen in last], axis=0))
     discs = rims[0] + cups[0], rims[1] + cups[1]
-    right_eye = float(whole.whole[views.SIDE_OUTPUT])
+    right_eye = float(whole.image_logits[views.SIDE_OUTPUT])
     return Looks(window, view, covered, discs, cups, right_eye, whole.faults(views.DISC_FAULTS), last)
 
 

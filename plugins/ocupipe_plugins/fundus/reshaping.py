@@ -8,8 +8,8 @@ from numpy.random import Generator
 
 from ocupipe import Array, Ellipse
 from ocupipe.geometry import moment_ellipse, unit_coordinates
+from ocupipe_plugins.fundus.artefacts import blend
 from ocupipe_plugins.fundus.mask import FundusClass
-from ocupipe_plugins.fundus.mishaps import blend
 from ocupipe_plugins.networks import augment
 
 RIM_OR_OUTSIDE = 5

@@ -11,9 +11,9 @@ from numpy.random import Generator
 
 from ocupipe import Array, Ellipse, Example, UsageError
 from ocupipe.geometry import Window, moment_ellipse
-from ocupipe_plugins.fundus import mishaps, reshaping
+from ocupipe_plugins.fundus import artefacts, reshaping
 from ocupipe_plugins.fundus.mask import FundusClass, marked_ratio, whole_disc
-from ocupipe_plugins.networks import augment, other_things, views
+from ocupipe_plugins.networks import augment, negative_samples, views
 from ocupipe_plugins.networks.augment import UNKNOWN
 from ocupipe_plugins.networks.tasks import Sample, Source, Task
 
@@ -37,7 +37,7 @@ class CupTask(Task):
     faults = views.DISC_FAULTS
     batch = 16
     keeps_early_layers = True
-    blended_share = 0.4
+    mixup_share = 0.4
 
     def prepare(self, example: Example, subject: str) -> Source:
         pixels, mask = example.load()
@@ -121,9 +121,9 @@ def _spoilt(rng: Generator, view: augment.View, faults: dict[str, bool]) -> tupl
 
     if choice < 0.025:
         mask = np.where(inside, FundusClass.WHOLE_DISC, view.mask).astype(np.uint8)
-        return replace(view, pixels=mishaps.darken_disc(rng, view.pixels, inside), mask=mask), faults | {"dark": True}
+        return replace(view, pixels=artefacts.darken_disc(rng, view.pixels, inside), mask=mask), faults | {"dark": True}
     if choice < 0.14:
-        pixels, glare = mishaps.add_glare(rng, view.pixels, disc)
+        pixels, glare = artefacts.add_glare(rng, view.pixels, disc)
         return replace(view, pixels=pixels), judged("glare", glare, 0.008, 0.03)
     if choice < 0.22:
         outwards = rng.integers(4) * np.pi / 2 + (0 if rng.random() < 0.6 else rng.normal(0, 0.5))
@@ -131,7 +131,7 @@ def _spoilt(rng: Generator, view: augment.View, faults: dict[str, bool]) -> tupl
         through = (disc.x, disc.y) + way * disc.diameter * (rng.uniform(-0.15, 0.45), rng.uniform(0.5, 0.75))[
             rng.integers(2)
         ]
-        pixels, hidden = mishaps.add_surround(rng, view.pixels, through, outwards)
+        pixels, hidden = artefacts.add_surround(rng, view.pixels, through, outwards)
         covered = view.covered & ~hidden if rng.random() < 0.25 else view.covered
         mask = np.where(hidden & inside, UNKNOWN, view.mask).astype(np.uint8)
         return replace(view, pixels=pixels, mask=mask, covered=covered), judged("cut", hidden, 0.002, 0.03)
@@ -143,17 +143,17 @@ def _no_disc(rng: Generator, source: DiscSource) -> Sample:
     centre, diameter = rng.normal(SIZE / 2, 5, 2), views.DISC_DIAMETER * rng.uniform(0.8, 1.15)
     inside = whole_disc(view.mask)
     if choice < 0.15:
-        pixels = other_things.drawn_fundus(rng, SIZE, centre, diameter)
+        pixels = negative_samples.drawn_fundus(rng, SIZE, centre, diameter)
     elif choice < 0.22:
-        pixels = other_things.round_thing(rng, SIZE, centre, diameter)
+        pixels = negative_samples.round_object(rng, SIZE, centre, diameter)
     elif choice < 0.28:
-        pixels = other_things.other_thing(rng, SIZE)
+        pixels = negative_samples.unrelated_image(rng, SIZE)
     elif choice < 0.38:
-        pixels = mishaps.shade_over(rng, view.pixels, moment_ellipse(inside) or _IN_THE_MIDDLE)
+        pixels = artefacts.shade_over(rng, view.pixels, moment_ellipse(inside) or _IN_THE_MIDDLE)
     elif choice < 0.55 or source.elsewhere is None:
         pixels = augment.blot_out(rng, view.pixels, inside)
     else:
-        pixels = mishaps.add_lesion(rng, source.elsewhere, _IN_THE_MIDDLE) if choice < 0.75 else source.elsewhere
+        pixels = artefacts.add_lesion(rng, source.elsewhere, _IN_THE_MIDDLE) if choice < 0.75 else source.elsewhere
     # The whole-image output refuses these, so the pixels' outputs are left to their own work.
     return _photographed(rng, replace(view, pixels=pixels, mask=np.full_like(view.mask, UNKNOWN)), {"no_disc": True})
 
@@ -162,7 +162,7 @@ def _photographed(rng: Generator, view: augment.View, faults: dict[str, bool]) -
     pixels = augment.posterise(rng, view.pixels) if rng.random() < 0.02 else view.pixels
     pixels = augment.recolour(rng, pixels)
     if rng.random() < 0.1:
-        pixels = mishaps.veil(rng, pixels, rng.uniform(0.2, 0.65))
+        pixels = artefacts.veil(rng, pixels, rng.uniform(0.2, 0.65))
     pixels = augment.degrade(rng, augment.relight(rng, pixels), blur=2)
     mask = np.where(view.covered, view.mask, UNKNOWN).astype(np.uint8)
     return Sample(views.standardise(pixels, view.covered), mask, faults=faults)

@@ -72,7 +72,9 @@ def _predict(model: Path, plane: Array, full_size: tuple[int, int], *, mirrored:
         cv2.copyMakeBorder(each, top, bottom, left, right, cv2.BORDER_CONSTANT) for each in (plane, np.ones_like(plane))
     )
     image = views.standardise(*padded)
-    return predict(model, image, mirrored=mirrored).chances[:, top : top + plane.shape[0], left : left + plane.shape[1]]
+    return predict(model, image, mirrored=mirrored).probabilities[
+        :, top : top + plane.shape[0], left : left + plane.shape[1]
+    ]
 
 
 def read_eye(predictions: list[Array], window: Window, fitter: EllipseFitter) -> tuple[Anatomy, float]:

@@ -12,14 +12,14 @@ SHIPPED = Path(__file__).parent.parent / "models"
 
 
 @dataclass(frozen=True)
-class FirstLook(Sighting):
+class LocatorSighting(Sighting):
     """A sighting by the locator network, with the log odds of each of `views.LOCATOR_FAULTS` that its model knows."""
 
     faults: Mapping[str, float] = field(default_factory=dict)
 
 
 class LocatorNetwork(Plugin):
-    """Looks at the whole frame, shrunk. `model` is one that the pipeline `auto` trained."""
+    """Finds the disc or iris in a reduced copy of the whole image. `model` is one that the pipeline `auto` trained."""
 
     kind = "locator"
     name = "network"
@@ -30,13 +30,11 @@ class LocatorNetwork(Plugin):
         model_folder.verify(self.model, "by-content", {})
 
     def locate(self, photo: Photo) -> Sighting:
-        from ocupipe_plugins.networks.runtime import locate
+        from ocupipe_plugins.networks.locating import locate
 
-        def look() -> Sighting:
-            sighting = locate(photo.pixels, self.model)
-            photo.sketch(
-                f"first look: {sighting.subject or 'no eye'}", photo.pixels, shapes={"region": sighting.region}
-            )
-            return sighting
+        def infer() -> Sighting:
+            found = locate(photo, self.model)
+            photo.sketch(f"locator: {found.subject or 'no eye'}", photo.pixels, shapes={"region": found.region})
+            return LocatorSighting(found.subject, found.region, found.faults)
 
-        return photo.remember(self, look)
+        return photo.remember(self, infer)

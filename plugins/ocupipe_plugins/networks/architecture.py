@@ -1,4 +1,4 @@
-"""The one network shape that every task uses: EfficientNet-Lite0 down to a sixteenth, and a light decoder."""
+"""The architecture that the segmentation tasks share: EfficientNet-Lite0 down to a sixteenth, and a light decoder."""
 
 from __future__ import annotations
 
@@ -114,8 +114,23 @@ class Segmenter(nn.Module):
         half, quarter, eighth, _, sixteenth = self.encoder(image)
         deep = self.widen(sixteenth)
         summary = deep.mean((2, 3))
-        whole = self.whole(summary)
+        logits = self.whole(summary)
         if self.faults:  # a small fault is lost in the mean
-            whole = torch.cat([whole, self.faults(torch.cat([summary, 0.25 * deep.amax((2, 3))], 1))], 1)
+            logits = torch.cat([logits, self.faults(torch.cat([summary, 0.25 * deep.amax((2, 3))], 1))], 1)
         features = self.up4(self.up8(deep + self.context(summary)[:, :, None, None], eighth), quarter)
-        return _doubled(self.classify(self.up2(features, half))), whole, features
+        return _doubled(self.classify(self.up2(features, half))), logits, features
+
+
+class ImageClassifier(nn.Module):
+    """Maps (n, 3, rows, columns) to one log odds for each image."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.encoder = Encoder()
+        self.widen = nn.Sequential(_convolution(112, 192, 1), nn.BatchNorm2d(192), nn.ReLU(inplace=True))
+        self.dropout = nn.Dropout(0.2)
+        self.score = nn.Linear(192, 1)
+
+    def forward(self, image: Tensor) -> Tensor:
+        logits: Tensor = self.score(self.dropout(self.widen(self.encoder(image)[-1]).mean((2, 3))))
+        return logits[:, 0]

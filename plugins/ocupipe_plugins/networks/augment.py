@@ -1,4 +1,4 @@
-"""Random changes that make one camera's picture look like another's."""
+"""Augmentations that make one camera's image look like another's."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from PIL import Image
 from ocupipe import Array
 
 UNKNOWN = 255
-"""The mask value of a pixel that teaches nothing."""
+"""The mask value of a pixel without a label."""
 
 
 @dataclass(frozen=True)

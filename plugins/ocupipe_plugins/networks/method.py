@@ -1,4 +1,4 @@
-"""What the methods with a Segmenter of their own have in common: how it is trained."""
+"""The base class of the methods that train a Segmenter."""
 
 from __future__ import annotations
 
@@ -32,15 +32,17 @@ class NetworkMethod(Method):
 
     def train(self, sets: Sequence[LabelledSet], run: TrainingRun) -> Mapping[str, Any]:
         need_pytorch()
-        from ocupipe_plugins.networks import fitting
+        from ocupipe_plugins.networks import segmenter_training
         from ocupipe_plugins.networks.runtime import NETWORK_FILES, networks_in
 
         steps = run.steps or (_FINE_TUNING_STEPS if run.start else self.steps_from_scratch)
         task, rate = self.task(sets), _FINE_TUNING_RATE if run.start else _RATE
         for index, name in enumerate(networks_in(run.start) if run.start else NETWORK_FILES[: self.networks]):
-            start, checkpoint = run.start and run.start / name, run.checkpoint.with_suffix(f".{index}")
+            start = run.start / name if run.start else None
+            checkpoint = run.checkpoint.with_suffix(f".{index}")
             seed = run.seed + index * _SEEDS_APART
-            fitting.export(fitting.fit(task, steps, rate, seed, start, checkpoint), run.folder / name)
+            network = segmenter_training.fit(task, steps, rate, seed, start, checkpoint)
+            segmenter_training.export(network, run.folder / name)
         return {"steps": steps, "started_from": run.start and model_folder.digest(run.start)}
 
 

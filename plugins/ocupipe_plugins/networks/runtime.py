@@ -1,4 +1,4 @@
-"""Runs a trained network on a window of an image."""
+"""Runs trained networks with ONNX Runtime."""
 
 from __future__ import annotations
 
@@ -10,85 +10,70 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 
-from ocupipe import Array, Ellipse, model_folder
-from ocupipe.geometry import Window, largest_component, moment_ellipse
-from ocupipe_plugins.networks import FirstLook, views
+from ocupipe import Array, model_folder
+from ocupipe_plugins.networks import views
 
 NETWORK_FILES = ("network.onnx", "second.onnx")
-"""A model has the first, and may have the second, which was trained apart and so makes other mistakes."""
+"""A model has the first. It may have the second, which was trained separately and so makes other mistakes."""
 NETWORK_FILE = NETWORK_FILES[0]
-_FEWEST_REGION_PIXELS = 12
-_FAINTEST_REGION = 0.35
-_DOUBT = (1.5, 1, 0.5)
-"""Log odds in favour of "not an eye", so that a close call is a refusal. A fundus has its disc checked after."""
 
 
 @dataclass(frozen=True)
 class Prediction:
-    chances: Array
+    """What a Segmenter gives for one image."""
+
+    probabilities: Array
     """(classes, rows, columns), summing to 1 at each pixel."""
-    whole: Array
-    """The outputs for the image as a whole."""
+    image_logits: Array
+    """The outputs for the image as a whole. `views` names their positions."""
     features: Array | None = None
-    """The decoder's (channels, rows / 4, columns / 4), unless the model is too old to give them."""
+    """The decoder's (channels, rows / 4, columns / 4). A model of format 1 gives none."""
 
     def faults(self, names: Sequence[str]) -> dict[str, float]:
         """The log odds of each fault that the model has an output for."""
-        return dict(zip(names, self.whole[views.FIRST_FAULT_OUTPUT :].tolist(), strict=False))
+        return dict(zip(names, self.image_logits[views.FIRST_FAULT_OUTPUT :].tolist(), strict=False))
 
 
 def networks_in(folder: Path) -> list[str]:
     return [name for name in NETWORK_FILES if (folder / name).exists()]
 
 
-def sessions(folder: Path) -> list[onnxruntime.InferenceSession]:
-    """A model's networks, each loaded once for each version of it, to run on one thread."""
-    return _sessions(folder, model_folder.digest(folder))
+def session(folder: Path, name: str = NETWORK_FILE) -> onnxruntime.InferenceSession:
+    """The ONNX file `name` of a model, ready to run on one thread. It is loaded once for each version of the model."""
+    return _session(folder / name, model_folder.digest(folder))
 
 
 @cache
-def _sessions(folder: Path, _version: str | None) -> list[onnxruntime.InferenceSession]:
+def _session(file: Path, _version: str | None) -> onnxruntime.InferenceSession:
     onnxruntime.disable_telemetry_events()
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = options.inter_op_num_threads = 1
     options.log_severity_level = 3
-    files = [(folder / name).read_bytes() for name in networks_in(folder)]
-    return [onnxruntime.InferenceSession(file, options, ["CPUExecutionProvider"]) for file in files]
+    return onnxruntime.InferenceSession(file.read_bytes(), options, ["CPUExecutionProvider"])
 
 
 def predict(folder: Path, image: Array, *, mirrored: bool = False) -> Prediction:
-    """Run on a standardised image. If `mirrored`, the last network sees its mirror image, and that is turned back."""
+    """Run a Segmenter on a standardised image.
+
+    If `mirrored`, the model's last network is given the mirror image, and its prediction is mirrored back.
+    """
+    name = networks_in(folder)[-1] if mirrored else NETWORK_FILE
     batch = np.ascontiguousarray(image[None, :, :, ::-1] if mirrored else image[None])
-    scores, whole, *more = (output[0] for output in sessions(folder)[-mirrored].run(None, {"image": batch}))
+    outputs = [output[0] for output in session(folder, name).run(None, {"image": batch})]
+    scores, image_logits = outputs[:2]
+    features = outputs[2] if len(outputs) > 2 else None
     if mirrored:
-        more = [features[:, :, ::-1] for features in more]
-        scores, whole[views.SIDE_OUTPUT] = scores[:, :, ::-1], -whole[views.SIDE_OUTPUT]
+        scores = scores[:, :, ::-1]
+        features = None if features is None else features[:, :, ::-1]
+        image_logits[views.SIDE_OUTPUT] *= -1
     odds = np.exp(scores - scores.max(axis=0))
-    return Prediction(odds / odds.sum(axis=0), whole, *more)
+    return Prediction(odds / odds.sum(axis=0), image_logits, features)
 
 
 def agreement(*maps: Array, least_area: float = 0) -> float:
-    """Soft intersection over union: 1 only if every map is sure of every pixel, and all say the same.
+    """The soft intersection over union of probability maps. It is 1 only if they are equal and certain everywhere.
 
     Disagreement over a region smaller than `least_area` counts as it would over one of that area.
     """
     shared, union = reduce(np.minimum, maps).sum(), reduce(np.maximum, maps).sum()
     return float((shared + max(least_area - union, 0)) / max(union, least_area, 1e-6))
-
-
-def locate(pixels: Array, folder: Path) -> FirstLook:
-    rows, columns, size = *pixels.shape[:2], views.LOCATOR_SIZE
-    window = Window.around((columns - 1) / 2, (rows - 1) / 2, max(rows, columns) / size, size, size)
-    covered = window.covered(pixels.shape)
-    seen = predict(folder, views.standardise(window.cut(pixels), covered))
-    index = int((seen.whole[: views.SIDE_OUTPUT] + _DOUBT).argmax())
-    subject, chance = views.LOCATOR_SUBJECTS[index], seen.chances[index] * covered
-    marked = largest_component(chance > max(0.5 * chance.max(), _FAINTEST_REGION))
-    region = moment_ellipse(marked)
-    faults = seen.faults(views.LOCATOR_FAULTS)
-    if subject is None or region is None or marked.sum() < _FEWEST_REGION_PIXELS:
-        return FirstLook(subject, None, faults)
-    if subject == "ir":  # the lids hide an iris's top and bottom, but not its width
-        width = float(marked.any(axis=0).sum())
-        region = Ellipse(region.x, region.y, width, width)
-    return FirstLook(subject, window.to_image(region), faults)

@@ -1,4 +1,4 @@
-"""What a network learns from: endless random views of labelled images."""
+"""Training data: random views of labelled images."""
 
 from __future__ import annotations
 
@@ -43,7 +43,7 @@ class Source:
 
 
 class Task(ABC):
-    """Draws images so that each set counts by the square root of its size, and small sets are heard."""
+    """Draws training images. Each set counts by the square root of its size, so small sets have an effect."""
 
     classes: ClassVar[int]
     meanings: ClassVar[Mapping[int, tuple[int, ...]]]
@@ -53,12 +53,12 @@ class Task(ABC):
     spans: ClassVar[Sequence[tuple[int, ...]]] = ()
     """The unions of classes whose height is optimised too."""
     faults: ClassVar[Sequence[str]] = ()
-    """What the network learns to tell of the image as a whole."""
+    """The yes-or-no outputs for the image as a whole."""
     batch: ClassVar[int] = 10
     keeps_early_layers: ClassVar[bool] = False
-    """Whether training that goes on from a model leaves its first layers as they are."""
-    blended_share: ClassVar[float] = 0
-    """The share of batches whose images are blended in pairs (mixup), so that no label is learnt by heart."""
+    """Whether fine-tuning freezes the first layers."""
+    mixup_share: ClassVar[float] = 0
+    """The share of batches whose images are blended in pairs (mixup), which prevents overfitting."""
 
     def __init__(self, sets: Sequence[LabelledSet]) -> None:
         self.sources: list[Source] = []
@@ -67,10 +67,10 @@ class Task(ABC):
             sources = [self.prepare(e, labelled.subject) for e in track(labelled.examples, f"Reading {labelled.name}")]
             self.sources += sources
             weights += [source.weight / np.sqrt(len(sources)) for source in sources]
-        self._chances = np.array(weights) / np.sum(weights)
+        self._probabilities = np.array(weights) / np.sum(weights)
 
     def choose(self, rng: Generator) -> Source:
-        return self.sources[rng.choice(len(self.sources), p=self._chances)]
+        return self.sources[rng.choice(len(self.sources), p=self._probabilities)]
 
     @abstractmethod
     def prepare(self, example: Example, subject: str) -> Source: ...

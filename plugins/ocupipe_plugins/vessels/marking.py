@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 
 from ocupipe import Array, Photo
-from ocupipe_plugins.networks.runtime import sessions
+from ocupipe_plugins.networks.runtime import session
 from ocupipe_plugins.vessels.contrast import local_contrast
 from ocupipe_plugins.vessels.field import Field, field_of
 from ocupipe_plugins.vessels.mask import VesselClass
@@ -66,6 +66,6 @@ def _look(model: Path, contrast: Array, turned: bool) -> tuple[Array, Array]:
     turn = np.s_[::-1, ::-1] if turned else np.s_[:, :]
     batch = np.zeros((1, 3, rows + -rows % _MULTIPLE, columns + -columns % _MULTIPLE), np.float32)
     batch[0, :, :rows, :columns] = contrast[turn].transpose(2, 0, 1)
-    (vessel,), (artery,) = sessions(model)[0].run(None, {"contrast": batch})
+    (vessel,), (artery,) = session(model).run(None, {"contrast": batch})
     chance, odds = 0.5 + 0.5 * np.tanh(vessel / 2), cv2.resize(artery, vessel.shape[::-1])
     return chance[:rows, :columns][turn], odds[:rows, :columns][turn]

@@ -67,13 +67,13 @@ class VesselNetwork(Method):
         sets = [labelled.expect(Vessels.name) for labelled in sets]
         need_pytorch()
         from ocupipe_plugins.networks.runtime import NETWORK_FILE
-        from ocupipe_plugins.vessels import fitting
+        from ocupipe_plugins.vessels import training
         from ocupipe_plugins.vessels.patches import Patches
 
         steps = run.steps or (_FINE_TUNING_STEPS if run.start else _STEPS_FROM_SCRATCH)
-        network = fitting.starting_network(run.seed, run.start and run.start / NETWORK_FILE)
-        fitting.fit(network, Patches(sets), steps, run)
-        fitting.export(network, run.folder / NETWORK_FILE)
+        start = run.start / NETWORK_FILE if run.start else None
+        network = training.fit(Patches(sets), steps, run.seed, start, run.checkpoint)
+        training.export(network, run.folder / NETWORK_FILE)
         return {"steps": steps, "started_from": run.start and model_folder.digest(run.start)}
 
 

@@ -60,7 +60,7 @@ class EyeFinder(FinderStage):
             detections = self.detect(photo)
             if detections.infrared < _CONFIDENT or not detections.eyes or detections.eyes[0].confidence < _CONFIDENT:
                 return self.otherwise.locate(photo)
-            photo.sketch("first look: ir", photo.pixels, shapes={"region": detections.eyes[0].iris})
+            photo.sketch("locator: ir", photo.pixels, shapes={"region": detections.eyes[0].iris})
             return IrisSighting("ir", detections.eyes[0].iris, detections.eyes[0].open_share)
 
         return photo.remember(self, find)

@@ -64,9 +64,9 @@ def detect_eyes(pixels: Array, model: Path) -> Detections:
     window = _frame_window(*pixels.shape[:2])
     plane, covered = _view(window, pixels)
     prediction = predict(model, views.standardise(plane, covered))
-    scores = prediction.whole[: views.SIDE_OUTPUT]
+    scores = prediction.image_logits[: views.SIDE_OUTPUT]
     odds = np.exp(scores - scores.max())
-    marked = (prediction.chances[PixelClass.NOTHING] < 0.5) & covered
+    marked = (prediction.probabilities[PixelClass.NOTHING] < 0.5) & covered
     _, labels, boxes, centres = cv2.connectedComponentsWithStats(marked.astype(np.uint8))
     eyes = []
     for label in 1 + np.argsort(-boxes[1:, cv2.CC_STAT_AREA])[:4]:
@@ -76,7 +76,7 @@ def detect_eyes(pixels: Array, model: Path) -> Detections:
             x, y = centres[label].tolist()
             iris = window.to_image(Ellipse(x, y, width, width))
             open_share = float(boxes[label, cv2.CC_STAT_HEIGHT] / width)
-            eyes.append(DetectedEye(iris, prediction.chances[:, labels == label].mean(axis=1), open_share))
+            eyes.append(DetectedEye(iris, prediction.probabilities[:, labels == label].mean(axis=1), open_share))
     return Detections(float(odds[views.LOCATOR_SUBJECTS.index("ir")] / odds.sum()), eyes)
 
 
@@ -125,7 +125,7 @@ def _close_up_probabilities(pixels: Array, iris: Ellipse, model: Path, quarter_t
     size = VIEW_SIZE[::-1] if quarter_turns % 2 else VIEW_SIZE
     window = Window.around(iris.x, iris.y, iris.major / _CLOSE_IRIS, *size)
     plane, covered = (np.rot90(each, quarter_turns).copy() for each in _view(window, pixels))
-    weights = (predict(model, views.standardise(plane, covered)).chances * covered).sum(axis=(1, 2))
+    weights = (predict(model, views.standardise(plane, covered)).probabilities * covered).sum(axis=(1, 2))
     weights[PixelClass.NOTHING] = _FEWEST_PIXELS
     return np.asarray(weights / weights.sum())
 

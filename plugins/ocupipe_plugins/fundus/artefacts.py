@@ -8,7 +8,7 @@ from numpy.random import Generator
 
 from ocupipe import Array, Ellipse
 from ocupipe_plugins.networks import augment
-from ocupipe_plugins.networks.other_things import as_rgb
+from ocupipe_plugins.networks.negative_samples import as_rgb
 
 
 def blend(pixels: Array, weight: Array, other: Array) -> Array:

@@ -1,4 +1,4 @@
-"""Pictures that are not of an eye, and above all those that look like one, for the networks to learn to refuse."""
+"""Images that are not of an eye, including some that resemble one. The networks learn to refuse them."""
 
 from __future__ import annotations
 
@@ -19,8 +19,8 @@ _PHOTOGRAPHS = (
 )  # fmt: skip
 
 
-def as_rgb(picture: Array) -> Array:
-    return cv2.cvtColor(picture, cv2.COLOR_GRAY2RGB) if picture.ndim == 2 else np.ascontiguousarray(picture[..., :3])
+def as_rgb(image: Array) -> Array:
+    return cv2.cvtColor(image, cv2.COLOR_GRAY2RGB) if image.ndim == 2 else np.ascontiguousarray(image[..., :3])
 
 
 @cache
@@ -28,15 +28,15 @@ def _photograph(name: str) -> Array:
     return as_rgb(getattr(data, name)())
 
 
-def other_thing(rng: Generator, size: int) -> Array:
+def unrelated_image(rng: Generator, size: int) -> Array:
     """Part of a photograph, or scattered shapes."""
     if rng.random() < 0.3:
         pixels = _scattered_shapes(rng, size)
     else:
-        picture = _photograph(_PHOTOGRAPHS[rng.integers(len(_PHOTOGRAPHS))])
-        side = int(min(picture.shape[:2]) * augment.log_uniform(rng, 0.2, 1))
-        y, x = rng.integers(0, np.array(picture.shape[:2]) - side + 1)
-        pixels = cv2.resize(picture[y : y + side, x : x + side], (size, size), interpolation=cv2.INTER_AREA)
+        image = _photograph(_PHOTOGRAPHS[rng.integers(len(_PHOTOGRAPHS))])
+        side = int(min(image.shape[:2]) * augment.log_uniform(rng, 0.2, 1))
+        y, x = rng.integers(0, np.array(image.shape[:2]) - side + 1)
+        pixels = cv2.resize(image[y : y + side, x : x + side], (size, size), interpolation=cv2.INTER_AREA)
         pixels = np.ascontiguousarray(np.rot90(pixels, int(rng.integers(4))))
     choice = rng.random()
     if choice < 0.35:
@@ -97,7 +97,7 @@ def drawn_fundus(rng: Generator, size: int, centre: Array, diameter: float) -> A
     return np.clip(values, 0, 255).astype(np.uint8)
 
 
-def round_thing(rng: Generator, size: int, centre: Array, diameter: float) -> Array:
+def round_object(rng: Generator, size: int, centre: Array, diameter: float) -> Array:
     """A fruit, a ball or a lamp: round, warm, shaded, mottled or streaked, with a highlight where a disc would be."""
     y, x = np.indices((size, size), np.float32)
     reach = max(size * rng.uniform(0.3, 0.55), diameter * rng.uniform(1.5, 4))
@@ -112,5 +112,7 @@ def round_thing(rng: Generator, size: int, centre: Array, diameter: float) -> Ar
     spot = rng.uniform(0.3, 1) * np.exp(-(np.abs(2 * from_spot / diameter * ragged) ** rng.uniform(1.5, 8)))
     skin += spot[..., None] * (np.array([255, rng.uniform(190, 255), rng.uniform(120, 255)]) - skin)
     body = augment.soften(from_middle < reach * (1 + 0.03 * augment.smooth_noise(rng, (size, size), 4)), 0.8)
-    behind = other_thing(rng, size) if rng.random() < 0.4 else np.full(3, rng.choice([0, 0, 255, rng.uniform(0, 255)]))
+    behind = (
+        unrelated_image(rng, size) if rng.random() < 0.4 else np.full(3, rng.choice([0, 0, 255, rng.uniform(0, 255)]))
+    )
     return np.asarray(np.clip(body[..., None] * skin + (1 - body[..., None]) * behind, 0, 255), np.uint8)
