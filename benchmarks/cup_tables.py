@@ -10,10 +10,10 @@ import numpy as np
 from ocupipe import Disc, Ellipse, Example, Photo, Ungradable
 from ocupipe.geometry import moment_ellipse
 from ocupipe.training.labelled import read_labelled
-from ocupipe_plugins.fundus import superpixel
 from ocupipe_plugins.fundus.measurements import fundus_finding
 from ocupipe_plugins.fundus.scoring import FundusScorer
-from ocupipe_plugins.fundus.smoothing import Mean
+from ocupipe_plugins.fundus.superpixel import cup as superpixel
+from ocupipe_plugins.fundus.superpixel.stages import Mean
 
 FILTERS = (1, 5, 10, 15, 20, 25)
 SUBSETS = {
@@ -51,11 +51,11 @@ def trained(
     training: list[Example], cases: list[Case], filters: tuple[int, ...], **choices: object
 ) -> list[dict[str, float]]:
     method = catalogue(variant={"extends": "fundus-superpixel", **choices}).get("variant").method
-    weights = superpixel.train(method, training, seed=0)
-    decisions = {case: superpixel.decision_map(method, case.photo, case.view, weights) for case in cases}
+    weights = superpixel.train(method.stages(), training, seed=0)
+    decisions = {case: superpixel.decision_map(method.stages(), case.photo, case.view, weights) for case in cases}
 
     def cups(size: int) -> Callable[[Case], Ellipse]:
-        smoothed = method.model_copy(update={"smoothing": Mean(size=size)})
+        smoothed = method.model_copy(update={"smoothing": Mean(size=size)}).stages()
         return lambda case: case.window.to_image(
             superpixel.cup_from(smoothed, case.photo, case.view, decisions[case])[0]
         )

@@ -73,7 +73,7 @@ def test_a_labelled_folder_adds_accuracy_by_split_as_evaluate_has_it(tmp_path):
     [
         ("fundus-superpixel", retina, ["superpixels", "decision_values", "smoothing", "ellipse"]),
         ("ir-forest", synthetic_eye, ["channel_intensity", "channel_canny", "pupil_edges", "combined_edges", "fits"]),
-        ("auto", lambda: retina()[:, 110:], ["locator", "chance_of_disc"]),
+        ("auto", lambda: retina()[:, 110:], ["locator", "probability_of_disc"]),
     ],
     ids=["superpixels", "edges", "refused"],
 )

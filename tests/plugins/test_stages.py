@@ -6,9 +6,10 @@ from hypothesis import strategies as st
 from ocupipe import Disc, DiscView, Ellipse, UsageError
 from ocupipe.geometry import outline, radial_offsets
 from ocupipe_plugins import ellipses
-from ocupipe_plugins.fundus import classifiers, smoothing, superpixel, superpixels
-from ocupipe_plugins.fundus.features import maps
 from ocupipe_plugins.fundus.measurements import fundus_finding
+from ocupipe_plugins.fundus.superpixel import cup as superpixel
+from ocupipe_plugins.fundus.superpixel import features as maps
+from ocupipe_plugins.fundus.superpixel import stages
 from ocupipe_plugins.infrared.channels import filters
 from support.pictures import drawn_disc
 
@@ -21,7 +22,7 @@ def view():
 
 
 def test_the_papers_features_number_211(shipped, view):
-    labels, features = superpixel.describe(shipped.get("fundus-superpixel").method, view)
+    labels, features = superpixel.describe(shipped.get("fundus-superpixel").method.stages(), view)
     assert features.shape == (labels.max() + 1, 211)
     assert 60 <= len(features) <= 140
 
@@ -49,7 +50,7 @@ def test_features_ignore_a_brighter_exposure_and_light_up_in_the_cup(view):
         assert compute(dim)[128, 128].sum() > compute(dim)[128, 25].sum()
 
 
-@pytest.mark.parametrize("plugin", [superpixels.Slic(), superpixels.Felzenszwalb(), superpixels.Watershed()], ids=repr)
+@pytest.mark.parametrize("plugin", [stages.Slic(), stages.Felzenszwalb(), stages.Watershed()], ids=repr)
 def test_superpixels_follow_the_cups_edge(plugin):
     pixels, mask = drawn_disc(0)
     labels = np.unique(plugin.segment(pixels), return_inverse=True)[1].reshape(mask.shape)
@@ -57,9 +58,7 @@ def test_superpixels_follow_the_cups_edge(plugin):
     assert (by_majority != (mask == 2)).sum() < 0.25 * (mask == 2).sum()
 
 
-@pytest.mark.parametrize(
-    "plugin", [classifiers.LinearSvm(), classifiers.RbfSvm(), classifiers.RandomForest(trees=9)], ids=repr
-)
+@pytest.mark.parametrize("plugin", [stages.LinearSvm(), stages.RbfSvm(), stages.RandomForest(trees=9)], ids=repr)
 def test_a_classifier_stored_as_arrays_still_tells_the_classes_apart(plugin):
     features = np.random.default_rng(0).normal(size=(900, 4))
     is_cup = features[:, 0] - features[:, 2] > 0
@@ -69,7 +68,7 @@ def test_a_classifier_stored_as_arrays_still_tells_the_classes_apart(plugin):
 
 
 @pytest.mark.parametrize(
-    ("plugin", "peak"), [(smoothing.Mean(), 1 / 400), (smoothing.Gaussian(), 1 / 226), (smoothing.NoSmoothing(), 1)]
+    ("plugin", "peak"), [(stages.Mean(), 1 / 400), (stages.Gaussian(), 1 / 226), (stages.NoSmoothing(), 1)]
 )
 def test_smoothing_spreads_a_spike_and_keeps_its_sum(plugin, peak):
     spike = np.zeros((99, 99), np.float32)
@@ -137,4 +136,6 @@ def test_a_features_plugin_of_the_wrong_shape_is_named(shipped, view):
 
     shipped.registry.admit(Short)
     with pytest.raises(UsageError, match="features plugin short"):
-        superpixel.describe(shipped.get("fundus-superpixel").method.model_copy(update={"features": (Short(),)}), view)
+        superpixel.describe(
+            shipped.get("fundus-superpixel").method.model_copy(update={"features": (Short(),)}).stages(), view
+        )

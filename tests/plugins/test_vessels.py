@@ -76,10 +76,10 @@ def half_hazed():
         (lambda: load_sample_images().images[1], "not of an eye"),
         (lambda: rgb(synthetic_eye()), "infrared"),
         (lambda: retina() // 12, "too dark"),
-        (lambda: cv2.GaussianBlur(retina(), (0, 0), 6), "blurred|made out"),
+        (lambda: cv2.GaussianBlur(retina(), (0, 0), 6), "blurred|visible"),
         (lambda: retina(300), "too few pixels"),
         (lambda: retina(1411)[440:840, 50:450], "close-up"),
-        (half_hazed, "made out in only"),
+        (half_hazed, "visible in only"),
     ],
 )
 def test_what_is_no_gradable_whole_photograph_is_refused(measure, picture, reason):

@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 
 from ocupipe import Ellipse, Photo
+from ocupipe_plugins.vessels.artery_vein import pooled_odds
 from ocupipe_plugins.vessels.calibre import knudtson
 from ocupipe_plugins.vessels.field import find_field
 from ocupipe_plugins.vessels.mask import VesselClass
 from ocupipe_plugins.vessels.measurers import Calibre, Density, FractalDimension, Tortuosity
-from ocupipe_plugins.vessels.naming import pooled_odds
 from ocupipe_plugins.vessels.pattern import fractal_dimension
 from ocupipe_plugins.vessels.rim import rim_arcs
 from ocupipe_plugins.vessels.synthetic import drawn_retina, spokes

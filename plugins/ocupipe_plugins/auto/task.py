@@ -1,4 +1,4 @@
-"""What the locator learns from: whole frames of both kinds at every framing, and pictures of other things."""
+"""What the locator learns from: whole frames of both kinds at every framing, and images of other things."""
 
 from __future__ import annotations
 
@@ -56,7 +56,7 @@ class LocatorTask(Task):
         return self._fundus(rng, source, frame) if subject == "fundus" else self._infrared(rng, source, frame)
 
     def _fundus(self, rng: Generator, source: Source, frame: Array) -> Sample:
-        # A picture without outlines is most likely a poor one: only as a whole is it surely a fundus.
+        # A image without outlines is most likely a poor one: only as a whole is it surely a fundus.
         outlined = source.mask.min() != UNKNOWN
         disc, (rows, columns), choice = source.region, source.mask.shape, rng.random() * outlined
         whole, quarters = SIZE / max(rows, columns), int(rng.choice(4, p=(0.76, 0.08, 0.08, 0.08)))
@@ -76,7 +76,7 @@ class LocatorTask(Task):
         frame = frame.T if quarters % 2 and rng.random() < 0.8 else frame
         if disc.diameter > 0.4 * columns:  # the source is itself a crop: what lies past it is not black
             frame = frame & view.covered
-        pixels, mask = _spoilt(rng, pixels, mask if outlined else np.full_like(mask, UNKNOWN))
+        pixels, mask = _degraded(rng, pixels, mask if outlined else np.full_like(mask, UNKNOWN))
         seen = bool((mask == 1).any())
         side = source.right_eye(view.mirrored != (quarters == 2)) if seen and quarters % 2 == 0 else -1
         sample = _finish(rng, augment.recolour(rng, pixels), mask, frame, "fundus", side)
@@ -122,8 +122,8 @@ def _round_field(rng: Generator, centre: Array) -> Array:
     return np.asarray(np.hypot(x - centre[0], y - centre[1]) < SIZE * rng.uniform(0.36, 0.52))
 
 
-def _spoilt(rng: Generator, pixels: Array, mask: Array) -> tuple[Array, Array]:
-    """Now and then, a fundus with a mishap. It is still a fundus, so that a gate can name the mishap."""
+def _degraded(rng: Generator, pixels: Array, mask: Array) -> tuple[Array, Array]:
+    """Sometimes gives a fundus with an artefact. It is still a fundus, so that a gate can name the artefact."""
     disc, choice = moment_ellipse(mask == 1), rng.random()
     if disc is not None and (mask == 1).mean() < 0.1:
         if choice < 0.07:
@@ -162,7 +162,7 @@ def _random_frame(rng: Generator) -> Array:
 def _finish(
     rng: Generator, pixels: Array, mask: Array, frame: Array, subject: str | None, right_eye: int = -1
 ) -> Sample:
-    # Poor pictures must still be recognised, so that a gate can say what is wrong with them.
+    # Poor images must still be recognised, so that a gate can say what is wrong with them.
     pixels = augment.degrade(rng, augment.relight(rng, pixels, 1.7), blur=2.5)
     if rng.random() < 0.04:
         pixels = cv2.convertScaleAbs(pixels, alpha=rng.uniform(1.5, 5), beta=rng.uniform(0, 60))

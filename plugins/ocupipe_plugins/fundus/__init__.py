@@ -1,1 +1,1 @@
-"""All that is particular to fundus photographs. `offer` lists it."""
+"""Colour fundus photographs: the optic disc and cup. `registration` lists the plugins."""

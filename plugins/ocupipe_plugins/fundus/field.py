@@ -10,7 +10,7 @@ import numpy as np
 from ocupipe import Array, Ellipse
 from ocupipe.geometry import Window, filled
 
-HAZY = "The picture is washed out: it is hazy, as through a cataract or a smeared lens."
+HAZY = "The image is washed out: it is hazy, as through a cataract or a smeared lens."
 _MOST_HIDDEN = 0.02
 """Of the disc's area: a sliver a twentieth of its width deep, which an outline bridges as it does a vessel."""
 _DISC_VIEW, _FIELD_VIEW = 80, 200
@@ -36,7 +36,7 @@ def is_cut(rgb: Array, disc: Ellipse) -> bool:
 
 
 def _surround(rgb: Array, view: Array) -> Array:
-    """The pixels that are joined to the view's border and of one flat grey with a corner of the picture."""
+    """The pixels that are joined to the view's border and of one flat grey with a corner of the image."""
     found = np.zeros(view.shape[:2], bool)
     for corner in {tuple(colour) for colour in rgb[[0, 0, -1, -1], [0, -1, 0, -1]].tolist()}:
         if max(corner) - min(corner) > 6:
@@ -76,9 +76,9 @@ class Clarity:
     def fault(self) -> str | None:
         """What would keep any disc from being seen."""
         if self.brightness < 45:
-            return "The picture is too dark."
+            return "The image is too dark."
         if self.burnt_share > 0.5:
-            return "The picture is washed out: it is overexposed."
+            return "The image is washed out: it is overexposed."
         return HAZY if self.hazy else None
 
 

@@ -10,26 +10,28 @@ import math
 import numpy as np
 
 from ocupipe import Array
-from ocupipe_plugins.fundus.looking import Looks
+from ocupipe_plugins.fundus.inference import DiscPredictions
 
 COVERAGE = 0.9
 SCALE = "interval_scale"
 """The name of the multiple among a model's weights."""
-_LEAST_DOUBT = 0.02
-"""Graders differ on the clearest picture too."""
+_LEAST_UNCERTAINTY = 0.02
+"""Graders differ on the clearest image too."""
 
 
-def doubt(looks: Looks) -> float:
+def uncertainty(predictions: DiscPredictions) -> float:
     """The rows that may or may not be cup, as a share of the disc's rows."""
-    rows = looks.cup_chance.max(axis=1)
-    return _LEAST_DOUBT + float((4 * rows * (1 - rows)).sum() / max(looks.disc_chance.max(axis=1).sum(), 1))
+    rows = predictions.cup_probability.max(axis=1)
+    return _LEAST_UNCERTAINTY + float(
+        (4 * rows * (1 - rows)).sum() / max(predictions.disc_probability.max(axis=1).sum(), 1)
+    )
 
 
-def bounds(ratio: float, doubt: float, scale: float) -> tuple[float, float]:
-    return max(ratio - scale * doubt, 0), min(ratio + scale * doubt, 1)
+def bounds(ratio: float, uncertainty: float, scale: float) -> tuple[float, float]:
+    return max(ratio - scale * uncertainty, 0), min(ratio + scale * uncertainty, 1)
 
 
-def calibrated_scale(errors: Array, doubts: Array) -> float:
+def calibrated_scale(errors: Array, uncertainties: Array) -> float:
     """From images that the ratios were not fitted to. It takes nine or more to promise the coverage."""
-    needed = np.sort(np.abs(errors) / doubts)
+    needed = np.sort(np.abs(errors) / uncertainties)
     return float(needed[min(math.ceil(COVERAGE * (len(needed) + 1)), len(needed)) - 1])

@@ -1,4 +1,4 @@
-"""From a disc and a cup to the mask and the measurements, whether a method drew them or a reviewer."""
+"""From a disc and a cup to the mask and the measurements, whether a method drew them or a grader."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ def cup_measurements(disc: Ellipse, cup: Ellipse | None) -> list[Measurement]:
 
 
 def _rim_values(disc: Ellipse, cup: Ellipse | None) -> dict[str, float | None]:
-    """The rim along rays from the disc's centre. Hours are as the picture shows them: 12 is up, 3 is right."""
+    """The rim along rays from the disc's centre. Hours are as the image shows them: 12 is up, 3 is right."""
     hours = np.arange(1, 12 * _STEPS_PER_HOUR + 1) / _STEPS_PER_HOUR
     dx, dy = np.sin(hours * np.pi / 6), -np.cos(hours * np.pi / 6)
     radii = reach(disc, disc, dx, dy)

@@ -14,13 +14,13 @@ from ocupipe_plugins.networks.method import NetworkMethod
 
 if TYPE_CHECKING:
     from ocupipe import Adaptation, LabelledSet, TrainingRun
+    from ocupipe_plugins.fundus import cup_network
+    from ocupipe_plugins.fundus.superpixel import cup
     from ocupipe_plugins.networks.tasks import Task
 
-NO_CUP = "No optic cup can be made out within the disc."
 
-
-class _Looking(Plugin):
-    """A stage that asks the cup network. However many do, it looks at a picture once."""
+class _CupNetworkStage(Plugin):
+    """A stage that uses the cup networks. They run once on an image, however many stages use them."""
 
     locator: Annotated[Locator, Stage("locator")] = LocatorNetwork()
     model: ModelFolder = SHIPPED / "fundus"
@@ -29,10 +29,10 @@ class _Looking(Plugin):
         model_folder.verify(self.model, "cup-network", {})
 
 
-class OpticDiscGate(_Looking):
+class OpticDiscGate(_CupNetworkStage):
     """Refuses a photograph whose disc is missing, cut, dark, under a reflection or on its side.
 
-    `doubt` is the chance of such a fault above which it refuses. `model` is one that the pipeline `fundus` trained.
+    `doubt` is the probability of such a fault above which it refuses. `model` is one that the pipeline `fundus` trained.
     """
 
     kind = "gate"
@@ -51,7 +51,7 @@ class OpticDiscGate(_Looking):
         check_view(photo, self.locator, self.model, self.doubt)
 
 
-class DiscNetwork(_Looking):
+class DiscNetwork(_CupNetworkStage):
     """The disc as the cup network outlines it. `model` is one that the pipeline `fundus` trained."""
 
     kind = "disc"
@@ -59,7 +59,7 @@ class DiscNetwork(_Looking):
     version = "2"
 
     def find(self, photo: Photo) -> Disc:
-        from ocupipe_plugins.fundus.network import find_disc
+        from ocupipe_plugins.fundus.cup_network import find_disc
 
         return find_disc(photo, self.locator, self.model)
 
@@ -81,16 +81,23 @@ class SuperpixelCup(Method):
     def model_inputs(self) -> Mapping[str, Any]:
         return {"features": [features.recipe() for features in self.features], "classifier": self.classifier.recipe()}
 
-    def analyse(self, photo: Photo) -> Finding:
-        from ocupipe_plugins.fundus.superpixel import analyse
+    def stages(self) -> cup.Stages:
+        from ocupipe_plugins.fundus.superpixel.cup import Stages
 
-        return analyse(self, photo, model_folder.load_weights(self.model))
+        return Stages(
+            self.disc, self.superpixels, self.features, self.classifier, self.smoothing, self.threshold, self.ellipse
+        )
+
+    def analyse(self, photo: Photo) -> Finding:
+        from ocupipe_plugins.fundus.superpixel.cup import analyse
+
+        return analyse(self.stages(), photo, model_folder.load_weights(self.model))
 
     def train(self, sets: Sequence[LabelledSet], run: TrainingRun) -> Mapping[str, Any]:
-        from ocupipe_plugins.fundus.superpixel import train
+        from ocupipe_plugins.fundus.superpixel.cup import train
 
         examples = [example for labelled in sets for example in labelled.expect("fundus").examples]
-        model_folder.save_weights(run.folder, train(self, examples, run.seed))
+        model_folder.save_weights(run.folder, train(self.stages(), examples, run.seed))
         return {}
 
 
@@ -106,10 +113,15 @@ class CupNetwork(NetworkMethod):
     locator: Annotated[Locator, Stage("locator")]
     ellipse: Annotated[EllipseFitter, Stage("ellipse")]
 
-    def analyse(self, photo: Photo) -> Finding:
-        from ocupipe_plugins.fundus.network import analyse
+    def stages(self) -> cup_network.Stages:
+        from ocupipe_plugins.fundus.cup_network import Stages
 
-        return analyse(self, photo)
+        return Stages(self.locator, self.model, self.ellipse)
+
+    def analyse(self, photo: Photo) -> Finding:
+        from ocupipe_plugins.fundus.cup_network import analyse
+
+        return analyse(self.stages(), photo)
 
     def task(self, sets: Sequence[LabelledSet]) -> Task:
         from ocupipe_plugins.fundus.task import CupTask
@@ -118,11 +130,12 @@ class CupNetwork(NetworkMethod):
 
     def train(self, sets: Sequence[LabelledSet], run: TrainingRun) -> Mapping[str, Any]:
         facts = super().train(sets, run)
-        from ocupipe_plugins.fundus.adapting import calibrate
+        from ocupipe_plugins.fundus.adapting import calibrate_interval
 
-        return {**facts, **calibrate(self, run)}
+        trained = self.model_copy(update={"model": run.folder, "gates": ()})
+        return {**facts, **calibrate_interval(trained, trained.stages(), run)}
 
     def adapt(self, sets: Sequence[LabelledSet], run: TrainingRun) -> Adaptation:
         from ocupipe_plugins.fundus.adapting import adapt
 
-        return adapt(self, [example for labelled in sets for example in labelled.examples], run)
+        return adapt(self, self.stages(), [example for labelled in sets for example in labelled.examples], run)

@@ -8,7 +8,7 @@ from ocupipe import Array, Ellipse, Ungradable
 from ocupipe.geometry import Window, filled, spill
 from ocupipe_plugins.fundus.field import is_cut
 
-CUT = "The optic disc is cut by the edge of the picture."
+CUT = "The optic disc is cut by the edge of the image."
 _MOST_PALETTE_COLOURS = 64
 
 

@@ -36,7 +36,7 @@ class CupToDisc(Measurer):
     subject = "fundus"
     quantities = (
         Quantity("vcdr", "Vertical cup/disc", noise=_GRADERS_NOISE),
-        # Only a calibrated network gives these two, so a reviewer's outlines have none.
+        # Only a calibrated network gives these two, so a grader's outlines have none.
         Quantity("vcdr_low", "Vertical cup/disc, 90% from", prominence="headline"),
         Quantity("vcdr_high", "Vertical cup/disc, 90% to", prominence="headline"),
         Quantity("hcdr", "Horizontal cup/disc", prominence="headline"),

@@ -1,4 +1,4 @@
-"""What the cup network learns from: endless views of labelled discs, sound and spoilt, and of what is no disc."""
+"""What the cup network learns from: random views of labelled discs, valid and degraded, and of what is no disc."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ _SOURCE_DISC, _SOURCE_SIZE = 112, 256
 class DiscSource(Source):
     ratio: float | None = None
     elsewhere: Array | None = None
-    """A view of the retina away from the disc, if the picture has room for one."""
+    """A view of the retina away from the disc, if the image has room for one."""
 
 
 class CupTask(Task):
@@ -61,7 +61,7 @@ class CupTask(Task):
         quarters = int(rng.choice(4, p=(0.8, 0.03, 0.14, 0.03)))
         view = _view(rng, source, *_with_another_cup(rng, source), quarters)
         faults = dict.fromkeys(self.faults, False) | {"sideways": quarters % 2 == 1}
-        view, faults = _spoilt(rng, view, faults)
+        view, faults = _degraded(rng, view, faults)
         side = -1 if quarters % 2 else source.right_eye(view.mirrored != (quarters == 2))
         return replace(_photographed(rng, view, faults), right_eye=side)
 
@@ -109,8 +109,8 @@ def _bounds(mask: Array) -> Array:
     return np.array([columns.min(), rows.min(), columns.max() + 1, rows.max() + 1])
 
 
-def _spoilt(rng: Generator, view: augment.View, faults: dict[str, bool]) -> tuple[augment.View, dict[str, bool]]:
-    """Now and then, the view with a mishap. One that only grazes the disc is neither a fault nor none."""
+def _degraded(rng: Generator, view: augment.View, faults: dict[str, bool]) -> tuple[augment.View, dict[str, bool]]:
+    """Sometimes gives the view with an artefact. One that only grazes the disc is neither a fault nor none."""
     inside, choice = whole_disc(view.mask), rng.random()
     disc = moment_ellipse(inside) or _IN_THE_MIDDLE
 

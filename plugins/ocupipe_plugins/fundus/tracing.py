@@ -1,4 +1,4 @@
-"""From maps of chance to the outlines of disc and cup."""
+"""From probability maps to the outlines of disc and cup."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import numpy as np
 from ocupipe import Array, Ellipse, Outline, Ungradable
 from ocupipe.geometry import border_points, largest_component, moment_ellipse, radial_offsets, reach, unit_coordinates
 from ocupipe.stages import EllipseFitter
-from ocupipe_plugins.fundus.looking import NO_DISC
+from ocupipe_plugins.fundus.inference import NO_DISC
 
 _CORNERS = 48
 _TURNS = np.arange(_CORNERS) * 2 * np.pi / _CORNERS
@@ -17,22 +17,22 @@ _TURNS = np.arange(_CORNERS) * 2 * np.pi / _CORNERS
 _DISC_SMOOTHING, _CUP_SMOOTHING = 0.3, 0.16
 _FEWEST_PIXELS = 16
 _SPECK, _SURE = 0.1, 0.9
-"""A doubtful cup under this share of the disc's width is a gap between vessels. The public sets' smallest is 0.16."""
-_NO_CHANCE, _CUP_LEVEL = 0.2, 0.55
+"""An uncertain cup under this share of the disc's width is a gap between vessels. The public sets' smallest is 0.16."""
+_LOWEST_LEVEL, _CUP_LEVEL = 0.2, 0.55
 """Training favours large cups, so at a half the held-out people's come out a little too large."""
 
 
-def fitted_disc(chance: Array, covered: Array, fitter: EllipseFitter) -> Ellipse:
-    return _disc_edge(chance, covered, fitter)[0]
+def fitted_disc(probability: Array, covered: Array, fitter: EllipseFitter) -> Ellipse:
+    return _disc_edge(probability, covered, fitter)[0]
 
 
 def trace(
-    disc_chance: Array, cup_chance: Array, covered: Array, fitter: EllipseFitter
+    disc_probability: Array, cup_probability: Array, covered: Array, fitter: EllipseFitter
 ) -> tuple[Outline, Outline | None]:
-    """The disc and, if it has one, the cup within it, from (rows, columns) chances."""
-    disc = Outline(_bent(*_disc_edge(disc_chance, covered, fitter), _DISC_SMOOTHING).tolist())
-    edge = _edge(cup_chance, covered, fitter, _cup_level(cup_chance))
-    if edge is None or (edge[0].diameter < _SPECK * disc.diameter and cup_chance.max() < _SURE):
+    """The disc and, if it has one, the cup within it, from (rows, columns) probabilities."""
+    disc = Outline(_bent(*_disc_edge(disc_probability, covered, fitter), _DISC_SMOOTHING).tolist())
+    edge = _edge(cup_probability, covered, fitter, _cup_level(cup_probability))
+    if edge is None or (edge[0].diameter < _SPECK * disc.diameter and cup_probability.max() < _SURE):
         return disc, None
     corners = _bent(*edge, _CUP_SMOOTHING)
     outwards = corners - (disc.x, disc.y)
@@ -40,29 +40,31 @@ def trace(
     return disc, Outline((corners - excess[:, None] * outwards).tolist())
 
 
-def _disc_edge(chance: Array, covered: Array, fitter: EllipseFitter) -> tuple[Ellipse, Array]:
-    edge = _edge(chance, covered, fitter)
-    if edge is None or not 0.1 < edge[0].diameter / len(chance) < 2:
+def _disc_edge(probability: Array, covered: Array, fitter: EllipseFitter) -> tuple[Ellipse, Array]:
+    edge = _edge(probability, covered, fitter)
+    if edge is None or not 0.1 < edge[0].diameter / len(probability) < 2:
         raise Ungradable(NO_DISC)
     return edge
 
 
-def _cup_level(chance: Array) -> float:
+def _cup_level(probability: Array) -> float:
     """The usual level, or less where that would leave the cup shorter than its expected height.
 
-    So a cup that may or may not be there dwindles as its chance falls, and does not jump from 0.3 to nothing.
+    So a cup that may or may not be there dwindles as its probability falls, and does not jump from 0.3 to nothing.
     """
-    rows = np.sort(chance.max(axis=1))[::-1]
-    expected = np.clip(0.5 + (rows - _CUP_LEVEL) / (2 * (_CUP_LEVEL - _NO_CHANCE)), 0, 1).sum()
-    return float(np.clip(np.interp(expected, np.arange(len(rows)), rows), _NO_CHANCE, _CUP_LEVEL))
+    rows = np.sort(probability.max(axis=1))[::-1]
+    expected = np.clip(0.5 + (rows - _CUP_LEVEL) / (2 * (_CUP_LEVEL - _LOWEST_LEVEL)), 0, 1).sum()
+    return float(np.clip(np.interp(expected, np.arange(len(rows)), rows), _LOWEST_LEVEL, _CUP_LEVEL))
 
 
-def _edge(chance: Array, covered: Array, fitter: EllipseFitter, level: float = 0.5) -> tuple[Ellipse, Array] | None:
+def _edge(
+    probability: Array, covered: Array, fitter: EllipseFitter, level: float = 0.5
+) -> tuple[Ellipse, Array] | None:
     """The ellipse that fits the border of the largest likely region, and that border's points."""
-    inside = largest_component((chance > level) & covered)
+    inside = largest_component((probability > level) & covered)
     if np.count_nonzero(inside) < _FEWEST_PIXELS:
         return None
-    points = border_points(inside, ~inside & covered, chance - level)
+    points = border_points(inside, ~inside & covered, probability - level)
     # A region that no ellipse fits is still there, and must not pass for an absent cup.
     ellipse = fitter.fit(points) or moment_ellipse(inside)
     return (ellipse, points) if ellipse else None

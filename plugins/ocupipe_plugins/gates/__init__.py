@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Annotated, Literal
 
 from pydantic import Field
@@ -12,8 +13,8 @@ from ocupipe_plugins.fundus.subject import Fundus
 from ocupipe_plugins.infrared.subject import Infrared
 from ocupipe_plugins.networks import LocatorNetwork
 
-NOT_AN_EYE = "The picture is not of an eye: it is neither a fundus photograph nor an infrared eye image."
-_PICTURES = {"fundus": "a fundus photograph", "ir": "an infrared eye image"}
+NOT_AN_EYE = "The image is not of an eye: it is neither a fundus photograph nor an infrared eye image."
+_DESCRIPTIONS = {"fundus": "a fundus photograph", "ir": "an infrared eye image"}
 _REGIONS = {subject.name: subject.structures[0].name for subject in (Fundus, Infrared)}
 """The subjects that the locator knows. These gates let any other pass."""
 
@@ -30,12 +31,12 @@ class BaseGate(Plugin):
         pass
 
 
-class LookingGate(BaseGate):
+class LocatingGate(BaseGate):
     locator: Annotated[Locator, Stage("locator")] = LocatorNetwork()
 
 
 class Blank(BaseGate):
-    """Refuses a picture that is black, white or a speck all over, in which no eye could be recognised."""
+    """Refuses a image that is black, white or a speck all over, in which no eye could be recognised."""
 
     name = "blank"
 
@@ -48,16 +49,16 @@ class Blank(BaseGate):
 
         rows, columns = photo.pixels.shape[:2]
         if min(rows, columns) < self.fewest_pixels:
-            raise Ungradable(f"The picture has too few pixels to measure: {columns} x {rows}.")
+            raise Ungradable(f"The image has too few pixels to measure: {columns} x {rows}.")
         low, high = photo.remember(brightness_range, lambda: brightness_range(photo.pixels))
         if high < self.darkest:
-            raise Ungradable("The picture is too dark.")
+            raise Ungradable("The image is too dark.")
         if low > self.brightest:
-            raise Ungradable("The picture is washed out.")
+            raise Ungradable("The image is washed out.")
 
 
-class SubjectGate(LookingGate):
-    """Refuses a picture that is not an eye, or not of the kind that is `expected`."""
+class SubjectGate(LocatingGate):
+    """Refuses a image that is not an eye, or not of the kind that is `expected`."""
 
     name = "subject"
 
@@ -69,12 +70,12 @@ class SubjectGate(LookingGate):
             raise Ungradable(NOT_AN_EYE)
         if subject != self.expected:
             raise Ungradable(
-                f"The picture is {_PICTURES.get(subject, subject)}, but this pipeline "
-                f"measures {_PICTURES[self.expected]}."
+                f"The image is {_DESCRIPTIONS.get(subject, subject)}, but this pipeline "
+                f"measures {_DESCRIPTIONS[self.expected]}."
             )
 
 
-class Resolution(LookingGate):
+class Resolution(LocatingGate):
     """Refuses a disc or iris that is less than `fewest_pixels` across."""
 
     name = "resolution"
@@ -82,7 +83,7 @@ class Resolution(LookingGate):
     fewest_pixels: float = Field(default=40, ge=0)
 
     def before(self, photo: Photo) -> None:
-        # The first look is rough, so only a clear case is refused on it.
+        # The locator is inexact, so only a clear case is refused on it.
         sighting = self.locator.locate(photo)
         if sighting.subject in _REGIONS and sighting.region and sighting.region.major < 0.6 * self.fewest_pixels:
             self._refuse(sighting.subject, sighting.region)
@@ -93,12 +94,12 @@ class Resolution(LookingGate):
             self._refuse(finding.subject, region)
 
     def _refuse(self, subject: str, region: Ellipse) -> None:
-        size = f"{region.major:.0f} across, where {self.fewest_pixels:g} are needed"
+        size = f"{math.floor(region.major)} across, where {self.fewest_pixels:g} are needed"
         raise Ungradable(f"The {_REGIONS[subject]} has too few pixels: {size}.")
 
 
-class ImageQuality(LookingGate):
-    """Refuses a picture that is dark, washed out or blurred round the disc or iris. See `quality.Quality`."""
+class ImageQuality(LocatingGate):
+    """Refuses a image that is dark, washed out or blurred round the disc or iris. See `quality.Quality`."""
 
     name = "quality"
 
@@ -116,20 +117,20 @@ class ImageQuality(LookingGate):
             return
         quality, where = judge(photo.pixels, sighting.region), _REGIONS[sighting.subject]
         if quality.brightness < self.least_brightness:
-            raise Ungradable(f"The picture is too dark round the {where}.")
+            raise Ungradable(f"The image is too dark round the {where}.")
         if quality.burnt_share > self.most_burnt_share:
-            raise Ungradable(f"The picture is washed out round the {where}: it is overexposed.")
+            raise Ungradable(f"The image is washed out round the {where}: it is overexposed.")
         faint, blurred = quality.contrast < self.least_contrast, quality.sharpness < self.least_sharpness
         if (faint or blurred) and sighting.subject == "fundus" and (fault := clarity(photo.pixels).fault()):
             raise Ungradable(fault)
         if faint or blurred:
-            raise Ungradable(f"The picture is {'washed out' if faint else 'too blurred'} round the {where}.")
+            raise Ungradable(f"The image is {'washed out' if faint else 'too blurred'} round the {where}.")
 
     def after(self, photo: Photo, finding: Finding) -> None:
         from ocupipe_plugins.fundus.plausibility import is_posterised
 
         if isinstance(disc := finding.shapes.get("disc"), Ellipse) and is_posterised(photo.pixels, disc):
-            raise Ungradable("The disc has too few colours to show its cup; export the picture without a palette.")
+            raise Ungradable("The disc has too few colours to show its cup; export the image without a palette.")
 
 
 class Anatomy(BaseGate):
@@ -162,8 +163,9 @@ class Confidence(BaseGate):
 
     def after(self, photo: Photo, finding: Finding) -> None:
         if finding.confidence is not None and finding.confidence < self.least:
+            rounded_down = math.floor(100 * finding.confidence) / 100
             raise Ungradable(
-                f"The segmentation is unstable: its confidence is {finding.confidence:.2f}, below {self.least:g}."
+                f"The segmentation is unstable: its confidence is {rounded_down:.2f}, below {self.least:g}."
             )
 
 

@@ -26,7 +26,7 @@ class Quality:
 
 
 def brightness_range(rgb: Array) -> tuple[float, float]:
-    """The darkest and brightest level in a whole picture, but for specks."""
+    """The darkest and brightest level in a whole image, but for specks."""
     stride = max(1, max(rgb.shape) // 128)
     low, high = _percentiles(_strongest_colour(rgb[::stride, ::stride]), 0.5, 99.5)
     return low, high

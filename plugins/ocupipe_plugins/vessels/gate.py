@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from pydantic import Field
 
 from ocupipe import Ellipse, Finding, Photo, Plugin, Ungradable
@@ -10,7 +12,7 @@ _NEAR = 60  # pixels at the standard scale, which is more than the fovea's bare 
 
 
 class VesselView(Plugin):
-    """Wants a whole field of view, at least `fewest_pixels` across, with vessels in `least_share` of it."""
+    """Requires a whole field of view, at least `fewest_pixels` across, with vessels in `least_share` of it."""
 
     kind = "gate"
     name = "vessel-view"
@@ -24,7 +26,7 @@ class VesselView(Plugin):
         from ocupipe_plugins.vessels.field import field_of
 
         if (diameter := field_of(photo).diameter) < self.fewest_pixels:
-            size = f"{diameter:.0f} across, where {self.fewest_pixels:g} are needed"
+            size = f"{math.floor(diameter)} across, where {self.fewest_pixels:g} are needed"
             raise Ungradable(f"The field of view has too few pixels to show its vessels: {size}.")
 
     def after(self, photo: Photo, finding: Finding) -> None:
@@ -34,9 +36,9 @@ class VesselView(Plugin):
             return
         disc = finding.shapes.get("disc")
         if isinstance(disc, Ellipse) and disc.diameter > self.largest_disc * field_of(photo).diameter:
-            raise Ungradable("The picture is a close-up of the disc; vessels are measured on the whole photograph.")
+            raise Ungradable("The image is a close-up of the disc; vessels are measured on the whole photograph.")
         if (share := share_with_vessels(photo, finding)) < self.least_share:
-            raise Ungradable(f"Vessels can be made out in only {share:.0%} of the field of view.")
+            raise Ungradable(f"Vessels are visible in only {math.floor(100 * share)}% of the field of view.")
 
 
 def share_with_vessels(photo: Photo, finding: Finding) -> float:

@@ -9,6 +9,7 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from ocupipe import (
+    Array,
     Disc,
     Ellipse,
     Finding,
@@ -34,31 +35,19 @@ class VesselNetwork(Method):
     """A network marks arteries and veins over the whole field. Only their calibres need the disc."""
 
     name = "vessel-network"
+    version = "2"
 
     disc: Annotated[DiscFinder, Stage("disc")]
     disc_gates: tuple[Annotated[Gate, Stage("gate")], ...] = ()
-    """What these refuse is measured without its disc."""
+    """An image that one of these refuses is measured without its disc."""
     least_disc_confidence: float = Field(default=0.6, ge=0, le=1)
     model: ModelFolder
 
     def analyse(self, photo: Photo) -> Finding:
-        from ocupipe_plugins.vessels.marking import mark
+        from ocupipe_plugins.vessels.inference import mark
 
         mask, confidence = mark(photo, self.model)
-        disc = self._trusted_disc(photo)
-        marked = Finding(Vessels.name, [], mask=mask)
-        finding = Vessels().finding(photo, _with_ring(disc.outline) if disc else {}, marked)
-        return replace(finding, confidence=confidence, apparent_eye=disc.apparent_eye if disc else None)
-
-    def _trusted_disc(self, photo: Photo) -> Disc | None:
-        try:
-            disc = self.disc.find(photo)
-            for gate in self.disc_gates:
-                gate.before(photo)
-                gate.after(photo, Finding("fundus", [], {"disc": disc.outline}))
-        except Ungradable:
-            return None
-        return disc if disc.confidence is None or disc.confidence >= self.least_disc_confidence else None
+        return vessel_finding(photo, mask, confidence, self.disc, self.disc_gates, self.least_disc_confidence)
 
     def model_inputs(self) -> Mapping[str, Any]:
         return {}
@@ -75,6 +64,34 @@ class VesselNetwork(Method):
         network = training.fit(Patches(sets), steps, run.seed, start, run.checkpoint)
         training.export(network, run.folder / NETWORK_FILE)
         return {"steps": steps, "started_from": run.start and model_folder.digest(run.start)}
+
+
+def vessel_finding(
+    photo: Photo,
+    mask: Array,
+    confidence: float | None,
+    disc_finder: DiscFinder,
+    disc_gates: Sequence[Gate],
+    least_disc_confidence: float,
+) -> Finding:
+    """The measurements of a vessel mask. Calibres are left out if the disc cannot be trusted."""
+    disc = _gated_disc(photo, disc_finder, disc_gates)
+    if disc and disc.confidence is not None and disc.confidence < least_disc_confidence:
+        disc = None
+    shapes = _with_ring(disc.outline) if disc else {}
+    finding = Vessels().finding(photo, shapes, Finding(Vessels.name, [], mask=mask))
+    return replace(finding, confidence=confidence, apparent_eye=disc.apparent_eye if disc else None)
+
+
+def _gated_disc(photo: Photo, finder: DiscFinder, gates: Sequence[Gate]) -> Disc | None:
+    try:
+        disc = finder.find(photo)
+        for gate in gates:
+            gate.before(photo)
+            gate.after(photo, Finding("fundus", [], {"disc": disc.outline}))
+    except Ungradable:
+        return None
+    return disc
 
 
 def _with_ring(disc: Ellipse) -> dict[str, Shape]:

@@ -1,4 +1,4 @@
-"""What the network learns from: endless random patches of labelled photographs."""
+"""Training data: random patches of labelled photographs."""
 
 from __future__ import annotations
 
@@ -42,16 +42,16 @@ def _prepare(example: Example) -> _Source:
 
 
 class Patches:
-    """Draws so that each set counts by the square root of its size, and small sets are heard."""
+    """Draws training patches. Each set counts by the square root of its size, so small sets have an effect."""
 
     def __init__(self, sets: Sequence[LabelledSet]) -> None:
         self._sources = [_prepare(e) for each in sets for e in track(each.examples, f"Reading {each.name}")]
         weights = np.array([len(each.examples) ** -0.5 for each in sets for _ in each.examples])
-        self._chances = weights / weights.sum()
+        self._probabilities = weights / weights.sum()
 
     def draw(self, rng: Generator) -> tuple[Array, Array]:
         """A float32 input and its uint8 labels, both (SIZE, SIZE, 3)."""
-        source = self._sources[rng.choice(len(self._sources), p=self._chances)]
+        source = self._sources[rng.choice(len(self._sources), p=self._probabilities)]
         points = source.vessel_points if rng.random() < _ON_A_VESSEL else source.lit_points
         matrix = _framing(rng, points[rng.integers(len(points))] + rng.uniform(-20, 20, 2))
         contrast = cv2.warpAffine(source.contrast, matrix, (SIZE, SIZE), flags=cv2.INTER_CUBIC)  # linear would blur
@@ -73,7 +73,7 @@ def _framing(rng: Generator, centre: Array) -> Array:
 
 
 def _another_eye(rng: Generator, contrast: Array, labels: Array) -> Array:
-    """Now and then with a young eye's shine along its vessels, a mottled background, or bleeds and exudates."""
+    """Sometimes adds a young eye's shine along its vessels, a mottled background, or bleeds and exudates."""
     lit = contrast[..., 1] != 0
     if rng.random() < 0.25:
         vessels = (labels[..., 0] - np.float32(rng.uniform(0.2, 0.8)) * labels[..., 2]) / 255

@@ -1,4 +1,4 @@
-"""The retina's vessels as a subject. They are a mask, and no outline that a reviewer could redraw."""
+"""The retina's vessels as a subject. They are a mask, and no outline that a grader could redraw."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from ocupipe_plugins.vessels.mask import VesselClass
 from ocupipe_plugins.vessels.measurers import Calibre, Density, FractalDimension, Tortuosity
 
 _RED = (255, 0, 110)  # towards pink, to stand out from a red fundus
-_WIDEST_MEAN = 0.02  # of the picture's longer side
+_WIDEST_MEAN = 0.02  # of the image's longer side
 _LEAST_SLENDERNESS = 30  # length over width
 
 

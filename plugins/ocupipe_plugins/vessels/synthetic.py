@@ -12,7 +12,7 @@ from ocupipe.geometry import filled
 from ocupipe_plugins.vessels.mask import VesselClass
 
 Stroke = tuple[VesselClass, float, Array]
-"""A vessel's kind, its width, and (n, 2) points along it at most a pixel apart. The picture is 1000 across."""
+"""A vessel's kind, its width, and (n, 2) points along it at most a pixel apart. The image is 1000 across."""
 
 DISC = Ellipse(500, 500, 140, 140)
 _FIELD = Ellipse(499.5, 499.5, 960, 960)

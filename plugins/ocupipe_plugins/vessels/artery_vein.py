@@ -1,4 +1,4 @@
-"""Arteries from veins: the network's opinion of each pixel, pooled along the vessel that it belongs to."""
+"""Arteries from veins: the network's prediction for each pixel, pooled along the vessel that it belongs to."""
 
 from __future__ import annotations
 
@@ -24,12 +24,12 @@ def pooled_odds(vessels: Array, odds: Array) -> Array:
     owners = _nearest_segment(segments, vessels.shape)
     sums, sizes = (np.bincount(owners[vessels], weights, len(segments)) for weights in (odds[vessels], None))
     own, links = np.column_stack([sums, sizes]), _continuations(segments)
-    heard = own
+    gathered = own
     for _ in range(_ROUNDS):
         passed = np.zeros_like(own)
-        np.add.at(passed, links[:, 0], heard[links[:, 1]])
-        heard = own + _PASSED_ON * passed
-    pooled = (heard[:, 0] / np.maximum(heard[:, 1], 1)).astype(np.float32)
+        np.add.at(passed, links[:, 0], gathered[links[:, 1]])
+        gathered = own + _PASSED_ON * passed
+    pooled = (gathered[:, 0] / np.maximum(gathered[:, 1], 1)).astype(np.float32)
     # Arteries are about half of the vessels' length in any eye, so a lopsided answer is the camera's doing.
     lean = np.clip(0, *np.percentile(np.repeat(pooled, [len(each) for each in segments]), _ARTERY_PERCENTS))
     return np.asarray(_OWN_WEIGHT * odds + (1 - _OWN_WEIGHT) * pooled[owners] - np.float32(lean))

@@ -14,7 +14,7 @@ from ocupipe import Array, Weights
 
 
 def _tuned(estimator: Any, grid: dict[str, Sequence[float]], features: Array, is_cup: Array) -> Any:
-    # Unshuffled folds: samples come image by image, so an image does not vouch for itself.
+    # Unshuffled folds: samples come image by image, so no image is in both folds.
     return GridSearchCV(estimator, grid, cv=2).fit(features, is_cup).best_estimator_
 
 
