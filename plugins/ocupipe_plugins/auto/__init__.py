@@ -19,6 +19,7 @@ class ByContent(NetworkMethod):
     """Runs the pipeline `fundus` or `ir`, as the image's content asks. Its model is the locator network."""
 
     name = "by-content"
+    modalities = ("fundus", "ir")
     steps_from_scratch = 1600
 
     fundus: Annotated[Method, PipelineName()]

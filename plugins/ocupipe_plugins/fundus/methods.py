@@ -32,7 +32,8 @@ class _CupNetworkStage(Plugin):
 class OpticDiscGate(_CupNetworkStage):
     """Refuses a photograph whose disc is missing, cut, dark, under a reflection or on its side.
 
-    `doubt` is the probability of such a fault above which it refuses. `model` is one that the pipeline `fundus` trained.
+    `doubt` is the probability of such a fault above which it refuses.
+    `model` is one that the pipeline `fundus` trained.
     """
 
     kind = "gate"
@@ -68,6 +69,7 @@ class SuperpixelCup(Method):
     """Cheng et al.: classify the disc's superpixels as cup or rim, smooth, and fit an ellipse."""
 
     name = "superpixel-cup"
+    modalities = ("fundus",)
 
     disc: Annotated[DiscFinder, Stage("disc")]
     superpixels: Annotated[Superpixels, Stage("superpixels")]
@@ -106,6 +108,7 @@ class CupNetwork(NetworkMethod):
 
     name = "cup-network"
     version = "2"
+    modalities = ("fundus",)
     adapts_to = "fundus"
     steps_from_scratch = 4500
     networks = 2

@@ -21,7 +21,7 @@ _LEAST_COLOUR = 0.1
 
 
 def mark(photo: Photo, model: Path) -> tuple[Array, float]:
-    """The mask, of the image's size, and how well the upright and the upside-down prediction agree on it, from 0 to 1."""
+    """The mask, of the image's size, and how well an upright and an upside-down prediction agree, from 0 to 1."""
     field = field_of(photo)
     contrast = local_contrast(field.view(photo.pixels), field.lit)
     photo.sketch("local contrast", contrast[..., 1])

@@ -36,6 +36,7 @@ class VesselNetwork(Method):
 
     name = "vessel-network"
     version = "2"
+    modalities = ("vessels",)
 
     disc: Annotated[DiscFinder, Stage("disc")]
     disc_gates: tuple[Annotated[Gate, Stage("gate")], ...] = ()
