@@ -1,4 +1,4 @@
-"""Progress of long work, on standard error so that standard output stays clean."""
+"""Shows the progress of long work on standard error, so that standard output holds only results."""
 
 from __future__ import annotations
 
@@ -12,7 +12,16 @@ _SECONDS_BETWEEN_LINES = 20
 
 
 def track(items: Iterable[Item], description: str, total: int | None = None) -> Iterator[Item]:
-    """Yield `items`, showing a bar on a terminal and an occasional line in a log."""
+    """Yield `items` while showing progress: a bar on a terminal, or else a line every 20 seconds.
+
+    Parameters
+    ----------
+    items : iterable
+    description : str
+        The name of the work, such as "Measuring".
+    total : int, optional
+        The number of items, if `items` has no length.
+    """
     if total is None and isinstance(items, Sized):
         total = len(items)
     if sys.stderr.isatty():

@@ -1,7 +1,7 @@
-"""For plugin authors: `check_plugin(MyPlugin(size=5))` raises AssertionError unless the plugin is fit for its kind.
+"""Conformance checks for the authors of plugins.
 
-Each check calls the plugin as a pipeline would, on a subject's sample image. It must leave its input
-alone, give the same answer twice, and get an easy case right. Passing says nothing of its accuracy.
+Each check calls the plugin as a pipeline would, on a modality's sample image. The plugin must not change its input,
+must return the same result twice, and must get an easy case right. Passing does not show that it is accurate.
 """
 
 from __future__ import annotations
@@ -33,15 +33,33 @@ Samples: TypeAlias = Sequence[tuple[Photo, Finding]]
 
 
 def check_plugin(plugin: Plugin, config: str | Path | None = None) -> None:
-    """A method must come with its trained model.
+    """Check that a plugin conforms to its kind.
 
-    `config` is needed if a single-file plugin brings the kind or subject.
+    Parameters
+    ----------
+    plugin : Plugin
+        An instance, such as ``MyPlugin(size=5)``. A method must have its trained model.
+    config : str or Path, optional
+        A config file. It is needed if the plugin's kind or modality comes from a file in `plugin_dirs`.
+
+    Raises
+    ------
+    AssertionError
+        If the plugin does not conform. The message gives the cause.
     """
     _check(plugin, _catalogue(config).registry)
 
 
 def check_pipeline(name: str, config: str | Path | None = None) -> None:
-    """Check the method of a pipeline that is shipped, or defined in the file `config`."""
+    """Check the method of a pipeline, as `check_plugin` does.
+
+    Parameters
+    ----------
+    name : str
+        A pipeline that is shipped, or defined in `config`.
+    config : str or Path, optional
+        A config file.
+    """
     pipeline = _catalogue(config).ready(name)
     _check(pipeline.method, pipeline.registry)
 
@@ -64,6 +82,7 @@ def _check(plugin: Plugin, registry: Registry) -> None:
 
 
 def expect(condition: object, duty: str) -> None:
+    """Raise AssertionError with the message "it must `duty`" unless `condition` is true."""
     if not condition:
         raise AssertionError(f"it must {duty}")
 
@@ -79,7 +98,7 @@ def _same(one: Any, other: Any) -> bool:
 
 
 def call_twice(member: Callable[..., Any], *arguments: Any) -> Any:
-    """The answer, once a second call has given the same and neither has changed its arguments."""
+    """Return the result of a call, after checking that it is repeatable and leaves its arguments unchanged."""
     answers = []
     for _ in range(2):
         given = deepcopy(arguments)
@@ -90,12 +109,14 @@ def call_twice(member: Callable[..., Any], *arguments: Any) -> Any:
 
 
 def as_stored(weights: Weights) -> Weights:
+    """Return the weights as they are after being saved in a model folder and loaded again."""
     with tempfile.TemporaryDirectory() as folder:
         model_folder.save_weights(Path(folder), weights)
         return model_folder.load_weights(Path(folder))
 
 
 def near(found: Ellipse | None, truth: Ellipse, share: float) -> bool:
+    """Whether two ellipses differ in centre, width and height by less than `share` of the true major axis."""
     return found is not None and share * truth.major > max(
         abs(found.x - truth.x), abs(found.y - truth.y), abs(found.width - truth.width), abs(found.height - truth.height)
     )
@@ -121,7 +142,7 @@ def _locator(plugin: Any, samples: Samples) -> None:
 
 
 def _splitter(plugin: Any, samples: Samples) -> None:
-    expect(not any(call_twice(plugin.split, photo) for photo, _ in samples), "leave a picture of one eye whole")
+    expect(not any(call_twice(plugin.split, photo) for photo, _ in samples), "leave an image of one eye whole")
 
 
 def _gate(plugin: Any, samples: Samples) -> None:
@@ -155,7 +176,10 @@ def _measurer(plugin: Any, samples: Samples) -> None:
     for sample in ours:
         given = {each.name for each in call_twice(plugin.measure, *sample) if each.value is not None}
         expect(given, "measure something in its subject's sample")
-        expect(given <= {each.name for each in plugin.quantities}, "declare each of its measurements in `quantities`")
+        expect(
+            given <= {each.name for each in plugin.declared_quantities()},
+            "declare each of its measurements in `quantities`",
+        )
 
 
 def _subject(plugin: Any, _: Samples) -> None:
@@ -173,7 +197,7 @@ def _subject(plugin: Any, _: Samples) -> None:
 
 def _identity(plugin: Any, _: Samples) -> None:
     readers = IdentityReaders([plugin])
-    claims = call_twice(readers.from_name, "picture.jpg", Folder(path=Path("in")))
+    claims = call_twice(readers.from_name, "image.jpg", Folder(path=Path("in")))
     claims += call_twice(readers.from_content, b"")
     expect(not claims, "claim nothing, and raise nothing, for a file that says nothing")
 

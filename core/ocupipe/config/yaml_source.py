@@ -1,23 +1,24 @@
-"""Reads YAML so that every value stays the text that was typed, and remembers where each one stands."""
+"""Reads YAML so that every value stays the text that was typed, and records the line of each one."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import yaml
 from pydantic import ValidationError
 
 from ocupipe.errors import UsageError
-from ocupipe.model.settings import Place
+from ocupipe.model.settings import Place, Settings
 
+_Settings = TypeVar("_Settings", bound=Settings)
 _MOST_VALUES = 100_000  # aliases can multiply a small file without limit
 
 
 @dataclass(frozen=True)
 class Source:
-    """Where settings came from, so that a complaint about one can give its line."""
+    """Where settings came from, so that an error message can give its line."""
 
     file: Path | None = None
     lines: dict[Place, int] = field(default_factory=dict)
@@ -43,7 +44,7 @@ class Source:
 
 
 def read_yaml(file: Path) -> tuple[Any, Source]:
-    """Dictionaries, lists, strings and None. Typing is left to the schema, so `no` and `0123` survive."""
+    """Read a file as dictionaries, lists, strings and None. The schema converts types, so `no` and `0123` stay text."""
     source = Source(file)
     try:
         root = yaml.compose(file.read_bytes(), yaml.SafeLoader)
@@ -54,12 +55,38 @@ def read_yaml(file: Path) -> tuple[Any, Source]:
         raise UsageError(f"{file} nests too deeply, or an alias in it contains itself") from None
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        cure = "; put text with backslashes in 'single quotes'" if "double-quoted" in (error.context or "") else ""
-        raise UsageError(f"{file}{line}: not valid YAML: {error.problem}{cure}") from None
+        advice = "; put text with backslashes in 'single quotes'" if "double-quoted" in (error.context or "") else ""
+        raise UsageError(f"{file}{line}: not valid YAML: {error.problem}{advice}") from None
     except yaml.reader.ReaderError as error:
         raise UsageError(
             f"{file} is not UTF-8 text ({error.reason} at byte {error.position}); save it as UTF-8"
         ) from None
+
+
+def read_settings(file: Path, schema: type[_Settings]) -> _Settings:
+    """Read and validate a YAML file of settings, such as a model's card.
+
+    Parameters
+    ----------
+    file : Path
+    schema : subclass of Settings
+        Its annotated fields are the keys that the file may have.
+
+    Returns
+    -------
+    Settings
+        An instance of `schema`.
+
+    Raises
+    ------
+    UsageError
+        If the file cannot be read or is not valid. The message gives the line and the key.
+    """
+    given, source = read_yaml(file)
+    try:
+        return schema.model_validate(given, context={"base": file.parent})
+    except ValidationError as error:
+        raise source.explain(error) from None
 
 
 def _plain(node: yaml.Node, place: Place, source: Source) -> Any:

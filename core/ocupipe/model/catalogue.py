@@ -1,4 +1,4 @@
-"""All that plugins declare about their results, as plain data. Whatever shows or flags a number asks here."""
+"""Everything that plugins declare about their results, as plain data. Code that shows or flags a value uses it."""
 
 from __future__ import annotations
 
@@ -38,31 +38,36 @@ class QuantityCatalogue:
     def quantity(self, name: str) -> Quantity:
         if name in self.quantities:
             return self.quantities[name]
-        if name.endswith(ESTIMATE) and (length := px_name(name.removesuffix(ESTIMATE))):
-            return self.quantity(length).estimated()
-        return self.quantity(length).in_millimetres() if (length := px_name(name)) else Quantity.undeclared(name)
+        if length := px_name(name.removesuffix(ESTIMATE)):
+            in_pixels = self.quantity(length)
+            return in_pixels.estimated() if name.endswith(ESTIMATE) else in_pixels.in_millimetres()
+        return Quantity.undeclared(name)
 
     def ranked(self, names: Iterable[str], down_to: Prominence = "detail") -> list[Quantity]:
-        """The quantities of at least this prominence, as they were declared; then the undeclared, as they are given."""
+        """Return the quantities of at least this prominence, in declared order. Undeclared ones come last."""
         places = {name: place for place, name in enumerate(self.quantities)}
         ordered = sorted(names, key=lambda name: places.get(name, places.get(px_name(name) or name, len(places))))
         least = PROMINENCES.index(down_to)
         return [each for each in map(self.quantity, ordered) if PROMINENCES.index(each.prominence) <= least]
 
     def shown(self, values: Values, down_to: Prominence) -> list[Quantity]:
-        """As `ranked`, with a length in millimetres only if it has them. A result always shows something."""
-        names = [name for name in values if not (twin := mm_name(name)) or not {twin, twin + ESTIMATE} & values.keys()]
+        """As `ranked`, but without a length in pixels that is also there in millimetres.
+
+        If no quantity is prominent enough, all are returned, so that a result always shows something.
+        """
+        in_millimetres = {name.removesuffix(ESTIMATE) for name in values}
+        names = [name for name in values if mm_name(name) not in in_millimetres]
         return self.ranked(names, down_to) or self.ranked(names)
 
     def figures(self, values: Values, down_to: Prominence = "listed") -> list[tuple[str, str]]:
-        """Labels, and values in words."""
+        """Return the label and the value as text of each quantity that is shown."""
         return [
             (each.label, each.text(values[each.name], self.extra_places(each, values[each.name])))
             for each in self.shown(values, down_to)
         ]
 
     def extra_places(self, quantity: Quantity, value: float | None) -> int:
-        """How many more digits it takes for a figure not to seem at odds with its flag, as 0.695 would as 0.70."""
+        """Return how many more digits a value needs to agree with its flag: an unflagged 0.695 must not read 0.70."""
         rules = self.thresholds(quantity.name)
         for places in range(_MOST_EXTRA_PLACES):
             if value is None or all(
@@ -72,7 +77,7 @@ class QuantityCatalogue:
         return _MOST_EXTRA_PLACES
 
     def thresholds(self, name: str) -> list[FlagRule]:
-        """The rules in force that test this quantity by itself."""
+        """Return the active rules that compare this quantity with a threshold."""
         testing = [
             rule
             for rule in self.rules
@@ -83,15 +88,18 @@ class QuantityCatalogue:
     def scale(
         self, subject: str | None, values: Values, of_folder: float | None, of_header: float | None
     ) -> tuple[float | None, str | None]:
-        """A finding's millimetres to a pixel; or None, and why, if no eye fits the scale that is given."""
-        if any(name.endswith(ESTIMATE) for name in values):
-            of_header = None  # its folder chose a ruler instead
-        scale = of_folder or (of_header if subject and self.subject(subject).scale_from_header else None)
-        for name, value in values.items() if scale else ():
+        """Return a finding's scale in millimetres per pixel, and a message if the given scale was refused."""
+        scale = of_folder
+        has_ruler = any(name.endswith(ESTIMATE) for name in values)
+        if not scale and not has_ruler and subject and self.subject(subject).scale_from_header:
+            scale = of_header
+        if not scale:
+            return None, None
+        for name, value in values.items():
             quantity = self.quantities.get(name)
-            if scale and value and quantity and quantity.plausible_mm:
+            if value and quantity and quantity.plausible_mm:
                 least, most = quantity.plausible_mm
                 if not least <= value * scale <= most:
-                    made = f"{quantity.label.lower()} {value * scale:.3g} mm"
-                    return None, f"the scale of {scale:g} mm to a pixel is refused, as it makes the {made}"
+                    size = f"{quantity.label.lower()} {value * scale:.3g} mm"
+                    return None, f"the scale of {scale:g} mm to a pixel is refused, as it makes the {size}"
         return scale, None

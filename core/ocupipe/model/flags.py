@@ -18,11 +18,33 @@ class Reading(NamedTuple):
 
 @dataclass(frozen=True)
 class FlagRule:
-    """`label` names the flag, and `key` sets its threshold under `flags` in the config. None turns it off.
+    """A rule that flags a result for review.
 
-    `above` and `below` hold at the threshold too. `asymmetry` holds for the eye that is worse than the other by the
-    threshold or more, and `rise` for one that is worse than at an earlier visit by more than the threshold.
-    `unequal` holds for both eyes if they differ by more than the threshold in one picture, or at one moment.
+    Parameters
+    ----------
+    key : str
+        The key under `flags` in the config that sets the threshold.
+    label : str
+        The flag's name, as pages and reports show it.
+    quantity : str
+        The name of the measurement or category that is tested.
+    test : {"above", "below", "asymmetry", "unequal", "rise", "category"}
+        `above` and `below` include the threshold. `asymmetry` flags the eye that is worse than the other eye of the
+        visit by the threshold or more. `unequal` flags both eyes if they differ by more than the threshold in one
+        image, or at one moment. `rise` flags an eye that is worse than at an earlier visit by more than the
+        threshold. `category` flags an eye whose label is one of `categories`.
+    threshold : float or None
+        In the quantity's unit. None turns the rule off, except for the test `category`, which has no threshold.
+    bounds : (float, float), optional
+        The least and the greatest threshold that the config may set.
+    stand_ins : tuple of str, optional
+        Quantities of the same unit, which are tested in turn if `quantity` has no value.
+    ruler : (str, float), optional
+        The name of a length in pixels, and its usual size in millimetres. It gives a scale to an image without one.
+    categories : tuple of str, optional
+        For the test `category`: the labels that raise the flag.
+    urgent : bool, optional
+        Whether a visit with this flag goes to the top of the queue.
     """
 
     key: str
@@ -31,15 +53,10 @@ class FlagRule:
     test: Test
     threshold: float | None
     bounds: tuple[float, float] | None = None
-    """The least and the most that the config may set."""
     stand_ins: tuple[str, ...] = ()
-    """Quantities of the same unit, to test in turn where `quantity` has no value."""
     ruler: tuple[str, float] | None = None
-    """A length in pixels with its usual size in millimetres. Where there is no scale, it gives the test one."""
     categories: tuple[str, ...] = ()
-    """For the test `category`: the labels that raise the flag. That test has no threshold."""
     urgent: bool = False
-    """Whether a visit with this flag goes to the top of the queue."""
 
     def __post_init__(self) -> None:
         if self.test not in get_args(Test):
@@ -51,16 +68,19 @@ class FlagRule:
 
     @property
     def needs(self) -> set[str]:
-        """The measurements that it may read."""
-        names = {self.quantity, *self.stand_ins, *(self.ruler[:1] if self.ruler else ())}
-        return {each for name in names for each in (name, name + ESTIMATE, px_name(name) or name)}
+        """The names of the measurements that the rule may read."""
+        names = {self.quantity, *self.stand_ins}
+        if self.ruler:
+            names.add(self.ruler[0])
+        return {variant for name in names for variant in (name, name + ESTIMATE, px_name(name) or name)}
 
     def read(self, *eyes: Mapping[str, float | None]) -> Reading | None:
-        """Each eye's value, by the first means that serves for them all."""
+        """Return each eye's value of the first quantity that all the eyes have, or None if there is none."""
         for name in (self.quantity, *self.stand_ins):
-            for twin in (name, name + ESTIMATE):
-                if len(given := [value for eye in eyes if (value := eye.get(twin)) is not None]) == len(eyes):
-                    return Reading(twin, given)
+            for variant in (name, name + ESTIMATE):
+                values = [value for eye in eyes if (value := eye.get(variant)) is not None]
+                if len(values) == len(eyes):
+                    return Reading(variant, values)
             if self.ruler and (length := px_name(name)):
                 pairs = [(eye.get(length), eye.get(self.ruler[0])) for eye in eyes]
                 scaled = [self.ruler[1] * value / ruler for value, ruler in pairs if value is not None and ruler]
@@ -76,8 +96,12 @@ class FlagRule:
         return reading is not None and self.holds(reading.values[0])
 
     def holds(self, value: float | None) -> bool:
-        """For a rule that compares, `value` is by how much the eye is worse."""
+        """Whether a value raises the flag. For a rule that compares two results, it is how much worse the eye is."""
         if value is None or self.threshold is None:
             return False
         excess = round(value - self.threshold, 9)  # so that 0.7 less 0.5 reaches 0.2
-        return excess <= 0 if self.test == "below" else excess > 0 if self.test in ("rise", "unequal") else excess >= 0
+        if self.test == "below":
+            return excess <= 0
+        if self.test in ("rise", "unequal"):
+            return excess > 0
+        return excess >= 0

@@ -1,4 +1,4 @@
-"""What is measured, declared once, and a measurement of it."""
+"""Quantities, which declare what is measured, and measurements, which are their values for one eye."""
 
 from __future__ import annotations
 
@@ -20,7 +20,15 @@ def _check_name(name: str) -> None:
 
 @dataclass(frozen=True)
 class Measurement:
-    """A named number, or None for one that this image does not show. A length's name ends in `_px`."""
+    """One number that was measured in one eye.
+
+    Parameters
+    ----------
+    name : str
+        Lower-case letters, digits and underscores. The name of a length ends in ``_px``.
+    value : float or None
+        A finite number, with lengths in the image's pixels; or None if the image does not show it.
+    """
 
     name: str
     value: float | None
@@ -36,27 +44,46 @@ class Measurement:
 
 @dataclass(frozen=True)
 class Quantity:
-    """How a measurement is named, shown and compared. A length is declared in `px`; its twin in `mm` follows."""
+    """Declares how a measurement or a category is named, shown and compared.
+
+    Parameters
+    ----------
+    name : str
+        The measurement's name. A length ends in ``_px``; where there is a scale, it is also given as ``_mm``.
+    label : str
+        The name that pages and reports show.
+    unit : str, optional
+        Such as "px" or "s". Empty for a ratio.
+    precision : int or None, optional
+        The number of decimal places, or None for three significant digits.
+    noise : float, optional
+        How much two measurements of an unchanged eye may differ, in `unit`.
+    worse : {"higher", "lower"}, optional
+        The direction that suggests disease.
+    prominence : {"lead", "headline", "listed", "detail"}, optional
+        Where it is shown. `detail` is only exported; `listed` is also on the pages and in the report; `headline` is
+        also in the terminal and on the overlay; and `lead` also has a trend.
+    period : float, optional
+        The period of a cyclic value, such as 12 for a clock hour.
+    plausible_mm : (float, float), optional
+        For a length: the least and the greatest plausible size. A scale that gives any other size is refused.
+    words : tuple of str, optional
+        For a number that stands for a choice: the text to show for 0, 1 and so on.
+    categories : tuple of str, optional
+        For a category, which is a label and not a number: all the labels that it may have.
+    """
 
     name: str
     label: str
     unit: str = ""
     precision: int | None = 2
-    """Decimal places, or None for three significant digits."""
     noise: float | None = None
-    """How far two readings of an unchanged eye may differ."""
     worse: Literal["higher", "lower"] = "higher"
     prominence: Prominence = "lead"
-    """`detail` is exported; `listed` is on the pages and the report too; `headline` in the terminal and on the overlay
-    too; and `lead` has a trend as well."""
     period: float | None = None
-    """For a value that goes round, as the 12 of a clock hour."""
     plausible_mm: tuple[float, float] | None = None
-    """For a length: a scale that puts it outside these bounds is refused."""
     words: tuple[str, ...] = ()
-    """For a value that is a choice: what to show for 0, 1 and so on."""
     categories: tuple[str, ...] = ()
-    """For an observation that is a category and not a number: all the labels that it may have."""
 
     def __post_init__(self) -> None:
         _check_name(self.name)
@@ -73,9 +100,9 @@ class Quantity:
         return replace(self, name=mm_name(self.name) or self.name, unit=unit, precision=2, noise=None)
 
     def estimated(self) -> Quantity:
-        """A length's twin in millimetres by a ruler in the eye itself. Its name and label say so wherever it goes."""
-        twin = self.in_millimetres()
-        return replace(twin, name=twin.name + ESTIMATE, label=f"{self.label} (estimate)", plausible_mm=None)
+        """Return this length in millimetres as estimated from a structure of the eye. Its name and label say so."""
+        in_mm = self.in_millimetres()
+        return replace(in_mm, name=in_mm.name + ESTIMATE, label=f"{self.label} (estimate)", plausible_mm=None)
 
     def number(self, value: float, extra_places: int = 0) -> str:
         if self.precision is None:
@@ -84,14 +111,19 @@ class Quantity:
             value = round(value, self.precision) or self.period
         return f"{value:z.{self.precision + extra_places}f}"
 
+    def word(self, value: float | None) -> str | None:
+        """Return the entry of `words` that the value stands for, if there is one."""
+        return self.words[int(value)] if value is not None and value in range(len(self.words)) else None
+
     def text(self, value: float | None, extra_places: int = 0) -> str:
-        if value in range(len(self.words)):
-            return self.words[int(value or 0)]
-        return "not seen" if value is None else f"{self.number(value, extra_places)} {self.unit}".rstrip()
+        """Return the value as a reader sees it, with its unit."""
+        if value is None:
+            return "not seen"
+        return self.word(value) or f"{self.number(value, extra_places)} {self.unit}".rstrip()
 
 
 def mm_name(name: str) -> str | None:
-    """The twin of a length in pixels."""
+    """Return the name in millimetres of a length in pixels, or None for any other name."""
     return name[:-2] + "mm" if name.endswith("_px") else None
 
 
@@ -100,8 +132,10 @@ def px_name(name: str) -> str | None:
 
 
 def with_millimetres(measurements: Mapping[str, float | None], mm_per_pixel: float | None) -> dict[str, float | None]:
-    """Adds a twin ending in `_mm` to each length ending in `_px`, if there is a scale."""
-    if mm_per_pixel is None:
-        return dict(measurements)
-    twins = {twin: value and value * mm_per_pixel for name, value in measurements.items() if (twin := mm_name(name))}
-    return {**measurements, **twins}
+    """Return the measurements with each `_px` length repeated as `_mm`, if there is a scale."""
+    scaled = dict(measurements)
+    if mm_per_pixel is not None:
+        for name, value in measurements.items():
+            if name_in_mm := mm_name(name):
+                scaled[name_in_mm] = None if value is None else value * mm_per_pixel
+    return scaled

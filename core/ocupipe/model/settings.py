@@ -22,6 +22,8 @@ def refuse(place: Place, message: str) -> NoReturn:
 
 
 class Settings(BaseModel):
+    """A frozen pydantic model that refuses unknown keys, NaN and infinity. Its annotated fields are the settings."""
+
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
 
     @model_validator(mode="before")
@@ -40,7 +42,7 @@ def _from_config_folder(path: Path, info: ValidationInfo) -> Path:
 
 
 ConfigPath = Annotated[Path, AfterValidator(_from_config_folder)]
-"""A path that, if relative, starts at the config file."""
+"""The type of a setting that is a path. A relative path starts at the config file's folder."""
 
 
 def as_list(given: Any) -> Any:

@@ -1,4 +1,4 @@
-"""What plugins' answers must be like. Each function gives the fault in one, or None."""
+"""Checks of the values that plugins return. Each function returns a description of the fault, or None."""
 
 from __future__ import annotations
 
@@ -14,58 +14,67 @@ from ocupipe.model.shapes import Ellipse, shape_fault
 from ocupipe.model.stage_values import EdgeMaps
 
 Fault = str | None
-"""What was wanted and what came instead, or None if all is well."""
+"""What was expected and what was returned instead, or None if the value is valid."""
 _DTYPES = {"numbers": "biuf", "integers": "iu", "uint8": "u"}
 
 
 def array_fault(answer: Any, *shapes: tuple[int | str, ...], of: str = "numbers") -> Fault:
-    """In a shape, "k" stands for any length."""
+    """Check that `answer` is a finite NumPy array with one of the `shapes`, in which "k" stands for any length.
+
+    `of` is "numbers", "integers" or "uint8".
+    """
     import numpy as np
 
     if not isinstance(answer, np.ndarray):
-        came = f"a {type(answer).__name__}"
+        actual = f"a {type(answer).__name__}"
     elif not answer.size or not any(
         len(shape) == answer.ndim and all(want in ("k", got) for want, got in zip(shape, answer.shape, strict=True))
         for shape in shapes
     ):
-        came = f"shape {answer.shape}"
+        actual = f"shape {answer.shape}"
     elif answer.dtype.kind not in _DTYPES[of] or (of == "uint8" and answer.itemsize > 1):
-        came = str(answer.dtype)
+        actual = str(answer.dtype)
     elif answer.dtype.kind == "f" and not np.isfinite(answer).all():
-        came = "NaN or infinity"
+        actual = "NaN or infinity"
     else:
         return None
-    return f"an array of {of} with shape {' or '.join(map(str, shapes))}, but gave {came}".replace("'", "")
+    return f"an array of {of} with shape {' or '.join(map(str, shapes))}, but gave {actual}".replace("'", "")
 
 
 def type_fault(answer: Any, wanted: type) -> Fault:
+    """Check that `answer` is an instance of `wanted`."""
     return None if isinstance(answer, wanted) else f"an ocupipe.{wanted.__name__}, but gave a {type(answer).__name__}"
 
 
 def weights_fault(answer: Any) -> Fault:
+    """Check that `answer` maps names to arrays that can be saved without pickling."""
     import numpy as np
 
-    sound = isinstance(answer, Mapping) and all(
+    valid = isinstance(answer, Mapping) and all(
         isinstance(name, str) and np.asarray(value).dtype != object for name, value in answer.items()
     )
-    return None if sound else "a dictionary of plain arrays by name, as a model is never a pickle"
+    return None if valid else "a dictionary of plain arrays by name, as a model is never a pickle"
 
 
 def edge_maps_fault(answer: Any, shape: tuple[int, ...]) -> Fault:
+    """Check that `answer` is an EdgeMaps whose arrays are uint8 and have this (rows, columns) shape."""
     return type_fault(answer, EdgeMaps) or first_fault(
         *(array_fault(plane, shape, of="uint8") for plane in vars(answer).values())
     )
 
 
 def ellipse_fault(answer: Any) -> Fault:
+    """Check that `answer` is None or an Ellipse with finite values and an area."""
     return None if answer is None else type_fault(answer, Ellipse) or shape_fault(answer)
 
 
 def first_fault(*faults: Fault) -> Fault:
+    """Return the first fault that is not None."""
     return next(filter(None, faults), None)
 
 
 def measurements_fault(answer: Any) -> Fault:
+    """Check that `answer` is a sequence of Measurement with different names."""
     if not isinstance(answer, Sequence):
         return f"a list of ocupipe.Measurement, but gave a {type(answer).__name__}"
     if fault := first_fault(*(type_fault(each, Measurement) for each in answer)):
@@ -74,19 +83,20 @@ def measurements_fault(answer: Any) -> Fault:
 
 
 def side_fault(side: Any) -> Fault:
+    """Check that `side` is "OD", "OS" or None."""
     return None if side in (None, *EYES) else f"an apparent_eye of 'OD', 'OS' or None, but gave {side!r}"
 
 
 def boxes_fault(answer: Any, photo: Photo) -> Fault:
     rows, columns = photo.pixels.shape[:2]
-    sound = isinstance(answer, Sequence) and len(answer) in (0, 2)
-    sound = sound and all(
+    valid = isinstance(answer, Sequence) and len(answer) in (0, 2)
+    valid = valid and all(
         isinstance(box, Box) and 0 <= box.left < box.right <= columns and 0 <= box.top < box.bottom <= rows
         for box in answer
     )
-    if sound and (not answer or answer[0].left < answer[1].left):
+    if valid and (not answer or answer[0].left < answer[1].left):
         return None
-    return f"no ocupipe.Box, or a left and a right one within the picture, but gave {answer!r}"
+    return f"no ocupipe.Box, or a left and a right one within the image, but gave {answer!r}"
 
 
 def answer_fault(answer: Any, photo: Photo) -> Fault:
@@ -122,8 +132,11 @@ def _eyes_fault(answer: Any, finding_fault: Callable[[Any], Fault]) -> Fault:
 def _finding_fault(answer: Any, photo: Photo) -> Fault:
     if fault := type_fault(answer, Finding):
         return fault
-    if answer.confidence is not None and not 0 <= answer.confidence <= 1:
-        return f"a confidence from 0 to 1, but gave {answer.confidence}"
+    for name, value in (("confidence", answer.confidence), ("quality", answer.quality)):
+        if value is not None and not 0 <= value <= 1:
+            return f"a {name} from 0 to 1, but gave {value}"
+    if not isinstance(answer.categories, Mapping):
+        return f"categories as a dictionary of labels by name, but gave a {type(answer.categories).__name__}"
     return first_fault(
         measurements_fault(answer.measurements),
         side_fault(answer.apparent_eye),

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 hookspec = pluggy.HookspecMarker("ocupipe")
 hookimpl = pluggy.HookimplMarker("ocupipe")
+"""The decorator that marks a function of a plugin module as the implementation of the hook with its name."""
 
 
 @hookspec
@@ -24,7 +25,7 @@ def ocupipe_plugins() -> Iterable[type[Plugin]]:  # type: ignore[empty-body]
 
 @hookspec
 def ocupipe_kinds() -> Iterable[Kind]:  # type: ignore[empty-body]
-    """Return new kinds of stage, which methods can then name with `Stage` and any module can offer plugins of."""
+    """Return new kinds of stage, which methods can then name with `Stage` and any module can register plugins of."""
 
 
 @hookspec
@@ -34,4 +35,4 @@ def ocupipe_pipelines() -> Mapping[str, Mapping[str, Any]]:  # type: ignore[empt
 
 @hookspec
 def ocupipe_commands(app: typer.Typer) -> None:
-    """Add commands to `app`. Only installed packages are asked, as the config is not yet read."""
+    """Add commands to `app`. Only installed packages can, because the config has not been read yet."""

@@ -1,4 +1,4 @@
-"""A kind of plugin: what one must have, and what it must answer."""
+"""A kind of plugin: the members that it must have, and what they must return."""
 
 from __future__ import annotations
 
@@ -27,17 +27,28 @@ from ocupipe.stages import EllipseFitter, Gate, Locator, Splitter
 
 @dataclass(frozen=True)
 class Kind:
+    """A kind of plugin, such as "gate": the members that its plugins have, and the checks of what they return.
+
+    Parameters
+    ----------
+    name : str
+        The value of `kind` in its plugins, and the argument of `Stage`.
+    protocol : type
+        A Protocol whose members every plugin of this kind has, or a subclass of Plugin that they all extend.
+    contracts : mapping of str to callable, optional
+        For a member's name, a function that takes the member's return value and then its arguments, and returns a
+        description of the fault or None. It runs on every call, so that an error names the plugin that caused it.
+    check : callable, optional
+        For `ocupipe.testing.check_plugin`: runs a plugin on an easy case, and raises AssertionError if it fails.
+    """
+
     name: str
     protocol: type
-    """A Protocol whose members every plugin of the kind has, or a subclass of Plugin that they extend."""
     contracts: Mapping[str, Callable[..., Fault]] = field(default_factory=dict)
-    """By member: a function of its answer and its own arguments. Each answer is checked as it is given, so that a
-    wrong one is laid at the right door."""
     check: Callable[[Any], None] | None = None
-    """For `ocupipe.testing.check_plugin`: tries a plugin on an easy case, and raises AssertionError if it fails."""
 
     def admit(self, plugin: type[Plugin]) -> None:
-        """Raise TypeError unless the class is of this kind. From then on, its answers are held to the contracts."""
+        """Raise TypeError unless the class is of this kind. From then on, the contracts check its return values."""
         if issubclass(self.protocol, Plugin) and not issubclass(plugin, self.protocol):
             raise TypeError(f"{plugin.__name__} is a {self.name} plugin, so it must extend {self.protocol.__name__}")
         members = {*vars(self.protocol), *self.protocol.__annotations__} - plugin.model_fields.keys()

@@ -1,4 +1,4 @@
-"""Runs a method's training or adapting, and puts the model in place, whole or not at all."""
+"""Runs a method's training or adapting, and replaces the model only if that succeeds."""
 
 from __future__ import annotations
 
@@ -50,11 +50,12 @@ def train(
 
 
 def adaptable_subject(catalogue: PipelineCatalogue, name: str) -> str:
-    """The subject whose outlines the pipeline can be adapted to."""
+    """Return the modality whose outlines the pipeline can be adapted to."""
     if subject := catalogue.get(name).method.adapts_to:
         return subject
     able = [other for other in catalogue.registry.pipelines if catalogue.get(other).method.adapts_to]
-    raise UsageError(f"the pipeline {name} cannot be adapted; {' and '.join(able) or 'none'} can, and what extends it")
+    names = " and ".join(able) or "none"
+    raise UsageError(f"the pipeline {name} cannot be adapted; {names} can, as can pipelines that extend it")
 
 
 def adapt(catalogue: PipelineCatalogue, name: str, sets: Sequence[LabelledSet], *, seed: int = 0) -> Adaptation:
@@ -62,7 +63,7 @@ def adapt(catalogue: PipelineCatalogue, name: str, sets: Sequence[LabelledSet], 
     subject, pipeline = adaptable_subject(catalogue, name), catalogue.get(name)
     sets, target = [labelled.expect(subject) for labelled in sets], pipeline.own_model
     _check_target(catalogue, target)
-    # The model in use, so that fine-tuning is kept; or the parent's, where its own is yet to be written.
+    # The model in use, so that fine-tuning is kept; or the parent's, if this pipeline has no model yet.
     start = pipeline.model if _holds_model(pipeline.model) else _nearest_model(catalogue, name)
     if start is None:
         raise UsageError(f"the pipeline {name} has no model to adapt; train it first")
