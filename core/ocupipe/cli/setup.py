@@ -1,4 +1,4 @@
-"""Commands for setting up: write a config, check it, and see what it can name."""
+"""Commands for setting up: write a config, check it, and list the plugins that it can name."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ from ocupipe.console import ConfigOption, JsonOption, open_catalogue, say, say_j
 from ocupipe.errors import UsageError
 from ocupipe.model.quantities import px_name
 from ocupipe.plugin.base import Plugin
+from ocupipe.plugin.checking import check_pipelines
 from ocupipe.plugin.output import check_connections
 
 
@@ -32,24 +33,26 @@ def init(config: ConfigOption = None) -> None:
 
 
 def check(
-    names: Annotated[int, typer.Option(min=0, metavar="N", help="How many names to show of each reading.")] = 20,
+    names: Annotated[
+        int, typer.Option(min=0, metavar="N", help="How many file names to show for each way that names are read.")
+    ] = 20,
     config: ConfigOption = None,
 ) -> None:
-    """Validate the config, and show how the names now in each folder would be read."""
+    """Validate the config, run each of your own models once, and show how file names would be read."""
     from ocupipe.store.database import check_place
 
     settings = load_config(config, required=True)
     catalogue = open_catalogue(settings)
-    for name in settings.pipelines_in_use:
-        catalogue.ready(name)
+    for note in check_pipelines(catalogue):
+        say(note)
     check_connections(settings, catalogue)
     check_place(settings.database)
     settings.check_links()
     for rule in catalogue.quantity_catalogue.rules:
         if not {rule.quantity, px_name(rule.quantity)} & catalogue.quantity_catalogue.quantities.keys():
             say(
-                f"Warning: no plugin declares {rule.quantity}, so its flag needs one "
-                "that measures it by that very name."
+                f"Warning: no plugin declares {rule.quantity}. Its flag is raised only if a plugin "
+                "gives a measurement with exactly that name."
             )
     say(f"{settings.source.file} is valid.")
     for folder in settings.folders:

@@ -1,50 +1,53 @@
-"""Turns the names and choices in a config into methods that are ready to run."""
+"""Pipelines that are ready to run, and the catalogue that finds them by name."""
 
 from __future__ import annotations
 
-import difflib
 import hashlib
 import json
 import re
 import shlex
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NoReturn
-
-from pydantic import ValidationError
 
 from ocupipe.config import Config
 from ocupipe.errors import UsageError, WrongAnswer, unknown
+from ocupipe.model.catalogue import QuantityCatalogue
 from ocupipe.model.findings import Answer, Finding, Refusal, each_eye
 from ocupipe.model.image import Photo
 from ocupipe.model.recording import Frame, Recording
-from ocupipe.model.settings import Place
 from ocupipe.model.setup import RECIPE_KEY, Setup
 from ocupipe.plugin import model_folder
-from ocupipe.plugin.base import plugins_in
+from ocupipe.plugin.base import Plugin
+from ocupipe.plugin.definitions import MethodBuilder
 from ocupipe.plugin.method import Method
 from ocupipe.plugin.registry import Registry
 from ocupipe.plugin.thresholds import configured_quantities
 
-# Reading, windows and drawing shape every result too. Raise this when they change one.
-ENGINE_VERSION = "2"
+# Decoding, cropping and drawing affect every result too. Raise this when a change to them changes a result.
+ENGINE_VERSION = "3"
+BRING_A_MODEL = "To run your own ONNX network, use `method: onnx` with a model.yaml; see docs/onnx.md"
+
+
+class Untrained(UsageError):
+    """The pipeline is valid, but its model has not been trained yet."""
 
 
 @dataclass(frozen=True)
 class Pipeline:
-    """A method with its choices made. `own_model` is where training it writes."""
+    """A named method with all its parameters set. `own_model` is the folder that training it writes."""
 
     name: str
     method: Method
     own_model: Path
     registry: Registry = field(repr=False)
+    quantity_catalogue: QuantityCatalogue = field(repr=False, compare=False)
     setup: Setup = field(default_factory=Setup)
     _variants: dict[Setup, Pipeline] = field(default_factory=dict, repr=False, compare=False)
 
     def under(self, setup: Setup) -> Pipeline:
-        """The same pipeline for a camera that is set up so. It has a fingerprint of its own."""
+        """Return this pipeline for a camera with the given setup. Each setup has its own fingerprint."""
         if setup != self.setup and setup not in self._variants:
             self._variants[setup] = replace(self, setup=setup)
         return self if setup == self.setup else self._variants[setup]
@@ -67,7 +70,10 @@ class Pipeline:
         return sorted({folder for part in self.method.parts() for folder in part.model_folders()})
 
     def findings(self, photo: Photo) -> Sequence[Finding | Refusal]:
-        """One for each eye, from left to right; or Ungradable. Both `photo` and they lie as the file does."""
+        """Return a result for each eye, from left to right, or raise Ungradable.
+
+        Both `photo` and the results are oriented as the file is, even if the camera is turned or mirrored.
+        """
         from ocupipe.geometry.placing import Orientation
 
         if self.setup != photo.setup:
@@ -92,145 +98,108 @@ class Pipeline:
             else back.refusal(eye)
             for eye in each_eye(answer)
         ]
-        duty = f"the method plugin {self.method.name} must give"
-        for finding in (eye for eye in eyes if isinstance(eye, Finding)):
-            if finding.subject not in self.registry.subjects:
-                offered = " or ".join(map(repr, self.registry.subjects))
-                raise WrongAnswer(f"{duty} the subject {offered}, but gave {finding.subject!r}")
-            if not finding.measurements:
-                raise WrongAnswer(f"{duty} at least one measurement, or its pipeline must list a measurer")
+        for eye in eyes:
+            if isinstance(eye, Finding) and (fault := self._finding_fault(eye)):
+                raise WrongAnswer(f"the method plugin {self.method.name} must give {fault}")
         return sorted(eyes, key=lambda eye: eye.position or "")
+
+    def _finding_fault(self, finding: Finding) -> str | None:
+        if finding.subject not in self.registry.subjects:
+            return f"the subject {' or '.join(map(repr, self.registry.subjects))}, but gave {finding.subject!r}"
+        if not finding.measurements and not finding.categories:
+            return "at least one measurement, or its pipeline must list a measurer"
+        for name, label in finding.categories.items():
+            if label not in self.quantity_catalogue.quantity(name).categories:
+                return f"a label that the Quantity {name} declares in `categories`, but gave {label!r}"
+        return None
 
 
 class PipelineCatalogue:
-    """Every pipeline that a config can name. Making one validates all that the config says about them."""
+    """Every pipeline that a config can name. Creating one validates all that the config says about them."""
 
     def __init__(self, config: Config, registry: Registry | None = None) -> None:
         self.config = config
         self.registry = registry or Registry(config.plugin_dirs)
-        self._definitions = {**self.registry.pipelines, **config.pipelines}
-        self._built: dict[str, Pipeline] = {}
-        self._building: list[str] = []
         self.problems = list(self.registry.problems)
-        self.quantity_catalogue = configured_quantities(config, self.registry)
+        self._builder = MethodBuilder(config, self.registry)
+        self._pipelines: dict[str, Pipeline] = {}
         for name in config.pipelines:
-            if name in self.registry.pipelines:
-                self._refuse(("pipelines", name), "a shipped pipeline has this name; choose another and extend it")
-            if not re.fullmatch(r"\w[\w.-]*", name):
-                self._refuse(("pipelines", name), "a pipeline's name takes letters, digits, '.', '_' and '-'")
-        for name in config.pipelines:
-            self._validate_early(name)
-        if not self.registry.problems:  # else what a folder names may be of the plugin that did not load
+            self._check_name(name)
+        self.valid_pipelines_of_config = [name for name in config.pipelines if self._is_valid(name)]
+        self.quantity_catalogue = configured_quantities(config, self.registry, self._builder)
+        if not self.registry.problems:  # otherwise a folder may name something from the plugin that did not load
             self._check_folders()
 
-    def _check_folders(self) -> None:
-        for index, folder in enumerate(self.config.folders):
-            if folder.ruler and folder.ruler not in self.registry.rulers:
-                self._refuse(("folders", index, "ruler"), unknown("ruler", folder.ruler, self.registry.rulers))
-            for name in folder.pipeline:
-                self._expect(name, ("folders", index, "pipeline"))
+    def _check_name(self, name: str) -> None:
+        place = ("pipelines", name)
+        if name in self.registry.pipelines:
+            self._builder.refuse(place, "a shipped pipeline has this name; choose another and extend it")
+        if not re.fullmatch(r"\w[\w.-]*", name):
+            self._builder.refuse(place, "a pipeline's name takes letters, digits, '.', '_' and '-'")
 
-    def _validate_early(self, name: str) -> None:
-        """A fault in the config stops every command. A faulty plugin stops only the pipelines that name it."""
-        blamed = self.registry.blamed
+    def _check_folders(self) -> None:
+        rulers = self.registry.rulers
+        for index, folder in enumerate(self.config.folders):
+            if folder.ruler and folder.ruler not in rulers:
+                self._builder.refuse(("folders", index, "ruler"), unknown("ruler", folder.ruler, rulers))
+            for name in folder.pipeline:
+                self._builder.require_pipeline(name, ("folders", index, "pipeline"))
+
+    def _is_valid(self, name: str) -> bool:
+        """An error in the config stops every command. A faulty plugin stops only the pipelines that name it."""
+        failures_before = self.registry.plugin_failures
         try:
-            self.get(name)
+            self._builder.build(name)
         except UsageError as error:
-            if self.registry.blamed == blamed:
+            if self.registry.plugin_failures == failures_before:
                 raise
             self.problems.append(str(error))
+            return False
+        return True
 
     def get(self, name: str) -> Pipeline:
-        """The pipeline, trained or not."""
-        if name not in self._definitions:
-            raise UsageError(self.registry.explain_missing("pipeline", name, self._definitions))
-        if name in self._building:
-            self._refuse(("pipelines", name), f"it depends on itself: {' -> '.join([*self._building, name])}")
-        if name not in self._built:
-            self._building.append(name)
-            try:
-                built = self._build(name)
-            finally:
-                self._building.pop()
-            self._refuse_contested(built)
-            self._built[name] = built
-        return self._built[name]
+        """Return the pipeline, whether or not it is trained."""
+        if name not in self._pipelines:
+            method, own_model = self._builder.build(name)
+            self._pipelines[name] = Pipeline(name, method, own_model, self.registry, self.quantity_catalogue)
+        return self._pipelines[name]
 
     def ready(self, name: str) -> Pipeline:
-        """The pipeline, once its models are known to fit it."""
+        """Return the pipeline, or raise UsageError if one of its models is missing or does not fit it."""
         pipeline = self.get(name)
         for part in pipeline.method.parts():
-            part.check()
-            owner = next((built for built in self._built.values() if built.method is part), None)
-            if owner and owner.model and (inputs := owner.method.model_inputs()) is not None:
-                try:
-                    model_folder.verify(owner.model, part.name, inputs)
-                except UsageError as error:
-                    file = self.config.source.file
-                    option = f" --config {shlex.quote(str(file))}" if file else ""
-                    line = f"ocupipe train {owner.name} FOLDER...{option}"
-                    raise UsageError(f"the pipeline {owner.name} cannot run: {error}. Train it with: {line}") from None
+            try:
+                part.check()
+                self._check_categories(part)
+            except UsageError as error:
+                raise UsageError(f"the pipeline {name} cannot run: {error}") from None
+            for owner, built in self._builder.built.items():
+                if built.method is part:
+                    self._verify_model(self.get(owner))
         return pipeline
 
-    def _build(self, name: str) -> Pipeline:
-        place = ("pipelines", name)
-        choices = self._choices(name)
-        parent = self._definitions[name].get("extends")
+    def _check_categories(self, plugin: Plugin) -> None:
+        for quantity in plugin.declared_quantities():
+            if quantity.categories and not self.quantity_catalogue.quantity(quantity.name).categories:
+                raise UsageError(f"{quantity.name} is already the name of a number; give the category another name")
+
+    def _verify_model(self, pipeline: Pipeline) -> None:
+        model, inputs = pipeline.model, pipeline.method.model_inputs()
+        if model is None or inputs is None:
+            return
+        cannot_run = f"the pipeline {pipeline.name} cannot run"
+        is_foreign = any(model.glob("*.onnx")) and not (model / model_folder.MANIFEST).exists()
+        if model.is_file() or is_foreign:
+            raise UsageError(
+                f"{cannot_run}: {model} is not a model folder that ocupipe trained for the method "
+                f"{pipeline.method.name}. {BRING_A_MODEL}"
+            )
         try:
-            chosen = self.registry.find("method", str(choices.pop("method")))
-        except LookupError as error:
-            self._refuse((*place, "method"), str(error))
-        assert issubclass(chosen, Method)
-        for key in choices.keys() - chosen.model_fields.keys():
-            self._refuse((*place, key), unknown("key", key, [*chosen.model_fields, "extends", "method"]))
-        own_model = self.config.base / "models" / name
-        if "model" not in chosen.model_fields or "model" in self._definitions[name]:
-            method = self._validate(chosen, choices, place)
-            shipped = name in self.registry.pipelines
-            return Pipeline(name, method, own_model if shipped else getattr(method, "model", own_model), self.registry)
-        method = self._validate(chosen, choices | {"model": own_model}, place)
-        if parent and not (own_model / model_folder.MANIFEST).exists():
-            inherited = self.get(parent)
-            if method.model_inputs() in (None, inherited.method.model_inputs()):
-                method = method.model_copy(update={"model": inherited.model})
-        return Pipeline(name, method, own_model, self.registry)
-
-    def _refuse_contested(self, pipeline: Pipeline) -> None:
-        """A name that two plugins bear is ambiguous, except in the pipelines that ship with the first."""
-        for key in self._definitions[pipeline.name].keys() - {"extends"}:
-            for plugin in plugins_in(pipeline.method if key == "method" else getattr(pipeline.method, key)):
-                if rivalry := self.registry.rivalry(plugin.kind, plugin.name, pipeline.name):
-                    self._refuse(("pipelines", pipeline.name, key), rivalry)
-
-    def _choices(self, name: str) -> dict[str, Any]:
-        """The definition with what it inherits. A choice replaces its parent's whole."""
-        choices = dict(self._definitions[name])
-        if ("extends" in choices) == ("method" in choices):
-            for key in difflib.get_close_matches("extends", choices.keys() - {"extends"}):
-                self._refuse(("pipelines", name, key), unknown("key", key, ["extends", "method"]))
-            self._refuse(("pipelines", name), "give either `extends` (a pipeline) or `method`")
-        if "method" in choices:
-            return choices
-        parent = choices.pop("extends")
-        self._expect(parent, ("pipelines", name, "extends"))
-        self.get(parent)  # its own faults, and any circle, are reported at its own place
-        return self._choices(parent) | choices
-
-    def _validate(self, chosen: type[Method], choices: Mapping[str, Any], place: Place) -> Method:
-        context = {"base": self.config.base, "registry": self.registry, "method_of": self._method_of}
-        try:
-            return chosen.model_validate(choices, context=context)
-        except ValidationError as error:
-            raise self.config.source.explain(error, place) from None
-
-    def _method_of(self, name: object) -> Method:
-        if not isinstance(name, str) or name not in self._definitions:
-            raise ValueError(self.registry.explain_missing("pipeline", name, self._definitions))
-        return self.get(name).method
-
-    def _expect(self, name: object, place: Place) -> None:
-        if not isinstance(name, str) or name not in self._definitions:
-            self._refuse(place, self.registry.explain_missing("pipeline", name, self._definitions))
-
-    def _refuse(self, place: Place, message: str) -> NoReturn:
-        raise UsageError(self.config.source.complaint(place, message))
+            model_folder.verify(model, pipeline.method.name, inputs)
+        except UsageError as error:
+            file = self.config.source.file
+            option = f" --config {shlex.quote(str(file))}" if file else ""
+            message = f"{cannot_run}: {error}. Train it with: ocupipe train {pipeline.name} FOLDER...{option}"
+            if (model / model_folder.MANIFEST).exists():
+                raise UsageError(message) from None
+            raise Untrained(message) from None

@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 
 
 class Registry:
-    """A module that cannot be loaded is listed in `problems`, and harms only the pipelines that need it."""
+    """A module that cannot be loaded is listed in `problems`, and affects only the pipelines that need it."""
 
     def __init__(self, plugin_dirs: Sequence[Path] = ()) -> None:
         self.manager = pluggy.PluginManager("ocupipe")
@@ -38,26 +38,30 @@ class Registry:
         self.pipelines: dict[str, Mapping[str, Any]] = {}
         self.problems: list[str] = []
         self.kinds = {kind.name: kind for kind in CORE_KINDS}
-        self.blamed = 0
-        """How many look-ups have failed for what may be a plugin's fault."""
-        self._offers: dict[tuple[str, str], tuple[str, type[Plugin]]] = {}
+        self.plugin_failures = 0
+        """The number of look-ups that failed because of a plugin that did not load or repeats a name."""
+        self._registered: dict[tuple[str, str], tuple[str, type[Plugin]]] = {}
         self._origins: dict[str, str] = {}
-        self._rivalries: dict[tuple[str, str], str] = {}
-        # The first to offer a name keeps it, so the built-in plugins go first.
+        self._name_clashes: dict[tuple[str, str], str] = {}
+        # The first module to register a name keeps it, so the built-in plugins go first.
         entries = sorted(entry_points(group="ocupipe"), key=lambda e: (not e.dist or e.dist.name != "ocupipe", e.value))
         self._built_in = {entry.value for entry in entries if entry.dist and entry.dist.name == "ocupipe"}
         loaders: dict[str, Callable[[], object]] = {entry.value: entry.load for entry in entries}
         loaders |= {str(file): partial(_import_file, file) for file in plugin_files(plugin_dirs)}
         for origin, load in loaders.items():
             with self._loading(origin):
-                self._take_kinds(origin, load)
+                self._register_kinds(origin, load)
         for origin in filter(self.manager.has_plugin, loaders):  # now that every module's kinds are known
             with self._loading(origin):
-                self._take_plugins(origin)
+                self._register_plugins(origin)
 
     @cached_property
     def subjects(self) -> dict[str, Subject]:
         return {plugin.name: plugin() for plugin in self.in_order() if issubclass(plugin, Subject)}
+
+    @property
+    def built_in_pipelines(self) -> list[str]:
+        return [name for name, origin in self._origins.items() if origin in self._built_in]
 
     @property
     def rulers(self) -> set[str]:
@@ -87,12 +91,12 @@ class Registry:
         """Whether some plugin may give measurements whose names cannot be known beforehand."""
         return bool(self.problems) or any(
             issubclass(plugin, Method | Measurer) and not plugin.quantities and origin not in self._built_in
-            for origin, plugin in self._offers.values()
+            for origin, plugin in self._registered.values()
         )
 
     def in_order(self) -> list[type[Plugin]]:
-        """As they were offered."""
-        return [plugin for _, plugin in self._offers.values()]
+        """Return the plugin classes in the order in which they were registered."""
+        return [plugin for _, plugin in self._registered.values()]
 
     def admit(self, plugin: object) -> None:
         """Raise TypeError unless this is a plugin class that has all that its kind needs."""
@@ -110,28 +114,31 @@ class Registry:
             plugin()  # the config gives these no parameters
 
     def __iter__(self) -> Iterator[type[Plugin]]:
-        return (self._offers[key][1] for key in sorted(self._offers))
+        return (self._registered[key][1] for key in sorted(self._registered))
 
     def find(self, kind: str, name: str) -> type[Plugin]:
-        if (kind, name) not in self._offers:
-            raise LookupError(self.explain_missing(f"{kind} plugin", name, [n for k, n in self._offers if k == kind]))
-        return self._offers[kind, name][1]
+        if (kind, name) not in self._registered:
+            raise LookupError(
+                self.explain_missing(f"{kind} plugin", name, [n for k, n in self._registered if k == kind])
+            )
+        return self._registered[kind, name][1]
 
     def explain_missing(self, what: str, name: object, valid: Iterable[str]) -> str:
-        self.blamed += bool(self.problems)
+        if self.problems:
+            self.plugin_failures += 1
         return "; ".join([unknown(what, name, valid), *self.problems])
 
-    def rivalry(self, kind: str, name: str, pipeline: str) -> str | None:
-        """The problem, if more than one module offers this name and the pipeline is not from the first of them."""
-        if (kind, name) not in self._rivalries or self._offers[kind, name][0] == self._origins.get(pipeline):
+    def name_clash(self, kind: str, name: str, pipeline: str) -> str | None:
+        """Return the problem if several modules register this name, and the pipeline is not from the first of them."""
+        if (kind, name) not in self._name_clashes or self._registered[kind, name][0] == self._origins.get(pipeline):
             return None
-        self.blamed += 1
-        return self._rivalries[kind, name]
+        self.plugin_failures += 1
+        return self._name_clashes[kind, name]
 
     def add_commands(self, app: typer.Typer) -> None:
         for hook in self.manager.hook.ocupipe_commands.get_hookimpls():
             try:
-                self._ask(hook.plugin_name, "ocupipe_commands", app=app)
+                self._call_hook(hook.plugin_name, "ocupipe_commands", app=app)
             except Exception as error:
                 print(f"Warning: the plugin module {hook.plugin_name} added no commands ({error!r})", file=sys.stderr)
 
@@ -145,34 +152,34 @@ class Registry:
                 self.manager.unregister(name=origin)
             self.problems.append(f"the plugin module {origin} did not load ({type(error).__name__}: {error})")
 
-    def _ask(self, origin: str, hook: str, **arguments: Any) -> list[Any]:
+    def _call_hook(self, origin: str, hook: str, **arguments: Any) -> list[Any]:
         others = self.manager.get_plugins() - {self.manager.get_plugin(origin)}
         return list(self.manager.subset_hook_caller(hook, others)(**arguments))
 
-    def _take_kinds(self, origin: str, load: Callable[[], object]) -> None:
+    def _register_kinds(self, origin: str, load: Callable[[], object]) -> None:
         self.manager.register(load(), origin)
         self.manager.check_pending()
-        for kind in (kind for offered in self._ask(origin, "ocupipe_kinds") for kind in offered):
+        for kind in (kind for returned in self._call_hook(origin, "ocupipe_kinds") for kind in returned):
             if self.kinds.setdefault(kind.name, kind) is not kind:
                 raise ValueError(f"the kind {kind.name!r} is taken")
 
-    def _take_plugins(self, origin: str) -> None:
-        plugins = [plugin for offered in self._ask(origin, "ocupipe_plugins") for plugin in offered]
+    def _register_plugins(self, origin: str) -> None:
+        plugins = [plugin for returned in self._call_hook(origin, "ocupipe_plugins") for plugin in returned]
         for plugin in plugins:
             self.admit(plugin)
-        for pipelines in self._ask(origin, "ocupipe_pipelines"):
+        for pipelines in self._call_hook(origin, "ocupipe_pipelines"):
             if taken := sorted(pipelines.keys() & self.pipelines.keys()):
                 raise ValueError(f"the pipeline name {taken[0]!r} is taken")
             self.pipelines.update(pipelines)
             self._origins.update(dict.fromkeys(pipelines, origin))
         for plugin in plugins:
             key = plugin.kind, plugin.name
-            first, holder = self._offers.setdefault(key, (origin, plugin))
+            first, holder = self._registered.setdefault(key, (origin, plugin))
             if holder is not plugin:
-                self._rivalries[key] = (
-                    f"the {key[0]} plugin {key[1]!r} is offered by both {first} and {origin}; rename one"
+                self._name_clashes[key] = (
+                    f"the {key[0]} plugin {key[1]!r} is registered by both {first} and {origin}; rename one"
                 )
-                self.problems.append(self._rivalries[key])
+                self.problems.append(self._name_clashes[key])
 
 
 def plugin_files(plugin_dirs: Sequence[Path]) -> list[Path]:

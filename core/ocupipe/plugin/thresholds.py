@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 from ocupipe.config import Bounds, Config
@@ -9,20 +10,46 @@ from ocupipe.config.flags import FlagSetting
 from ocupipe.errors import UsageError, unknown
 from ocupipe.model.catalogue import QuantityCatalogue
 from ocupipe.model.flags import FlagRule, Test
-from ocupipe.model.quantities import px_name
+from ocupipe.model.quantities import Quantity, px_name
+from ocupipe.plugin.definitions import MethodBuilder
 from ocupipe.plugin.registry import Registry
 
 
-def configured_quantities(config: Config, registry: Registry) -> QuantityCatalogue:
-    """The quantities and flag rules that the plugins declare, with the config's `flags` applied."""
-    declared = registry.quantity_catalogue
-    rules = _FlagRules(declared, incomplete=bool(registry.problems), allow_undeclared=registry.may_measure_undeclared)
+def configured_quantities(
+    config: Config, registry: Registry, builder: MethodBuilder | None = None
+) -> QuantityCatalogue:
+    """Return the quantities and flag rules of the plugins and of the config's models, with its `flags` applied.
+
+    A pipeline that cannot be built adds nothing, so that stored results can still be read without it.
+    """
+    builder = builder or MethodBuilder(config, registry)
+    quantities = dict(registry.quantity_catalogue.quantities)
+    incomplete = bool(registry.problems)
+    for name in builder.definitions:
+        if name in registry.built_in_pipelines:
+            continue
+        try:
+            for part in builder.build(name).method.parts():
+                _add_quantities(quantities, part.declared_quantities())
+        except UsageError:
+            incomplete = True
+    declared = replace(registry.quantity_catalogue, quantities=quantities)
+    rules = _FlagRules(declared, incomplete=incomplete, allow_undeclared=registry.may_measure_undeclared)
     for key, setting in config.flags.items():
         try:
             rules.apply(key, setting)
         except ValueError as error:
             raise UsageError(config.source.complaint(("flags", key), str(error))) from None
     return replace(declared, rules=tuple(rules.by_key.values()))
+
+
+def _add_quantities(quantities: dict[str, Quantity], more: Iterable[Quantity]) -> None:
+    """The first declaration of a name stays. A category that several models give has the labels of them all."""
+    for quantity in more:
+        first = quantities.setdefault(quantity.name, quantity)
+        if first.categories:
+            labels = dict.fromkeys(first.categories + quantity.categories)
+            quantities[quantity.name] = replace(first, categories=tuple(labels))
 
 
 class _FlagRules:
