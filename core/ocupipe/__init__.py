@@ -1,4 +1,4 @@
-"""Measure eye images with swappable plugins. This module holds `measure`, and what a plugin needs to register."""
+"""Measure eye images with swappable plugins. This module has `measure`, `measure_many` and all that a plugin needs."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -10,10 +10,20 @@ from ocupipe.model.findings import DISCLAIMER, Answer, Finding, Refusal
 from ocupipe.model.flags import FlagRule
 from ocupipe.model.identity import Claim, Eye
 from ocupipe.model.image import Array, Box, Photo, Weights
-from ocupipe.model.messages import Alert, Report
+from ocupipe.model.messages import (
+    Alert,
+    Figure,
+    Filing,
+    GraderFinding,
+    Reading,
+    Report,
+    Signature,
+    Study,
+    UnmeasuredEye,
+)
 from ocupipe.model.quantities import Measurement, Quantity
 from ocupipe.model.recording import Frame, Recording, Trace
-from ocupipe.model.setup import Setup
+from ocupipe.model.setup import Flash, Setup
 from ocupipe.model.shapes import Curve, Ellipse, Outline, Point, Shape
 from ocupipe.model.stage_values import Disc, DiscView, EdgeMaps, Lid, Sighting
 from ocupipe.plugin import contracts, model_folder
@@ -27,7 +37,7 @@ from ocupipe.plugin.subject import AMBER, BLUE, GREEN, Measurer, Structure, Subj
 from ocupipe.plugin.training_data import Adaptation, Example, LabelledSet, Scorer, TrainingRun
 
 if TYPE_CHECKING:
-    from ocupipe.engine.measuring import Result, measure
+    from ocupipe.engine.measuring import Result, measure, measure_many
     from ocupipe.engine.tables import to_dataframe
     from ocupipe.training.tally import Tally, plot_curves
 
@@ -52,9 +62,13 @@ __all__ = [
     "Ellipse",
     "Example",
     "Eye",
+    "Figure",
+    "Filing",
     "Finding",
     "FlagRule",
+    "Flash",
     "Frame",
+    "GraderFinding",
     "IdentityReader",
     "Kind",
     "LabelledSet",
@@ -70,6 +84,7 @@ __all__ = [
     "Plugin",
     "Point",
     "Quantity",
+    "Reading",
     "Recording",
     "Refusal",
     "RefusalCause",
@@ -80,14 +95,17 @@ __all__ = [
     "Setup",
     "Shape",
     "Sighting",
+    "Signature",
     "Stage",
     "Structure",
+    "Study",
     "Subject",
     "Tally",
     "Trace",
     "TrainingRun",
     "TryLater",
     "Ungradable",
+    "UnmeasuredEye",
     "Unreachable",
     "UsageError",
     "Weights",
@@ -95,12 +113,14 @@ __all__ = [
     "hookimpl",
     "identity",
     "measure",
+    "measure_many",
     "model_folder",
     "plot_curves",
     "to_dataframe",
 ]
 _LAZY_EXPORTS = {
     "measure": "engine.measuring",
+    "measure_many": "engine.measuring",
     "Result": "engine.measuring",
     "to_dataframe": "engine.tables",
     "Tally": "training.tally",

@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from ocupipe.engine.flagging import flags_across_images
 from ocupipe.model.catalogue import QuantityCatalogue
-from ocupipe.training.comparison.page import agreements, flags_of
+from ocupipe.training.comparison.page import agreements
 from ocupipe_plugins.infrared.synthetic import synthetic_eye
 from support.clinic import json_lines, ocupipe
 from support.pictures import cup_file, drawn_eye, encoded, labelled_folder, probe_file, retina
@@ -55,7 +56,7 @@ def test_two_eyes_are_flagged_together_as_in_the_database(shipped, eyes):
     record = dict.fromkeys(("patient", "eye", "position", "captured_at", "confidence", "conflict"))
     record |= {"status": "measured", "pipeline": "ir", "subject": "ir"}
     pair = [record | eye | {"measurements": {"pupil_diameter_mm": mm}} for eye, mm in zip(eyes, (3, 6), strict=True)]
-    assert flags_of(pair, shipped.quantity_catalogue) == [["unequal pupils"]] * 2
+    assert flags_across_images(pair, shipped.quantity_catalogue) == [["unequal pupils"]] * 2
 
 
 def test_a_labelled_folder_adds_accuracy_by_split_as_evaluate_has_it(tmp_path):

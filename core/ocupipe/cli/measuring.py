@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from contextlib import ExitStack, closing
+import tempfile
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Annotated
 
@@ -10,6 +13,7 @@ import typer
 
 from ocupipe.config import Config, load_config
 from ocupipe.console import ConfigOption, JsonOption, SchedulerOption, WorkersOption, open_catalogue, say, say_result
+from ocupipe.engine.lines import ResultLine
 from ocupipe.errors import UsageError
 from ocupipe.files import lies_in
 
@@ -18,12 +22,26 @@ PathsArgument = Annotated[list[Path], typer.Argument(metavar="PATH...", help="Im
 
 def run(
     paths: PathsArgument,
-    pipeline: Annotated[str, typer.Option(metavar="NAME", help="The pipeline to use.")] = "auto",
+    pipeline: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="A pipeline to run. Repeat the option to run several. [default: auto]"),
+    ] = None,
     as_json: JsonOption = False,
+    table: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Write a row for each image and eye to this .csv, .xlsx or .parquet file."),
+    ] = None,
+    mm_per_pixel: Annotated[
+        float | None, typer.Option(metavar="MM", help="The scale of all the images, in millimetres per pixel.")
+    ] = None,
+    scales: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A CSV file with the columns `file` and `mm_per_pixel`.")
+    ] = None,
     out: Annotated[Path | None, typer.Option(metavar="DIR", help="Write overlays, masks and edge maps here.")] = None,
     explain: Annotated[bool, typer.Option("--explain", help="Also draw each stage into the --out folder.")] = False,
     resume: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Keep results here, so that a repeat goes on where this stops.")
+        Path | None,
+        typer.Option(metavar="FILE", help="Save results here, so that repeating the command continues the run."),
     ] = None,
     workers: WorkersOption = None,
     scheduler: SchedulerOption = None,
@@ -32,28 +50,68 @@ def run(
     """Measure files and folders, without a database."""
     from ocupipe.engine.batch import Listing, measure_files
     from ocupipe.engine.journal import Journal
+    from ocupipe.engine.measuring import cohort_workers
     from ocupipe.engine.pool import open_pool
+    from ocupipe.engine.scales import scales_by_file
+    from ocupipe.engine.tables import table_format, write_table
 
     if explain and not out:
-        raise UsageError("--explain draws pictures; say where with --out DIR")
+        raise UsageError("--explain writes images; give a folder for them with --out DIR")
+    if scales and mm_per_pixel is not None:
+        raise UsageError("give --mm-per-pixel or --scales, not both")
     settings = load_config(config)
     catalogue = open_catalogue(settings)
-    chosen = catalogue.ready(pipeline)
-    _keep_out_of_watched_folders(settings, out, resume)
-    files, trouble = Listing(paths, out), False
+    pipelines = [catalogue.ready(name) for name in dict.fromkeys(pipeline or ["auto"])]
+    _keep_out_of_watched_folders(settings, out, resume, table)
+    files = Listing(paths, out)
+    scale_of_file = scales_by_file(scales or mm_per_pixel, files)
     if out:
         out.mkdir(0o700, parents=True, exist_ok=True)
-    with ExitStack() as opened:
-        folders = settings.model_dump_json(include={"folders"})
-        deciding = repr([pipeline, chosen.fingerprint, out, explain, folders, catalogue.quantity_catalogue.rules])
-        journal = opened.enter_context(closing(Journal(resume, deciding))) if resume else None
-        pool = opened.enter_context(open_pool(settings, [chosen], workers, scheduler))
-        for record in measure_files(files, chosen, pool, settings, out=out, explain=explain, journal=journal):
-            say_result(record, catalogue.quantity_catalogue, as_json=as_json)
-            if not as_json and "stages" in record["artifacts"]:
-                say(f"  stages: {record['artifacts']['stages']}")
-            trouble |= record["status"] in ("rejected", "failed")
-    raise typer.Exit(int(trouble))
+    statuses: Counter[str] = Counter()
+
+    def reported(lines: Iterable[ResultLine]) -> Iterator[ResultLine]:
+        for line in lines:
+            statuses[line["status"]] += 1
+            if as_json or not table:
+                say_result(line, catalogue.quantity_catalogue, as_json=as_json)
+                if not as_json and "stages" in line["artifacts"]:
+                    say(f"  stages: {line['artifacts']['stages']}")
+            yield line
+
+    with ExitStack() as stack:
+        journal = None
+        if resume:
+            fingerprints = {each.name: each.fingerprint for each in pipelines}
+            folders = settings.model_dump_json(include={"folders"})
+            state = repr([fingerprints, out, explain, folders, catalogue.quantity_catalogue.rules])
+            journal = stack.enter_context(closing(Journal(resume, state)))
+        if table:
+            table_format(table)
+            unfinished_table = stack.enter_context(_replacing(table))
+            workers = cohort_workers(settings, workers, scheduler)
+        pool = stack.enter_context(open_pool(settings, pipelines, workers, scheduler))
+        lines = measure_files(
+            files, pipelines, pool, settings, scales=scale_of_file, out=out, explain=explain, journal=journal
+        )
+        if table:
+            rows = write_table(reported(lines), unfinished_table, catalogue.quantity_catalogue)
+        else:
+            rows = sum(1 for _ in reported(lines))
+    if table:
+        counts = ", ".join(f"{count} {status}" for status, count in statuses.items())
+        typer.echo(f"Wrote {rows} row(s) to {table}. Results: {counts or 'none'}.", err=as_json)
+    raise typer.Exit(1 if statuses["rejected"] or statuses["failed"] else 0)
+
+
+@contextmanager
+def _replacing(file: Path) -> Iterator[Path]:
+    """Yield a path that replaces `file` only on success. A folder that cannot be written fails before the work."""
+    if file.is_dir():
+        raise UsageError(f"{file} is a folder; name a file")
+    file.parent.mkdir(0o700, parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".ocupipe-", dir=file.parent) as scratch:
+        yield Path(scratch, file.name)
+        Path(scratch, file.name).replace(file)
 
 
 def compare(
@@ -83,4 +141,4 @@ def compare(
 def _keep_out_of_watched_folders(config: Config, *outputs: Path | None) -> None:
     for output in filter(None, outputs):
         if any(lies_in(output, folder.path) for folder in config.folders):
-            raise UsageError(f"{output} is inside a watched folder, where it would be taken for a camera's")
+            raise UsageError(f"{output} is inside a watched folder, where it would be read as a camera's file")

@@ -1,54 +1,54 @@
-"""Measures files once, in a pool, and gives their records in the order of the files."""
+"""Measures files in a pool of workers, and yields their result lines in the order of the files."""
 
 from __future__ import annotations
 
 import hashlib
 import os
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import date
 from pathlib import Path
-from typing import Any
 
 from ocupipe.config import Config
+from ocupipe.engine.flagging import flags_within_image
 from ocupipe.engine.journal import Journal
+from ocupipe.engine.lines import ResultLine
 from ocupipe.engine.outcome import EyeOutcome, Job, Outcome
 from ocupipe.engine.pool.interface import Pool
 from ocupipe.engine.reading import read_for_job, sha256_of_whole
 from ocupipe.errors import Skipped, Unreadable, UsageError
 from ocupipe.files import lies_in, real_path, walk, write_private
 from ocupipe.imaging.files import named_as_image
-from ocupipe.model.catalogue import QuantityCatalogue
 from ocupipe.model.identity import Claim, in_words, printable, reconcile
 from ocupipe.model.quantities import with_millimetres
 from ocupipe.model.setup import Setup
-from ocupipe.model.visits import Shot, flag_pictures
 from ocupipe.plugin.pipelines import Pipeline
-from ocupipe.plugin.thresholds import configured_quantities
 from ocupipe.progress import track
 
-Record = dict[str, Any]
-_MOST_AHEAD = 64  # results kept waiting behind a slow file, besides a few for each job in the pool
+_MOST_AHEAD = 64  # results that may wait behind a slow file, in addition to a few for each job in the pool
 
 
 @dataclass(eq=False)
 class Entry:
-    """A file on its way through a pool. `below` is its path under the folder in which it was found."""
+    """A file that is being measured."""
 
     file: Path
     below: str = ""
+    """Its path under the folder in which it was found."""
+    mm_per_pixel: float | None = None
+    """A scale that the user gave for this image. It overrides the folder's and the header's."""
     sha256: str | None = None
     claims: Sequence[Claim] = ()
-    """Those that its content makes."""
+    """The identity claims in its content."""
     outcomes: dict[int, Outcome] = field(default_factory=dict)
-    """By the place of their pipelines."""
-    earlier: list[Record] | None = None
-    """Its records from an interrupted run, if it needs no analysis."""
+    """By the index of the pipeline."""
+    resumed_lines: list[ResultLine] | None = None
+    """Its results from an interrupted run, if it needs no analysis."""
 
 
 class Listing:
-    """The files at some paths. Pictures that an earlier run drew into `out` are left alone."""
+    """The files at some paths, without the overlays that an earlier run wrote into `out`."""
 
     def __init__(self, paths: Sequence[Path], out: Path | None = None) -> None:
         self._names = [(path, _names_in(path, out)) for path in paths]
@@ -72,33 +72,45 @@ def _names_in(path: Path, out: Path | None) -> list[str]:
         raise UsageError(
             f"--out {out} is the folder being measured; name another, or the overlays would be measured next"
         )
-    nested = f"{real_path(out).relative_to(real_path(path)).as_posix()}/" if out and lies_in(out, path) else ()
-    return sorted(below for below, _ in walk(path, unreadable) if not below.startswith(nested))
+    names = sorted(below for below, _ in walk(path, unreadable))
+    if out and lies_in(out, path):
+        out_prefix = real_path(out).relative_to(real_path(path)).as_posix() + "/"
+        return [name for name in names if not name.startswith(out_prefix)]
+    return names
 
 
 def measure_files(
     files: Listing,
-    pipeline: Pipeline,
+    pipelines: Sequence[Pipeline],
     pool: Pool[tuple[Entry, int]],
     config: Config,
     *,
+    scales: Mapping[Path, float] | None = None,
     out: Path | None = None,
     explain: bool = False,
     journal: Journal | None = None,
-) -> Iterator[Record]:
-    """The records of `ocupipe run --json`."""
+) -> Iterator[ResultLine]:
+    """Yield each file's lines under each pipeline in turn. `scales` gives millimetres per pixel, by file."""
 
     def entries() -> Iterator[Entry]:
         for entry in files:
-            entry.earlier = journal.recall(entry.file, _claims_of_place(entry, pipeline, config)) if journal else None
+            entry.mm_per_pixel = (scales or {}).get(entry.file)
+            if journal:
+                claims = _claims_of_path(entry, pipelines[0], config)
+                entry.resumed_lines = journal.recall(entry.file, [claims, entry.mm_per_pixel])
             yield entry
 
-    ended = in_order(entries(), [pipeline], pool, config, draw=out is not None, explain=explain)
-    for entry in track(ended, "Measuring", len(files)):
-        records = entry.earlier or records_of(entry, entry.outcomes[0], pipeline, config, out)
-        if journal and not entry.earlier:
-            journal.note(entry.file, records)
-        yield from records
+    finished = in_order(entries(), pipelines, pool, config, draw=out is not None, explain=explain)
+    for entry in track(finished, "Measuring", len(files)):
+        if entry.resumed_lines:
+            yield from entry.resumed_lines
+            continue
+        lines = []
+        for index, pipeline in enumerate(pipelines):
+            lines += result_lines(entry, entry.outcomes[index], pipeline, config, out)
+        if journal:
+            journal.note(entry.file, lines)
+        yield from lines
 
 
 def in_order(
@@ -110,16 +122,16 @@ def in_order(
     draw: bool,
     explain: bool = False,
 ) -> Iterator[Entry]:
-    """Each entry, once it has an outcome under every pipeline."""
+    """Yield each entry once it has an outcome under every pipeline."""
     queue: deque[Entry] = deque()
 
     def advance() -> Iterator[Entry]:
-        for (entry, place), outcome in pool.collect(0.5):
-            entry.outcomes[place] = outcome
+        for (entry, index), outcome in pool.collect(0.5):
+            entry.outcomes[index] = outcome
         yield from complete()
 
     def complete() -> Iterator[Entry]:
-        while queue and (queue[0].earlier or len(queue[0].outcomes) == len(pipelines)):
+        while queue and (queue[0].resumed_lines or len(queue[0].outcomes) == len(pipelines)):
             yield queue.popleft()
 
     for entry in entries:
@@ -127,10 +139,10 @@ def in_order(
             yield from advance()
         queue.append(entry)
         try:
-            if not entry.earlier:
+            if not entry.resumed_lines:
                 job = job_of(entry, pipelines[0], config)
-                for place, pipeline in enumerate(pipelines):
-                    pool.submit((entry, place), replace(job, pipeline=pipeline.name, draw=draw, explain=explain))
+                for index, pipeline in enumerate(pipelines):
+                    pool.submit((entry, index), replace(job, pipeline=pipeline.name, draw=draw, explain=explain))
         except (Unreadable, Skipped) as error:
             entry.outcomes = dict.fromkeys(range(len(pipelines)), Outcome.refusal(error))
         yield from complete()
@@ -139,7 +151,7 @@ def in_order(
 
 
 def job_of(entry: Entry, pipeline: Pipeline, config: Config) -> Job:
-    """Reads the file, and notes its hash and its claims in the entry."""
+    """Read the file, and store its hash and its identity claims in the entry."""
     data, streamed = read_for_job(entry.file, entry.below, config.limits)
     entry.sha256 = sha256_of_whole(data, streamed)
     entry.claims = pipeline.registry.identity.from_content(data)
@@ -148,53 +160,54 @@ def job_of(entry: Entry, pipeline: Pipeline, config: Config) -> Job:
     return Job(data, pipeline.name, named_as_image=named_as_image(entry.file.name), setup=setup, streamed=streamed)
 
 
-def _claims_of_place(entry: Entry, pipeline: Pipeline, config: Config, *, is_picture: bool = True) -> list[Claim]:
+def _claims_of_path(entry: Entry, pipeline: Pipeline, config: Config, *, is_image: bool = True) -> list[Claim]:
+    """The claims of the file's name and sidecar, if it is in a watched folder."""
     folder, below = config.folder_of(entry.file)
-    return pipeline.registry.identity.from_place(below, folder, is_picture=is_picture) if folder else []
+    return pipeline.registry.identity.from_place(below, folder, is_picture=is_image) if folder else []
 
 
-def records_of(entry: Entry, outcome: Outcome, pipeline: Pipeline, config: Config, out: Path | None) -> list[Record]:
-    """One for each eye. With `out`, their pictures are written there."""
+def result_lines(
+    entry: Entry, outcome: Outcome, pipeline: Pipeline, config: Config, out: Path | None = None
+) -> list[ResultLine]:
+    """Return a line for each eye. With `out`, write their overlays and masks into that folder."""
     folder, _ = config.folder_of(entry.file)
     pipeline = pipeline.under(folder.setup) if folder else pipeline
-    named = _claims_of_place(entry, pipeline, config, is_picture=outcome.status != "skipped")
-    whole, records = reconcile([*entry.claims, *named], date.today()), []
+    path_claims = _claims_of_path(entry, pipeline, config, is_image=outcome.status != "skipped")
+    image_identity = reconcile([*entry.claims, *path_claims], date.today())
+    given_scale = entry.mm_per_pixel or (folder.mm_per_pixel if folder else None)
+    lines = []
     for eye in outcome.eyes:
-        identity = whole.of_finding(eye.position, eye.apparent_eye, folder.left_of_frame if folder else None)
-        scale, doubt = pipeline.registry.quantity_catalogue.scale(
-            eye.subject, eye.measurements, folder.mm_per_pixel if folder else None, identity.mm_per_pixel
+        identity = image_identity.of_finding(eye.position, eye.apparent_eye, folder.left_of_frame if folder else None)
+        scale, scale_conflict = pipeline.quantity_catalogue.scale(
+            eye.subject, eye.measurements, given_scale, identity.mm_per_pixel
         )
-        records.append(
-            {
-                "file": printable(str(entry.file)),
-                "sha256": entry.sha256,
-                "pipeline": pipeline.name,
-                "status": eye.status,
-                "reason": eye.reason,
-                "patient": identity.patient,
-                "eye": identity.eye,
-                "position": eye.position,
-                "captured_at": identity.captured_at,
-                "conflict": in_words([*identity.conflicts, doubt]),
-                "apparent_eye": eye.apparent_eye,
-                "subject": eye.subject,
-                "confidence": eye.confidence,
-                "fingerprint": pipeline.fingerprint,
-                "measurements": with_millimetres(eye.measurements, scale),
-                "shapes": eye.shapes,
-                "artifacts": _write_artifacts(entry, eye, pipeline, out) if out else {},
-            }
+        line = ResultLine(
+            file=printable(str(entry.file)),
+            sha256=entry.sha256,
+            pipeline=pipeline.name,
+            status=eye.status,
+            reason=eye.reason,
+            patient=identity.patient,
+            eye=identity.eye,
+            position=eye.position,
+            captured_at=identity.captured_at,
+            conflict=in_words([*identity.conflicts, scale_conflict]),
+            apparent_eye=eye.apparent_eye,
+            subject=eye.subject,
+            confidence=eye.confidence,
+            quality=None if eye.quality is None else float(eye.quality),
+            fingerprint=pipeline.fingerprint,
+            measurements={**eye.categories, **with_millimetres(eye.measurements, scale)},
+            shapes=eye.shapes,
+            artifacts=_write_artifacts(entry, eye, pipeline, out) if out else {},
+            flagged=False,
+            flags=None,
         )
-    _add_flags(records, configured_quantities(config, pipeline.registry))
-    return records
-
-
-def _add_flags(records: Sequence[Record], quantity_catalogue: QuantityCatalogue) -> None:
-    """Those that need nothing but this file."""
-    shots = [Shot(each, "", each["subject"], each["eye"], each["measurements"], "", picture=0) for each in records]
-    flag_pictures(shots, quantity_catalogue)
-    for shot in shots:
-        shot.key.update(flagged=bool(shot.raised), flags=", ".join(shot.flags(quantity_catalogue)) or None)
+        lines.append(line)
+    for line, flags in zip(lines, flags_within_image(lines, pipeline.quantity_catalogue), strict=True):
+        line["flagged"] = bool(flags)
+        line["flags"] = ", ".join(flags) or None
+    return lines
 
 
 def _write_artifacts(entry: Entry, eye: EyeOutcome, pipeline: Pipeline, out: Path) -> dict[str, str]:

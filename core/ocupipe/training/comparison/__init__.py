@@ -13,7 +13,7 @@ import cv2
 import numpy as np
 
 from ocupipe.config import Config
-from ocupipe.engine.batch import Entry, Listing, in_order, records_of
+from ocupipe.engine.batch import Entry, Listing, in_order, result_lines
 from ocupipe.engine.outcome import EyeOutcome
 from ocupipe.engine.pool import open_pool
 from ocupipe.errors import UsageError
@@ -101,8 +101,8 @@ def _add(comparison: Comparison, entry: Entry, label: _Label | None) -> None:
     sides = []
     for place, pipeline in enumerate(comparison.pipelines):
         outcome = entry.outcomes[place]
-        records = records_of(entry, outcome, pipeline, comparison.config, None)
-        timed = [record | {"seconds": outcome.seconds, "shapes": {}} for record in records]
+        records = result_lines(entry, outcome, pipeline, comparison.config)
+        timed = [dict(record) | {"seconds": outcome.seconds, "shapes": {}} for record in records]
         sides.append({eye.position: (eye, record) for eye, record in zip(outcome.eyes, timed, strict=True)})
     for position in dict.fromkeys([*sides[0], *sides[1]]):
         if position or not any(map(any, sides)):

@@ -14,12 +14,12 @@ import jinja2
 import numpy as np
 from matplotlib.figure import Figure
 
+from ocupipe.engine.flagging import flags_across_images
 from ocupipe.files import write_private
 from ocupipe.model.catalogue import QuantityCatalogue
 from ocupipe.model.findings import DISCLAIMER
 from ocupipe.model.image import Array
 from ocupipe.model.quantities import Quantity
-from ocupipe.model.visits import Shot, assess
 from ocupipe.training.comparison import Accuracy, Comparison, Record
 
 _MOST_PLOTS = 12
@@ -62,36 +62,10 @@ def agreements(pairs: Sequence[Sequence[Record]], quantity_catalogue: QuantityCa
     return [Agreement(name, np.mean(read, axis=1), np.diff(read, axis=1)[:, 0]) for name, read in both.items()]
 
 
-def flags_of(records: Sequence[Record], quantity_catalogue: QuantityCatalogue) -> list[list[str]]:
-    """Each record's flags, as the database would raise them if all came from one camera, the undated in one day."""
-    patients: dict[object, list[Shot]] = defaultdict(list)
-    for index, record in enumerate(records):
-        if record["status"] == "measured":
-            taken = record["captured_at"] or ""
-            shot = Shot(
-                index,
-                record["pipeline"],
-                record["subject"],
-                record["eye"],
-                record["measurements"],
-                taken[:10],
-                dated=bool(taken),
-                in_conflict=bool(record["conflict"]),
-                merit=(record["confidence"] or 0,),
-                picture=record["file"] if record["position"] else None,
-                moment=taken if "T" in taken else None,
-            )
-            patients[record["patient"] or (record["file"],)].append(shot)
-    for shots in patients.values():
-        assess(shots, quantity_catalogue)
-    flags = {shot.key: shot.flags(quantity_catalogue) for shots in patients.values() for shot in shots}
-    return [flags.get(index, []) for index in range(len(records))]
-
-
 def write_page(comparison: Comparison, quantity_catalogue: QuantityCatalogue, file: Path) -> None:
     pairs, agreed = comparison.pairs, agreements(comparison.pairs, quantity_catalogue)
     sides = list(zip(*pairs, strict=True))
-    flags = list(zip(*(flags_of(records, quantity_catalogue) for records in sides), strict=True))
+    flags = list(zip(*(flags_across_images(records, quantity_catalogue) for records in sides), strict=True))
     changed = [(pair, both) for pair, both in zip(pairs, flags, strict=True) if both[0] != both[1]]
     headlines = {
         each.name for each in quantity_catalogue.shown(dict.fromkeys(each.name for each in agreed), "headline")
