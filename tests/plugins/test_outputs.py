@@ -1,151 +1,193 @@
-"""Each output against a real program or server, on loopback."""
+"""The `dicom`, `folder` and `notify` outputs against real programs on loopback, and the settings of all outputs."""
 
-import io
 import json
 import os
 import subprocess
-from base64 import b64decode
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
+from uuid import UUID
 
 import pytest
-from fhir.resources.R4B.bundle import Bundle
 from pydicom import dcmread, uid
 from pynetdicom import AE, evt
-from pypdf import PdfReader
 
-from ocupipe import Alert, Refused, TryLater, Unreachable, UsageError
+from ocupipe import (
+    Alert,
+    Figure,
+    Filing,
+    GraderFinding,
+    Refused,
+    Study,
+    TryLater,
+    UnmeasuredEye,
+    Unreachable,
+    UsageError,
+)
 from ocupipe.config import Tls, load_config
-from ocupipe.model.messages import Filing
 from ocupipe.plugin.output import check_connections
 from ocupipe.plugin.pipelines import PipelineCatalogue
-from ocupipe.records.exporting import export
-from ocupipe.records.sending.export import output_writers
 from ocupipe_plugins.outputs import FhirServer, ImportFolder, Notify, Pacs
 from ocupipe_plugins.outputs.encapsulated_pdf import encapsulate
 from support.loopback import can_confine, confined
-from support.network import (
-    Office,
-    Recorder,
-    WebServer,
-    dataset_of,
-    free_port,
-    installed,
-    make_certificate,
-    needs,
-    orthanc,
-    photograph,
-)
-from support.pictures import cup_file
+from support.network import dataset_of, free_port, installed, make_certificate, needs, orthanc, photograph
+from support.reports import PDF, SIGNATURE, next_version, reading, report, signed, withdrawn
+from support.scripted_server import Answer, ScriptedServer
 
 confinable = pytest.mark.skipif(not can_confine(), reason="no network namespace to keep the server on loopback")
 RIGHT = photograph(1, 0.4, IssuerOfPatientID="HOSP")
+LEFT_IN_ANOTHER_STUDY = photograph(
+    2, eye="L", IssuerOfPatientID="HOSP", StudyInstanceUID="2.25.9", SeriesInstanceUID="2.25.9.1", AccessionNumber="B2"
+)
+ALERT = Alert("flag", "1 flagged visit(s) await review.", "/")
 
 
-@pytest.fixture(scope="module")
-def history(tmp_path_factory):
-    """One visit's editions: not reviewed, signed, and withdrawn. Then one of a patient who has no DICOM."""
-    office, out = (
-        Office(tmp_path_factory.mktemp("office"), outputs=[{"use": "folder", "path": "o", "when": "measured"}]),
-        Recorder(),
-    )
-    for act in (
-        lambda: office.drop_all({"a.dcm": RIGHT, "b.dcm": photograph(2, 0.75, eye="L", IssuerOfPatientID="HOSP")}),
-        lambda: office.sign(decision="refer", note="Größe"),
-        lambda: [office.review("mend", name, "") for name in ("a.dcm", "b.dcm")],
-        lambda: office.drop("Ж 7,|&_20260301_OS.png", cup_file(3, 0.3)),
-    ):
-        act()
-        office.send(out)
-        out.arrived[-1].pdf()
-    yield office, *out.arrived
-    office.stop()
+def filing_of(image):
+    header = dataset_of(image)
+    return Filing(header.IssuerOfPatientID, header.StudyInstanceUID, header.AccessionNumber)
 
 
 @pytest.fixture
-def first(history):
-    return history[1]
+def first():
+    return report(filing=filing_of(RIGHT), header=lambda: RIGHT)
+
+
+@pytest.fixture
+def in_two_studies(first):
+    return replace(first, other_studies=(Study(filing_of(LEFT_IN_ANOTHER_STUDY), None, lambda: LEFT_IN_ANOTHER_STUDY),))
 
 
 @contextmanager
-def answering(status, sop_class=uid.EncapsulatedPDFStorage, tls=None):
-    entity, port = AE("PACS"), free_port()
+def answering(*statuses, sop_class=uid.EncapsulatedPDFStorage, tls=None):
+    """A PACS that gives these statuses in turn, and then success."""
+    entity, port, remaining = AE("PACS"), free_port(), iter(statuses)
     entity.require_called_aet = True
     entity.add_supported_context(sop_class)
-    entity.start_server(("127.0.0.1", port), False, tls, [(evt.EVT_C_STORE, lambda _: status)])
+    entity.start_server(("127.0.0.1", port), False, tls, [(evt.EVT_C_STORE, lambda _: next(remaining, 0))])
     try:
         yield port
     finally:
         entity.shutdown()
+    assert list(remaining) == []
 
 
 def pacs(port, **settings):
     return Pacs.model_validate({"host": "127.0.0.1", "port": port, "ae_title": "PACS"} | settings)
 
 
-def text_of(pdf):
-    return " ".join(" ".join(page.extract_text() for page in PdfReader(io.BytesIO(pdf)).pages).split())
+def predecessor(dataset):
+    (earlier,) = dataset.PredecessorDocumentsSequence[0].ReferencedSeriesSequence[0].ReferencedSOPSequence
+    return earlier.ReferencedSOPInstanceUID
 
 
-def resources(bundle, kind):
-    return [entry["resource"] for entry in bundle["entry"] if entry["resource"]["resourceType"] == kind]
-
-
-def ratios(bundle):
-    return {
-        each["bodySite"]["coding"][0]["code"]: (each["status"], each.get("valueQuantity"))
-        for each in resources(bundle, "Observation")
-        if each["code"]["coding"][0]["code"] == "vcdr"
-    }
-
-
-def test_the_pdf_says_how_it_stands(history):
-    unreviewed, signed, withdrawn = (text_of(each.pdf()) for each in history[1:4])
-    assert all(words in unreviewed for words in ("NOT REVIEWED", "0819", "0.40", "0.75"))
-    assert ("NOT REVIEWED" in signed, "Edition 2 replaces" in signed) == (False, True)
-    assert ("WITHDRAWN" in withdrawn, "0.75" in withdrawn) == (True, False)
+@pytest.mark.parametrize(
+    ("changes", "title", "caution"),
+    [
+        ({}, "Eye measurements, not reviewed", "NOT REVIEWED: no grader has signed this report."),
+        ({"standing": "final", "signature": SIGNATURE}, "Eye measurements", ""),
+        (
+            {"standing": "amended", "edition": 2, "signature": SIGNATURE, "under_review": True},
+            "Eye measurements, amended, under review",
+            "UNDER REVIEW: measurements were removed after signing, so the decision may change. "
+            "AMENDED: version 2 replaces the earlier reports on this visit.",
+        ),
+        (
+            {"standing": "withdrawn", "withdrawal_reason": "The signature was undone."},
+            "Eye measurements, WITHDRAWN",
+            "WITHDRAWN: do not use the earlier reports on this visit. The signature was undone.",
+        ),
+    ],
+)
+def test_a_report_gives_its_status_in_words(changes, title, caution):
+    assert (report(**changes).title, report(**changes).caution) == (title, caution)
 
 
 @confinable
 @needs("storescp", "dciodvfy")
-def test_dcmtk_takes_each_edition_and_dciodvfy_finds_no_error(history, tmp_path):
-    port = free_port()
+def test_dcmtk_takes_each_version_and_dciodvfy_finds_no_error(in_two_studies, tmp_path):
+    port, final = free_port(), signed(in_two_studies)
+    versions = [in_two_studies, final, withdrawn(final), report("Ж 7,|&")]
     with confined([installed("storescp"), "-od", tmp_path, port], port):
-        for report in history[1:]:
-            pacs(port).deliver(report)
+        for version in versions:
+            pacs(port).deliver(version)
     stored = {dcmread(file).SOPInstanceUID: file for file in tmp_path.glob("PDF*")}
-    assert len(stored) == 4
+    assert len(stored) == 7
     for file in stored.values():
         verdict = subprocess.run([installed("dciodvfy"), file], capture_output=True, text=True, errors="replace")
         assert "EncapsulatedPDF" in verdict.stderr
         assert "Error" not in verdict.stderr
-    one, two, three, other = (dcmread(stored[encapsulate(each).SOPInstanceUID]) for each in history[1:])
+    one, two, three, other = (dcmread(stored[encapsulate(each).SOPInstanceUID]) for each in versions)
     camera = dataset_of(RIGHT)
     for name in ("PatientID", "PatientName", "PatientBirthDate", "StudyInstanceUID", "AccessionNumber", "StudyTime"):
         assert one[name].value == two[name].value == three[name].value == camera[name].value
-    assert one.EncapsulatedDocument[: one.EncapsulatedDocumentLength] == history[1].pdf()
+    assert one.EncapsulatedDocument[: one.EncapsulatedDocumentLength] == PDF
     assert [each.VerificationFlag for each in (one, two, three)] == ["UNVERIFIED", "VERIFIED", "UNVERIFIED"]
-    (earlier,) = two.PredecessorDocumentsSequence[0].ReferencedSeriesSequence[0].ReferencedSOPSequence
-    assert earlier.ReferencedSOPInstanceUID == one.SOPInstanceUID
+    assert predecessor(two) == one.SOPInstanceUID == f"2.25.{UUID(in_two_studies.identifier).int}"
     assert (other.PatientID, other.PatientName, other.StudyDate) == ("Ж 7,|&", "", "20260301")
     assert other.StudyInstanceUID != camera.StudyInstanceUID
 
 
 @confinable
 @needs("Orthanc")
-def test_orthanc_files_the_report_in_the_pictures_study_once(first, tmp_path):
+def test_orthanc_files_the_report_once_in_each_study_of_the_visit(in_two_studies, tmp_path):
     with orthanc(tmp_path, port := free_port()) as ask:
         ask("instances", RIGHT)
-        pacs(port).deliver(first)
-        pacs(port).deliver(first)
-        (study,) = ask("studies?expand")
-        assert (len(ask("patients")), len(study["Series"]), len(ask("instances"))) == (1, 2, 2)
-        assert study["MainDicomTags"]["AccessionNumber"] == dataset_of(RIGHT).AccessionNumber
+        ask("instances", LEFT_IN_ANOTHER_STUDY)
+        pacs(port).deliver(in_two_studies)
+        pacs(port).deliver(in_two_studies)
+        series = {each["MainDicomTags"]["AccessionNumber"]: len(each["Series"]) for each in ask("studies?expand")}
+        assert series == {dataset_of(RIGHT).AccessionNumber: 2, "B2": 2}
+        assert (len(ask("patients")), len(ask("instances"))) == (1, 4)
 
 
-@pytest.mark.parametrize(("status", "ending"), [(0xA700, TryLater), (0xA900, Refused), (0xC000, Refused)])
-def test_a_full_pacs_is_tried_again_and_a_refusing_one_is_not(first, status, ending):
-    with answering(status) as port, pytest.raises(ending, match=f"{status:04X}"):
+def test_a_later_version_refers_to_the_earlier_one_in_its_own_study(in_two_studies):
+    earlier, later = (encapsulate(each, each.other_studies[0]) for each in (in_two_studies, signed(in_two_studies)))
+    assert predecessor(later) == earlier.SOPInstanceUID != encapsulate(in_two_studies).SOPInstanceUID
+    assert later.SeriesInstanceUID == earlier.SeriesInstanceUID != encapsulate(in_two_studies).SeriesInstanceUID
+    assert (later.StudyInstanceUID, later.AccessionNumber) == ("2.25.9", "B2")
+
+
+@pytest.mark.parametrize(
+    ("statuses", "may_have_arrived"), [((0, 0xA900), True), ((0xA900, 0), True), ((0xA900, 0xA900), False)]
+)
+def test_a_report_that_only_one_study_took_may_have_arrived(in_two_studies, statuses, may_have_arrived):
+    with answering(*statuses) as port, pytest.raises(Refused, match=f"{statuses.count(0)} of 2 studies") as caught:
+        pacs(port).deliver(in_two_studies)
+    assert caught.value.may_have_arrived == may_have_arrived
+
+
+def test_a_study_that_may_still_take_the_report_is_tried_again(in_two_studies):
+    with answering(0xA900, 0xA700) as port, pytest.raises(TryLater, match="A700"):
+        pacs(port).deliver(in_two_studies)
+
+
+def test_an_outage_after_the_first_study_does_not_claim_that_nothing_was_stored(in_two_studies):
+    entity, port = AE("PACS"), free_port()
+    entity.add_supported_context(uid.EncapsulatedPDFStorage)
+
+    def store_and_stop_listening(_):
+        server.shutdown()
+        return 0
+
+    server = entity.start_server(("127.0.0.1", port), False, None, [(evt.EVT_C_STORE, store_and_stop_listening)])
+    with pytest.raises(TryLater, match="1 of 2 studies") as caught:
+        pacs(port).deliver(in_two_studies)
+    assert caught.type is TryLater
+
+
+def test_without_a_header_no_name_is_sent_even_if_another_study_has_one(in_two_studies):
+    study = replace(in_two_studies.other_studies[0], header=lambda: None)
+    for dataset in (encapsulate(replace(in_two_studies, header=lambda: None)), encapsulate(in_two_studies, study)):
+        assert (dataset.PatientID, dataset.PatientName, dataset.PatientBirthDate) == ("0819", "", "")
+
+
+def test_a_report_under_review_is_not_verified(first):
+    dataset = encapsulate(next_version(signed(first), under_review=True))
+    assert (dataset.VerificationFlag, dataset.DocumentTitle) == ("UNVERIFIED", "Eye measurements, under review")
+
+
+@pytest.mark.parametrize(("status", "failure"), [(0xA700, TryLater), (0xA900, Refused), (0xC000, Refused)])
+def test_a_full_pacs_is_tried_again_and_a_refusing_one_is_not(first, status, failure):
+    with answering(status) as port, pytest.raises(failure, match=f"{status:04X}"):
         pacs(port).deliver(first)
 
 
@@ -158,7 +200,7 @@ def test_a_report_that_the_pacs_has_after_all_counts_as_stored(first, status):
 def test_a_pacs_that_cannot_take_reports_says_why(first):
     with pytest.raises(Unreachable, match="cannot be reached"):
         pacs(free_port()).deliver(first)
-    with answering(0, uid.CTImageStorage) as port:
+    with answering(sop_class=uid.CTImageStorage) as port:
         with pytest.raises(Refused, match="does not take Encapsulated PDF"):
             pacs(port).deliver(first)
         with pytest.raises(Refused, match="called ae title not recogni"):
@@ -166,9 +208,9 @@ def test_a_pacs_that_cannot_take_reports_says_why(first):
 
 
 @pytest.mark.parametrize("patient", ["1" * 65, "1\\2"])
-def test_an_id_that_dicom_cannot_hold_is_refused_and_never_cut_short(history, patient):
+def test_an_id_that_dicom_cannot_hold_is_refused_and_never_truncated(patient):
     with pytest.raises(Refused, match="PatientID"):
-        encapsulate(replace(history[4], patient=patient))
+        encapsulate(report(patient))
 
 
 def test_a_header_of_another_study_gives_only_the_name(first):
@@ -180,10 +222,10 @@ def test_a_header_of_another_study_gives_only_the_name(first):
 @pytest.mark.filterwarnings("ignore:.*(Invalid value|exceeds the maximum)")
 def test_a_sloppy_header_is_copied_as_the_pacs_has_it(first):
     sloppy = {"AccessionNumber": "1" * 20, "PatientBirthDate": "1954-05-06", "PatientSex": "f", "StudyTime": "10:15"}
-    report = replace(first, header=lambda: photograph(1, **sloppy))
-    assert {name: encapsulate(report)[name].value for name in sloppy} == sloppy
+    message = replace(first, header=lambda: photograph(1, **sloppy))
+    assert {name: encapsulate(message)[name].value for name in sloppy} == sloppy
     with answering(0) as port:
-        pacs(port).deliver(report)
+        pacs(port).deliver(message)
 
 
 @needs("openssl")
@@ -191,95 +233,39 @@ def test_certificates_are_checked(first, tmp_path):
     good, misnamed = make_certificate(tmp_path, "good"), make_certificate(tmp_path, "misnamed", "127.0.0.2")
     for own, trust, works in ((good, good, True), (good, None, False), (misnamed, misnamed, False)):
         tls = {"ca": trust["certificate"]} if trust else {}
-        with WebServer(own) as server, answering(0, tls=Tls(**own).context(server=True)) as port:
+        with ScriptedServer(certificate=own) as server, answering(tls=Tls(**own).context(server=True)) as port:
             for output in (FhirServer(url=server.url, tls=tls), pacs(port, tls=tls)):
                 with nullcontext() if works else pytest.raises(Unreachable, match="certificate is not trusted"):
                     output.deliver(first)
             assert len(server.posts) == works
 
 
-def test_fhir_gets_a_valid_transaction_whose_amendments_keep_their_ids(history, monkeypatch):
-    monkeypatch.setenv("FHIR_TOKEN", "s3cret")
-    with WebServer() as server:
-        for report in history[1:]:
-            FhirServer(url=server.url, token={"env": "FHIR_TOKEN"}, patient_system="urn:mrn").deliver(report)
-    assert server.posts[0][0]["Authorization"] == "Bearer s3cret"
-    one, two, three, other = bundles = [body for _, body in server.posts]
-    assert all(Bundle.model_validate(each).type == "transaction" for each in bundles)
-    reports = [resources(each, "DiagnosticReport")[0] for each in bundles]
-    assert [each["status"] for each in reports] == ["preliminary", "final", "entered-in-error", "preliminary"]
-    requests = [[entry["request"] for entry in each["entry"]] for each in bundles]
-    assert requests[0] == requests[1] == requests[2] != requests[3]
-    assert {each["method"] for each in requests[0]} == {"PUT"}
-    ratio = {"unit": "1", "system": "http://unitsofmeasure.org", "code": "1"}
-    assert ratios(two) == {
-        "362502000": ("final", ratio | {"value": 0.4}),
-        "362503005": ("final", ratio | {"value": 0.75}),
-    }
-    assert {status for status, _ in ratios(one).values()} == {"preliminary"}
-    assert set(ratios(three).values()) == {("entered-in-error", None)}
-    assert [each["reference"] for each in reports[0]["result"]] == [entry["fullUrl"] for entry in one["entry"][1:]]
-    assert b64decode(reports[1]["presentedForm"][0]["data"]) == history[2].pdf()
-    assert all(words in reports[1]["conclusion"] for words in ("Decision: refer", "Größe", "Left eye flagged"))
-    assert {entry["resource"]["subject"]["reference"] for entry in other["entry"]} == {
-        "Patient?identifier=urn:mrn|%D0%96%207%5C%2C%5C%7C%26"
-    }
-
-
-def test_a_fhir_server_may_take_a_password_and_only_acknowledge(first, monkeypatch):
-    monkeypatch.setenv("FHIR_PASSWORD", "s3cret")
-    with WebServer() as server:
-        server.answers.append((200, b""))
-        FhirServer(url=server.url, user="eyes", password={"env": "FHIR_PASSWORD"}).deliver(first)
-    assert b64decode(server.posts[0][0]["Authorization"].removeprefix("Basic ")) == b"eyes:s3cret"
-
-
-@pytest.mark.parametrize(
-    ("answer", "ending", "words"),
-    [
-        ((503, b""), Unreachable, "503"),
-        ((500, b""), TryLater, "500"),
-        (None, TryLater, "did not answer"),
-        ((422, b'{"issue": [{"code": "not-found", "diagnostics": "no patient 0819"}]}'), Refused, "422 (not-found)"),
-        ((307, b""), Refused, "not followed"),
-        ((200, b"<html>Sign in</html>"), Refused, "not in FHIR"),
-        ((200, b'{"error": "unknown route"}'), Refused, "not in FHIR"),
-        ((200, b'{"resourceType": "CapabilityStatement"}'), Refused, "not to a transaction"),
-        ((200, b'{"resourceType": "Bundle", "entry": [{"response": {"status": "400 Bad"}}]}'), Refused, "not take all"),
-        ((200, b'{"resourceType": "OperationOutcome", "issue": [{"severity": "error"}]}'), Refused, "not take all"),
-    ],
-)
-def test_only_a_true_success_counts(first, answer, ending, words):
-    with WebServer() as server, pytest.raises(ending) as caught:  # noqa: PT012
-        server.answers.append(answer)
-        FhirServer(url=server.url).deliver(first)
-    assert (caught.type, words in str(caught.value), "0819" in str(caught.value)) == (ending, True, False)
-
-
-def test_the_export_is_valid_fhir_and_says_what_it_leaves_out(history, tmp_path, capsys):
-    assert export(history[0].records, tmp_path / "all.json", "fhir", None, output_writers(history[0].records)) == 1
-    bundle = json.loads((tmp_path / "all.json").read_bytes())
-    Bundle.model_validate(bundle)
-    (report,) = resources(bundle, "DiagnosticReport")
-    assert (report["id"], report["subject"]["identifier"]) == (history[4].visit_identifier, {"value": "Ж 7,|&"})
-    assert "Left out 2 result(s) of no known patient" in capsys.readouterr().err
-
-
-def test_a_folder_gets_whole_files_under_safe_names_once(history, tmp_path):
-    report = replace(history[4], patient="../a_b")
+def test_a_folder_gets_whole_files_under_safe_names_once(tmp_path):
+    message = report("../a_b")
     for _ in range(2):
-        ImportFolder(path=tmp_path).deliver(report)
+        ImportFolder(path=tmp_path).deliver(message)
     described, pdf = sorted(tmp_path.iterdir())
-    assert pdf.name == f"%2E%2E%2Fa%5Fb_2026-03-01_1_{report.identifier[:8]}.pdf"
-    assert pdf.read_bytes() == report.pdf()
-    told = json.loads(described.read_bytes())
-    assert (told["patient"], told["reviewed"], told["pdf"], told["readings"][0]["eye"]) == (
-        "../a_b",
-        False,
-        pdf.name,
-        "OS",
-    )
+    assert (pdf.name, pdf.read_bytes()) == (f"%2E%2E%2Fa%5Fb_2026-03-01_1_{message.identifier[:8]}.pdf", PDF)
+    content = json.loads(described.read_bytes())
+    assert (content["patient"], content["reviewed"], content["pdf"]) == ("../a_b", False, pdf.name)
     assert os.name != "posix" or pdf.stat().st_mode & 0o777 == 0o600
+
+
+def test_the_json_has_the_ungradable_eye_the_findings_and_the_categories(in_two_studies, tmp_path):
+    message = signed(
+        in_two_studies,
+        signature=replace(SIGNATURE, findings=(GraderFinding("OS", "retinopathy"),)),
+        readings=(reading("OS", 0.4, Figure("dr_grade", "Retinopathy", "", None, "mild")),),
+        unmeasured=(UnmeasuredEye("OD", "fundus", "the image is too dark"),),
+        under_review=True,
+    )
+    ImportFolder(path=tmp_path).deliver(message)
+    content = json.loads(next(tmp_path.glob("*.json")).read_bytes())
+    assert content["unmeasured"] == [{"eye": "OD", "subject": "fundus", "reason": "the image is too dark"}]
+    assert content["signature"]["findings"] == [{"eye": "OS", "name": "retinopathy"}]
+    assert [figure["category"] for figure in content["readings"][0]["figures"]] == [None, "mild"]
+    assert (content["under_review"], content["reviewed"]) == (True, False)
+    assert "optic disc and not the retina" in content["scope"]
 
 
 def test_a_folder_that_is_full_or_gone_gets_no_part_of_a_file(first, tmp_path, monkeypatch):
@@ -295,17 +281,42 @@ def test_a_folder_that_is_full_or_gone_gets_no_part_of_a_file(first, tmp_path, m
     assert list(tmp_path.iterdir()) == []
 
 
-def test_a_notification_holds_a_link_and_its_address_is_not_logged(tmp_path, caplog):
+def notify(server, folder, scheme="json", **settings):
+    (folder / "url").write_text(f"{scheme}://127.0.0.1:{server.server_port}/s3cret\n")
+    return Notify(url={"file": folder / "url"}, **settings)
+
+
+def test_a_notification_contains_a_link_and_its_address_is_not_logged(tmp_path, caplog):
     caplog.set_level("DEBUG", "apprise")
-    with WebServer() as server:
-        (tmp_path / "url").write_text(f"json://127.0.0.1:{server.server_port}/s3cret\n")
-        output = Notify(url={"file": tmp_path / "url"}, link="https://eyes.example/")
-        output.deliver(Alert("flag", "1 flagged visit(s) await review.", "/"))
-        server.answers.append((500, b""))
+    with ScriptedServer(Answer(), Answer(500)) as server:
+        output = notify(server, tmp_path, link="https://eyes.example/")
+        output.deliver(ALERT)
         with pytest.raises(Unreachable) as caught:
-            output.deliver(Alert("flag", "Again.", "/"))
-    assert server.posts[0][1]["message"] == "1 flagged visit(s) await review.\nhttps://eyes.example/"
+            output.deliver(ALERT)
+    assert json.loads(server.posts[0][1])["message"] == "1 flagged visit(s) await review.\nhttps://eyes.example/"
     assert "s3cret" not in caplog.text + str(caught.value)
+
+
+@pytest.mark.parametrize("scheme", ["json", "form", "ntfy", "gotify"])
+@pytest.mark.parametrize("status", [302, 303, 307])
+def test_a_redirect_to_a_login_page_is_not_a_delivery(tmp_path, scheme, status):
+    with ScriptedServer(Answer(status, headers={"Location": "/login"})) as server, pytest.raises(Unreachable):
+        notify(server, tmp_path, scheme).deliver(ALERT)
+    assert (len(server.posts), server.gets) == (1, [])
+
+
+def test_a_slow_answer_is_a_delivery(tmp_path):
+    with ScriptedServer(Answer(delay=4.3)) as server:
+        notify(server, tmp_path).deliver(ALERT)
+    assert len(server.posts) == 1
+
+
+def test_a_service_that_does_not_answer_in_time_may_have_the_message(tmp_path):
+    with ScriptedServer(Answer(delay=1)) as server:
+        (tmp_path / "url").write_text(f"json://127.0.0.1:{server.server_port}/?rto=0.1")
+        with pytest.raises(TryLater, match="did not answer") as caught:
+            Notify(url={"file": tmp_path / "url"}, seconds=0.2).deliver(ALERT)
+    assert caught.type is TryLater
 
 
 @pytest.mark.parametrize(
@@ -318,6 +329,9 @@ def test_a_notification_holds_a_link_and_its_address_is_not_logged(tmp_path, cap
         ("outputs: [{use: fhir, url: 'https://me:s3cret@ehr.example'}]", "no password"),
         ("outputs: [{use: fhir, url: 'https://ehr.example', token: s3cret}]", "does not belong in the config"),
         ("outputs: [{use: fhir, url: 'https://ehr.example', token: {env: NO_SUCH}}]", "NO_SUCH holds nothing"),
+        ("outputs: [{use: fhir, url: 'https://ehr.example', token_url: 'http://id.example'}]", "in the clear"),
+        ("outputs: [{use: fhir, url: 'https://ehr.example', token_url: 'https://id.example'}]", "client_secret"),
+        ("outputs: [{use: fhir, url: 'https://ehr.example', user: a, token: {env: PATH}}]", "give either"),
         ("outputs: [{use: notify, url: {file: config.yaml}}]", "does not understand"),
         ("outputs: [{use: folder, path: store/out}]", "inside the store"),
         ("outputs: [{use: folder, path: a}, {use: folder, path: a}]", "listed twice"),

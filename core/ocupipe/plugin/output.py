@@ -1,4 +1,4 @@
-"""The plugins that take a report or an alert out of ocupipe."""
+"""Output plugins, which deliver reports or alerts to other systems, and the exceptions that they raise."""
 
 from __future__ import annotations
 
@@ -20,7 +20,15 @@ if TYPE_CHECKING:
 
 
 class TryLater(Exception):
-    """The message may or may not have arrived. The text is logged and shown, so it names no patient and no secret."""
+    """Raised by an output if the message may or may not have arrived. The delivery is tried again.
+
+    Parameters
+    ----------
+    reason : str
+        What went wrong. It is logged and shown, so it must contain no patient data and no secret.
+    retry_after : float, optional
+        How many seconds the receiver asked us to wait before the next attempt.
+    """
 
     def __init__(self, reason: str = "", *, retry_after: float | None = None) -> None:
         super().__init__(reason)
@@ -28,11 +36,25 @@ class TryLater(Exception):
 
 
 class Unreachable(TryLater):
-    """Nothing was sent. The output's other messages wait too."""
+    """Raised by an output if the receiver is down or rejects the credentials, and has stored nothing.
+
+    The delivery is tried again, and the other messages of the output wait too. The parameters are those of `TryLater`.
+    """
 
 
 class Refused(Exception):
-    """The message was not taken, and will not be until a person has mended something."""
+    """Raised by an output if the message cannot be delivered until a person corrects something.
+
+    The delivery is marked as failed, and is tried again only on request.
+
+    Parameters
+    ----------
+    reason : str
+        What went wrong. It is logged and shown, so it must contain no patient data and no secret.
+    may_have_arrived : bool
+        Whether the receiver may hold any part of the report. If so, the report is corrected or withdrawn when the
+        record changes, as a delivered report is.
+    """
 
     def __init__(self, reason: str = "", *, may_have_arrived: bool = False) -> None:
         super().__init__(reason)
@@ -40,17 +62,50 @@ class Refused(Exception):
 
 
 class Output(Plugin):
-    """Each has a thread of its own, in a process apart from the measuring. It gets one message at a time."""
+    """The base class of a plugin that delivers reports or alerts to another system.
+
+    Each configured output has its own thread, in a process that does no measuring, and gets one message at a time.
+
+    Attributes
+    ----------
+    hears : {"reports", "alerts"}
+        Whether `deliver` gets a `Report` or an `Alert`.
+    """
 
     kind = "output"
     hears: ClassVar[Literal["reports", "alerts"]] = "reports"
 
     def deliver(self, message: Report | Alert) -> None:
-        """Return only once it has arrived. It may be given again, and must then make no second record."""
+        """Deliver one message, and return only when all of it has arrived.
+
+        The same message may be given again, and must then create no second record at the receiver.
+
+        Parameters
+        ----------
+        message : Report or Alert
+            The message, of the type that `hears` selects.
+
+        Raises
+        ------
+        Unreachable
+            If the receiver is down, and has stored nothing.
+        TryLater
+            If the message may have arrived, and another attempt may succeed.
+        Refused
+            If a person must correct something first.
+        """
         raise NotImplementedError
 
     def export(self, reports: Iterable[Report], file: Path) -> None:
-        """Optional: write reports to one file, for `ocupipe export --format NAME`."""
+        """Write reports to one file. If a plugin overrides this, its name is a format of `ocupipe export`.
+
+        Parameters
+        ----------
+        reports : iterable of Report
+            One report for each visit. It can be iterated only once.
+        file : Path
+            The file to write.
+        """
         raise UsageError(f"the output {self.name} cannot write an export")
 
 
@@ -71,7 +126,11 @@ def output_at(place: int, config: Config, registry: Registry) -> Output:
         raise UsageError(config.source.complaint(("outputs", place, "use"), str(error))) from None
     assert issubclass(chosen, Output)
     if chosen.hears == "alerts" and "when" in entry.model_fields_set:
-        raise UsageError(config.source.complaint(("outputs", place, "when"), "this output is told at once"))
+        raise UsageError(
+            config.source.complaint(
+                ("outputs", place, "when"), "this output sends alerts at once, so it takes no `when`"
+            )
+        )
     try:
         return chosen.model_validate(entry.parameters, context={"base": config.base, "config": config})
     except ValidationError as error:
@@ -79,7 +138,7 @@ def output_at(place: int, config: Config, registry: Registry) -> Output:
 
 
 def check_connections(config: Config, catalogue: PipelineCatalogue) -> None:
-    """Raise UsageError if a receiver or an output could not work. One whose plugin did not load only has to wait."""
+    """Raise UsageError if a receiver or an output cannot work. A plugin that failed to load is not an error here."""
     registry = catalogue.registry
     for place, receiver in enumerate(config.receivers):
         try:
@@ -92,9 +151,9 @@ def check_connections(config: Config, catalogue: PipelineCatalogue) -> None:
                 receiver.tls.context(server=True)
         except UsageError as error:
             raise UsageError(config.source.complaint(("receivers", place), str(error))) from None
-    offered = {plugin.name for plugin in registry if plugin.kind == "output"}
+    registered = {plugin.name for plugin in registry if plugin.kind == "output"}
     for place, entry in enumerate(config.outputs):
-        if entry.use in offered or not registry.problems:
+        if entry.use in registered or not registry.problems:
             output = output_at(place, config, registry)
             try:
                 output.check()

@@ -1,4 +1,4 @@
-"""Where reports and alerts go. A library for the network is imported only when there is something to send."""
+"""The outputs for reports and alerts. A network library is imported only when there is something to send."""
 
 from ocupipe import Plugin
 from ocupipe_plugins.outputs.dicom import Pacs

@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pydantic import Field
 
 from ocupipe import Alert, Output, Refused, Report, TryLater, Unreachable
 from ocupipe.config import AeTitle, Port, Tls
 
-_DUPLICATE_INSTANCE = 0x0111
+if TYPE_CHECKING:
+    from pydicom import Dataset
+
+_SUCCESS, _DUPLICATE_INSTANCE = 0x0000, 0x0111
+_WARNINGS = (0x0001, 0x0107, 0x0116)
 _PROCESSING_FAILURE, _RESOURCE_LIMITATION = 0x0110, 0x0213
-_REJECTED_FOR_NOW = 2
+_TRANSIENT_REJECTION = 2
 
 
 class Pacs(Output):
-    """The report as an Encapsulated PDF, in the study of its pictures."""
+    """Stores the report as an Encapsulated PDF in every study of the visit."""
 
     name = "dicom"
 
@@ -31,13 +35,32 @@ class Pacs(Output):
             self.tls.context()
 
     def deliver(self, message: Report | Alert) -> None:
-        from ocupipe_plugins.outputs.encapsulated_pdf import attach, encapsulate
+        from ocupipe_plugins.outputs.encapsulated_pdf import encapsulate
 
         assert isinstance(message, Report)
-        dataset = encapsulate(message)
+        studies = (None, *message.other_studies)
+        failures: list[TryLater | Refused] = []
+        for study in studies:  # a study that fails does not keep the report from the others
+            try:
+                self._store(encapsulate(message, study), message)
+            except (TryLater, Refused) as failure:
+                if isinstance(failure, Unreachable) and study is None:
+                    raise
+                failures.append(failure)
+        if not failures:
+            return
+        stored = len(studies) - len(failures)
+        progress = f"; {stored} of {len(studies)} studies have the report" if message.other_studies else ""
+        if temporary := [each for each in failures if isinstance(each, TryLater)]:
+            raise TryLater(f"{temporary[0]}{progress}")
+        raise Refused(f"{failures[0]}{progress}", may_have_arrived=stored > 0)
+
+    def _store(self, dataset: Dataset, report: Report) -> None:
+        from ocupipe_plugins.outputs.encapsulated_pdf import attach
+
         association = self._associate(dataset.SOPClassUID)
         try:
-            attach(dataset, message.pdf())  # drawn only now, so that an outage costs little
+            attach(dataset, report.pdf())  # only now, so that no PDF is drawn while the PACS is down
             if not association.is_established:
                 raise Unreachable(f"{self._address} ended the association")
             status = association.send_c_store(dataset).get("Status")
@@ -47,7 +70,8 @@ class Pacs(Output):
             raise TryLater(f"{self._address} did not say whether it stored the report")
         if status in (_PROCESSING_FAILURE, _RESOURCE_LIMITATION) or status >> 8 == 0xA7:
             raise TryLater(f"{self._address} cannot store the report now (status {status:04X})")
-        if status not in (0x0000, 0x0001, 0x0107, 0x0116, _DUPLICATE_INSTANCE) and status >> 12 != 0xB:  # or warnings
+        is_warning = status in _WARNINGS or status >> 12 == 0xB
+        if status not in (_SUCCESS, _DUPLICATE_INSTANCE) and not is_warning:
             raise Refused(f"{self._address} refused the report (status {status:04X})")
 
     @property
@@ -63,7 +87,7 @@ class Pacs(Output):
         entity.add_requested_context(sop_class, [ExplicitVRLittleEndian, ImplicitVRLittleEndian])
         opened = []
 
-        def limit_waits(event: Any) -> None:  # else a PACS that stops reading would hold us for ever
+        def limit_waits(event: Any) -> None:  # otherwise a PACS that stops reading blocks this thread
             event.assoc.dul.socket.socket.settimeout(self.seconds)
             opened.append(True)
 
@@ -81,8 +105,8 @@ class Pacs(Output):
             return association
         answer = association.acceptor.primitive
         if association.is_rejected and answer:
-            ending = Unreachable if answer.result == _REJECTED_FOR_NOW else Refused
-            raise ending(f"{self._address} rejected the association: {answer.reason_str.lower()}")
+            failure = Unreachable if answer.result == _TRANSIENT_REJECTION else Refused
+            raise failure(f"{self._address} rejected the association: {answer.reason_str.lower()}")
         if association.rejected_contexts:
             raise Refused(f"{self._address} does not take Encapsulated PDF")
         distrust = ", or its certificate is not trusted" if self.tls else ""

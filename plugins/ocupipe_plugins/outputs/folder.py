@@ -1,4 +1,4 @@
-"""Leaves a report in a folder, for a record system that imports files."""
+"""Writes a report to a folder, for a record system that imports files."""
 
 from __future__ import annotations
 
@@ -11,38 +11,37 @@ from typing import Any, Self
 
 from pydantic import PrivateAttr, ValidationInfo, model_validator
 
-from ocupipe import Alert, Output, Report, Unreachable
+from ocupipe import DISCLAIMER, Alert, Output, Report, Unreachable
 from ocupipe.config import ConfigPath
-from ocupipe.model.findings import DISCLAIMER
 
 _LONGEST_ID = 100
 
 
 class ImportFolder(Output):
-    """The PDF, then the JSON. Each appears whole, or not at all."""
+    """Writes the PDF, and then the JSON. An importer never sees an incomplete file."""
 
     name = "folder"
 
     path: ConfigPath
     private: bool = True
-    _ours_to_make: bool = PrivateAttr(default=False)
+    _may_create: bool = PrivateAttr(default=False)
 
     @model_validator(mode="after")
-    def _keep_apart(self, info: ValidationInfo) -> Self:
+    def _check_path(self, info: ValidationInfo) -> Self:
         if config := (info.context or {}).get("config"):
             if any(map(self.path.is_relative_to, (config.store_folder, *(each.path for each in config.folders)))):
-                raise ValueError("this folder is inside the store or a watched folder; name another")
-            # Elsewhere, a missing folder may be a share that is not mounted, and what we wrote would lie hidden.
-            self._ours_to_make = self.path.is_relative_to(config.base)
+                raise ValueError("this folder is inside the store or a watched folder; choose another folder")
+            # Elsewhere, a missing folder may be a share that is not mounted, and nobody would find the files.
+            self._may_create = self.path.is_relative_to(config.base)
         return self
 
     def deliver(self, message: Report | Alert) -> None:
         assert isinstance(message, Report)
-        if self._ours_to_make:
+        if self._may_create:
             self.path.mkdir(0o700 if self.private else 0o777, parents=True, exist_ok=True)
         if not self.path.is_dir():
             raise Unreachable(f"there is no folder {self.path}")
-        stem = f"{_spelt_safely(message.patient)}_{message.day}_{message.edition}_{message.identifier[:8]}"
+        stem = f"{_encode_patient_id(message.patient)}_{message.day}_{message.edition}_{message.identifier[:8]}"
         self._write(self.path / f"{stem}.pdf", message.pdf())
         self._write(self.path / f"{stem}.json", _as_json(message, f"{stem}.pdf"))
 
@@ -58,9 +57,9 @@ class ImportFolder(Output):
             partial.unlink(missing_ok=True)
 
 
-def _spelt_safely(patient: str) -> str:
-    """Percent-encoded and never cut short, so that no name reads as another patient's."""
-    safe = re.sub("^-|[^A-Za-z0-9-]", lambda odd: "".join(f"%{byte:02X}" for byte in odd[0].encode()), patient)
+def _encode_patient_id(patient: str) -> str:
+    """The ID is never truncated, so that a file name never shows the ID of another patient."""
+    safe = re.sub("^-|[^A-Za-z0-9-]", lambda match: "".join(f"%{byte:02X}" for byte in match[0].encode()), patient)
     return safe if len(safe) <= _LONGEST_ID else "%"
 
 
@@ -68,6 +67,12 @@ def _as_json(report: Report, pdf: str) -> bytes:
     def plain(value: Any) -> Any:
         return asdict(value) if is_dataclass(value) and not isinstance(value, type) else str(value)
 
-    told = {field.name: getattr(report, field.name) for field in fields(report) if field.repr}
-    told |= {"reviewed": report.signature is not None, "caution": report.caution, "disclaimer": DISCLAIMER, "pdf": pdf}
-    return json.dumps(told, default=plain, ensure_ascii=False, indent=1).encode()
+    content = {field.name: getattr(report, field.name) for field in fields(report) if field.repr}
+    content |= {
+        "reviewed": report.reviewed,
+        "caution": report.caution,
+        "scope": report.scope,
+        "disclaimer": DISCLAIMER,
+        "pdf": pdf,
+    }
+    return json.dumps(content, default=plain, ensure_ascii=False, indent=1).encode()
