@@ -42,7 +42,7 @@ class Example:
     eye: Eye | None = None
     glaucoma: bool | None = None
     mask_values: Sequence[int] = ()
-    labels: Mapping[str, str] = field(default_factory=dict, hash=False)
+    labels: Mapping[str, str] = field(default_factory=dict, compare=False)
 
     def load(self) -> tuple[Array, Array]:
         """Return the upright (rows, columns, 3) uint8 RGB image, and its (rows, columns) mask."""
