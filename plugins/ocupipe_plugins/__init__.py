@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from ocupipe import OUTPUT_KIND, Kind, Plugin, hookimpl
-from ocupipe_plugins import auto, ellipses, gates, identity, networks, outputs
+from ocupipe_plugins import auto, ellipses, gates, identity, networks, onnx_models, outputs
 from ocupipe_plugins.fundus import registration as fundus
 from ocupipe_plugins.infrared import registration as infrared
 from ocupipe_plugins.vessels import registration as vessels
@@ -27,6 +27,7 @@ def ocupipe_plugins() -> list[type[Plugin]]:
         *outputs.PLUGINS,
         *shared,
         *vessels.PLUGINS,
+        onnx_models.OnnxModel,
     ]
 
 
