@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, redirect_stdout
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
@@ -148,7 +149,8 @@ def evaluate(
             )
         sets.append(labelled.part(hold_out, held_out=True) if hold_out else labelled)
     for labelled in sets:
-        evaluation = evaluate_all_labels(chosen, labelled, out / pipeline, column, measurement)
+        with redirect_stdout(sys.stderr):  # a plugin may print
+            evaluation = evaluate_all_labels(chosen, labelled, out / pipeline, column, measurement)
         if as_json:
             say_json({"set": labelled.name, **evaluation_json(evaluation)})
         else:
