@@ -44,8 +44,9 @@ def read_labelled(
     chosen = [(line, example) for line, example in listed if split in ("all", example.split)]
     if not chosen:
         wanted = " or ".join(("mask", *dict.fromkeys(label_columns)))
+        labels = "labels" if label_columns else "masks"
         splits = ", ".join(sorted({example.split for _, example in listed})) or "none"
-        raise NoLabels(f"{table} lists no {wanted} in the split {split!r} (splits that have one: {splits})")
+        raise NoLabels(f"{table} lists no {wanted} in the split {split!r} (splits with {labels}: {splits})")
     for line, example in chosen:
         if not example.image.is_file():
             raise UsageError(f"{table}, line {line}: there is no file {example.labels['image']}")
