@@ -10,6 +10,7 @@ from hypothesis import settings  # noqa: E402
 
 pytest.register_assert_rewrite("support.record_checks")
 
+from ocupipe.clinic import Clinic as OpenClinic  # noqa: E402
 from ocupipe.config import Config  # noqa: E402
 from ocupipe.plugin.pipelines import PipelineCatalogue  # noqa: E402
 from ocupipe.records import Records  # noqa: E402
@@ -49,6 +50,13 @@ def screening(first_screening, tmp_path):
 def records(screening):
     with Records.open(screening.root / "config.yaml") as opened:
         yield opened
+
+
+@pytest.fixture
+def opened(screening):
+    """The screening clinic, for its use cases."""
+    with OpenClinic.open(screening.root / "config.yaml") as made:
+        yield made
 
 
 @pytest.fixture(scope="session")

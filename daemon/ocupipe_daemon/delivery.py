@@ -14,16 +14,14 @@ from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
 
 from filelock import FileLock
-from sqlalchemy.exc import OperationalError
 
+from ocupipe.clinic import Clinic, DatabaseUnavailable
+from ocupipe.clinic.health import stored_health
+from ocupipe.clinic.outbox import delivery_worker
 from ocupipe.config import Config
 from ocupipe.errors import UsageError
 from ocupipe.files import within_seconds
 from ocupipe.plugin.output import Output, output_at
-from ocupipe.records import Records
-from ocupipe.records.sending.courier import Courier
-from ocupipe.records.sending.overview import end_pauses, tally
-from ocupipe.store.database import Database
 from ocupipe_daemon.alarm import Alarm
 from ocupipe_daemon.logs import log, log_crash, start_log
 
@@ -34,8 +32,8 @@ _SECONDS_FOR_A_LAST_WORD = 15
 class Deliveries:
     """The daemon's hold on that process. Without outputs there is none."""
 
-    def __init__(self, config: Config, database: Database) -> None:
-        self._config, self._database = config, database
+    def __init__(self, config: Config) -> None:
+        self._config = config
         self._running: tuple[BaseProcess, Connection] | None = None
         self._started_at = float("-inf")
 
@@ -53,10 +51,9 @@ class Deliveries:
         process = self._start(once=True)
         while process.is_alive() and not stopping():
             process.join(0.1)
-        with self._database.reading() as connection:
-            behind = [each for each in tally(connection) if each["waiting"] or each["failed"]]
+        behind = [each for each in stored_health(self._config, 1).outputs if each.waiting or each.failed]
         for each in behind:
-            log.error("output %(name)s: %(waiting)d wait, %(failed)d failed; see `ocupipe outbox`", each)
+            log.error("output %s: %d wait, %d failed; see `ocupipe outbox`", each.name, each.waiting, each.failed)
         return not behind
 
     def stop(self, *, crashed: bool = False) -> None:
@@ -71,9 +68,6 @@ class Deliveries:
             pipe.close()
 
     def _start(self, *, once: bool) -> BaseProcess:
-        if self._started_at == float("-inf"):  # whoever restarts the daemon expects a try at once
-            with self._database.writing() as connection:
-                end_pauses(connection)
         self._started_at, context = time.monotonic(), multiprocessing.get_context("spawn")
         theirs, ours = context.Pipe(duplex=False)
         process = context.Process(target=_deliver, args=(self._config, theirs, once), daemon=True)
@@ -91,15 +85,15 @@ def _deliver(config: Config, daemon: Connection, once: bool) -> None:
     orphaned = threading.Event()
     threading.Thread(target=_end_with, args=(daemon, alarms, orphaned), daemon=True).start()
     try:
-        # The process of a daemon that was killed may be yet to end, and editions must go in order.
-        with FileLock(f"{os.path.realpath(config.database)}.send-lock", mode=0o600), Records(config) as records:
+        # The process of a daemon that was killed may be yet to end, and versions must go in order.
+        with FileLock(f"{os.path.realpath(config.database)}.send-lock", mode=0o600), Clinic(config) as clinic:
             steps: list[Callable[[], bool]] = []
             # For one round the clock stands still. Else slow tries would come due again in turn, without end.
             started = time.time()
             clock = (lambda: started) if once else time.time
             for place in range(len(config.outputs)):
-                output = _output(place, records)
-                steps.append(partial(Courier(records, place, output, clock).step, hurry=once))
+                output = _output(place, clinic)
+                steps.append(partial(delivery_worker(clinic, place, output, clock).step, hurry=once))
                 if isinstance(output, Output) and output.hears == "alerts" and not once:
                     alarms.append(Alarm(config, output))
                     steps.append(alarms[-1].step)
@@ -113,9 +107,9 @@ def _deliver(config: Config, daemon: Connection, once: bool) -> None:
         os._exit(1)
 
 
-def _output(place: int, records: Records) -> Output | UsageError:
+def _output(place: int, clinic: Clinic) -> Output | UsageError:
     try:
-        return output_at(place, records.config, records.declared.registry)
+        return output_at(place, clinic.config, clinic.registry)
     except UsageError as error:
         return error
 
@@ -126,7 +120,7 @@ def _run(steps: list[Callable[[], bool]], orphaned: threading.Event, *, once: bo
             pause: float = _SECONDS_AFTER_A_FAULT
             try:
                 pause = 0 if step() else _SECONDS_BETWEEN_LOOKS
-            except (OSError, OperationalError):
+            except (OSError, DatabaseUnavailable):
                 log.error("the outbox cannot be read or written; nothing is lost, and it will be tried again")
             except Exception as error:
                 log_crash(error)

@@ -6,26 +6,19 @@ import math
 import shutil
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
-from typing import Any, get_args
 
-from sqlalchemy import Connection, exists, func, select
-
-from ocupipe.config import Config, Folder
+from ocupipe.clinic.health import Source, StoredHealth, daemon_is_alive, had_files, stored_health
+from ocupipe.config import Config, Folder, caller_name
 from ocupipe.console import say, say_json
 from ocupipe.files import within_seconds
-from ocupipe.model.findings import Status
+from ocupipe.model.deliveries import OutputSummary
 from ocupipe.model.identity import printable
-from ocupipe.store.daemon_lock import daemon_is_alive
-from ocupipe.store.opening import open_database
-from ocupipe.store.schema import PENDING, captures, daemon, outcomes, sources
-from ocupipe.store.vault import Vault
-from ocupipe_daemon.connections import in_brief, read_connections
 from ocupipe_daemon.sources.mounts import DROPPED, has_dropped
 
 STOPPED = "the daemon is not running"
@@ -33,74 +26,106 @@ _SILENT_SECONDS = 30
 _UNSCANNED_SECONDS = 900
 _LEAST_FREE_BYTES = 1e9
 _SECONDS_FOR_A_LOOK = 3
-_SOURCES_IN_USE = select(sources).where(sources.c.retired_after.is_(None))
+_LONGEST_WAIT_MINUTES = 15
 _being_looked_at: dict[Path, float] = {}
 _one_at_a_time = threading.Lock()
 
 
-@dataclass
+@dataclass(frozen=True)
+class FolderHealth:
+    path: str
+    camera: str
+    last_scan_at: str | None
+    last_arrival_at: str | None
+    problem: str | None
+
+
+@dataclass(frozen=True)
+class CallerHealth:
+    ae_title: str
+    camera: str | None
+    last_arrival_at: str | None
+    problem: str | None
+
+
+@dataclass(frozen=True)
 class Health:
     free_bytes: int
-    alive: bool = False
-    heartbeat_at: str | None = None
-    backlog: int = 0
-    counts: dict[str, int] = field(default_factory=dict)
-    folders: list[dict[str, Any]] = field(default_factory=list)
-    callers: list[dict[str, Any]] = field(default_factory=list)
-    outputs: list[dict[str, Any]] = field(default_factory=list)
+    alive: bool
+    heartbeat_at: str | None
+    backlog: int
+    counts: dict[str, int]
+    folders: list[FolderHealth]
+    callers: list[CallerHealth]
+    outputs: list[OutputSummary]
     problems: list[str] = field(default_factory=list)
 
 
 def read_health(config: Config, most_counted: int | None = None) -> Health:
-    """Counting takes as long as there are outcomes, so it may stop at `most_counted` of each status."""
-    health, rows = Health(min(map(_free_bytes, (config.database, config.store_folder)))), {}
-    if config.database.exists():
-        health.alive = is_running(config)
-        with open_database(config) as database, database.reading() as connection:
-            health.counts = _count_outcomes(connection, most_counted)
-            health.backlog = health.counts.pop(PENDING, 0)
-            if beat := connection.execute(select(daemon)).first():
-                health.heartbeat_at = beat.heartbeat_at
-                health.backlog += beat.unread_files
-            rows = {row.path: row for row in connection.execute(_SOURCES_IN_USE)}
-            health.callers, health.outputs, health.problems = read_connections(connection, config)
-    if not health.alive:
-        health.problems.append(STOPPED)
-    elif _age(health.heartbeat_at) > _SILENT_SECONDS:
-        health.problems.append("the daemon is running but records nothing; see its log")
-    if "measured" in health.counts and Vault(config.store_folder).away:
-        health.problems.append(f"the store {config.store_folder} is missing or empty")
+    """Counting takes longer the more outcomes there are, so it may stop at `most_counted` of each status."""
+    stored = stored_health(config, most_counted)
+    sources = {source.path or source.name: source for source in stored.sources}
     with ThreadPoolExecutor() as threads:
-        health.folders = list(threads.map(partial(_state_of, config, rows), config.folders))
-    for folder in health.folders:
-        if folder["problem"]:
-            health.problems.append(f"folder {folder['path']}: {folder['problem']}")
-        elif health.alive and _age(folder["last_scan_at"]) > _UNSCANNED_SECONDS + config.scan_seconds:
-            health.problems.append(f"folder {folder['path']} has not been scanned lately")
-    if health.free_bytes < _LEAST_FREE_BYTES:
-        health.problems.append("less than 1 GB of disk is free")
-    return health
+        folders = list(threads.map(partial(_folder_health, config, sources), config.folders))
+    callers = []
+    for title, caller in config.callers.items():
+        source = sources.get(caller_name(title), Source())
+        callers.append(CallerHealth(title, caller.camera, source.last_arrival_at, source.problem))
+    health = Health(
+        free_bytes=min(map(_free_bytes, (config.database, config.store_folder))),
+        alive=config.database.exists() and is_running(config),
+        heartbeat_at=stored.heartbeat_at,
+        backlog=stored.backlog,
+        counts=stored.counts,
+        folders=folders,
+        callers=callers,
+        outputs=stored.outputs,
+    )
+    return replace(health, problems=list(_problems(health, stored, config)))
 
 
 def read_problems(config: Config) -> list[str]:
     return read_health(config, most_counted=1).problems
 
 
-def _count_outcomes(connection: Connection, most: int | None) -> dict[str, int]:
-    counts = {}
-    for status in (PENDING, *get_args(Status)):
-        some = select(outcomes.c.status).where(outcomes.c.status == status).limit(most).subquery()
-        if count := connection.scalar(select(func.count()).select_from(some)):
-            counts[status] = count
-    return counts
+def _problems(health: Health, stored: StoredHealth, config: Config) -> Iterator[str]:
+    if not health.alive:
+        yield STOPPED
+    elif _age(health.heartbeat_at) > _SILENT_SECONDS:
+        yield "the daemon is running but records nothing; see its log"
+    if stored.config_problem:
+        yield f"the config was refused: {stored.config_problem}"
+    if stored.store_is_missing:
+        yield f"the store {config.store_folder} is missing or empty"
+    for folder in health.folders:
+        if folder.problem:
+            yield f"folder {folder.path}: {folder.problem}"
+        elif health.alive and _age(folder.last_scan_at) > _UNSCANNED_SECONDS + config.scan_seconds:
+            yield f"folder {folder.path} has not been scanned lately"
+    yield from (f"caller {caller.ae_title}: {caller.problem}" for caller in health.callers if caller.problem)
+    yield from (f"output {output.name}: {problem}" for output in health.outputs for problem in _output_problems(output))
+    if health.free_bytes < _LEAST_FREE_BYTES:
+        yield "less than 1 GB of disk is free"
 
 
-def _state_of(config: Config, rows: Mapping[str, Any], folder: Folder) -> dict[str, Any]:
+def _output_problems(output: OutputSummary) -> Iterator[str]:
+    if output.misfiled:
+        yield f"{output.misfiled} report(s) may be under the wrong patient; `ocupipe outbox` lists them"
+    if output.failed:
+        yield f"{output.failed} failed ({output.refusal}); retry or dismiss them with `ocupipe outbox`"
+    if output.blocked:
+        yield f"{output.blocked} visit(s) cannot be sent; `ocupipe outbox` says why"
+    if output.waiting_since and (cause := output.problem or output.setback):
+        yield f"{output.waiting} waiting ({cause})"
+    elif output.waiting_since and _age(output.waiting_since) > 60 * _LONGEST_WAIT_MINUTES:
+        yield f"{output.waiting} waiting, some for more than {_LONGEST_WAIT_MINUTES} minutes"
+
+
+def _folder_health(config: Config, sources: Mapping[str | None, Source], folder: Folder) -> FolderHealth:
     path = printable(str(folder.path))
-    row = rows.get(path)
-    state = {name: getattr(row, name, None) for name in ("last_scan_at", "last_arrival_at", "problem")}
-    state["problem"] = state["problem"] or _look_at(config, folder.path, row)
-    return {"path": path, "camera": row.camera if row else folder.camera or path, **state}
+    source = sources.get(path, Source(camera=folder.camera or path))
+    problem = source.problem or _look_at(config, folder.path, source)
+    return FolderHealth(path, source.camera, source.last_scan_at, source.last_arrival_at, problem)
 
 
 def is_running(config: Config) -> bool:
@@ -108,7 +133,7 @@ def is_running(config: Config) -> bool:
         return daemon_is_alive(config.database)
 
 
-def _look_at(config: Config, root: Path, row: Any) -> str | None:
+def _look_at(config: Config, root: Path, source: Source) -> str | None:
     """What is wrong with a folder just now, whatever the daemon last said."""
     unanswered = f"it has not answered for {_SECONDS_FOR_A_LOOK} seconds"
     if root in _being_looked_at:  # a page that asks again and again must not pile up threads
@@ -116,7 +141,7 @@ def _look_at(config: Config, root: Path, row: Any) -> str | None:
 
     def look() -> list[bool]:
         try:
-            return [has_dropped(root, row and row.root_mark, had_files=had_files) for had_files in (False, True)]
+            return [has_dropped(root, source.root_mark, had_files=assumed) for assumed in (False, True)]
         finally:
             _being_looked_at.pop(root, None)
 
@@ -125,14 +150,7 @@ def _look_at(config: Config, root: Path, row: Any) -> str | None:
         surely, if_it_had_files = within_seconds(_SECONDS_FOR_A_LOOK, look)
     except OSError as error:
         return f"it cannot be read ({error.strerror})" if error.errno else unanswered
-    return DROPPED if surely or (if_it_had_files and _had_files(config, row.id)) else None
-
-
-def _had_files(config: Config, source_id: int) -> bool:
-    """Asked only when it decides: for a folder that staff keep empty, it reads every capture."""
-    present = exists().where(captures.c.source_id == source_id, captures.c.signature.is_not(None))
-    with open_database(config) as database, database.reading() as connection:
-        return bool(connection.scalar(select(present)))
+    return DROPPED if surely or (if_it_had_files and had_files(config, source)) else None
 
 
 def show_health(health: Health, *, as_json: bool) -> None:
@@ -141,14 +159,16 @@ def show_health(health: Health, *, as_json: bool) -> None:
         return
     say(f"daemon: {'alive' if health.alive else 'not running'}, last heard from {local_time(health.heartbeat_at)}")
     for folder in health.folders:
-        say(f"folder {folder['path']}")
-        say(f"  last good scan: {local_time(folder['last_scan_at'])}")
-        say(f"  last arrival: {local_time(folder['last_arrival_at'])}")
+        say(f"folder {folder.path}")
+        say(f"  last good scan: {local_time(folder.last_scan_at)}")
+        say(f"  last arrival: {local_time(folder.last_arrival_at)}")
     for caller in health.callers:
-        say(f"caller {caller['ae_title']} ({caller['camera']})")
-        say(f"  last arrival: {local_time(caller['last_arrival_at'])}")
+        say(f"caller {caller.ae_title} ({caller.camera})")
+        say(f"  last arrival: {local_time(caller.last_arrival_at)}")
     for output in health.outputs:
-        say(f"output {output['name']}: {in_brief(output)}")
+        say(
+            f"output {output.name}: {output.sent} sent, {output.waiting} waiting, {output.held} held, {output.failed} failed"
+        )
     say(f"backlog: {health.backlog}")
     say("outcomes: " + (", ".join(f"{count} {status}" for status, count in health.counts.items()) or "none"))
     say(f"free disk: {health.free_bytes / 1e9:.1f} GB")

@@ -6,7 +6,7 @@ import logging
 import threading
 import traceback
 
-from sqlalchemy.exc import OperationalError
+from ocupipe.clinic import DatabaseUnavailable
 
 log = logging.getLogger("ocupipe_daemon")
 
@@ -29,7 +29,7 @@ def log_crash(error: BaseException | None) -> None:
     log.error("%s at:\n%s", type(error).__name__, "".join(frames))
 
 
-def log_setback(error: OSError | OperationalError) -> None:
+def log_setback(error: OSError | DatabaseUnavailable) -> None:
     log.error("cannot record (%s); nothing is lost, and it will be tried again", cause_of(error))
 
 

@@ -11,17 +11,13 @@ from collections.abc import Callable, Mapping, Sequence
 from itertools import islice, repeat
 from typing import TYPE_CHECKING
 
-from sqlalchemy import Connection
-from sqlalchemy.exc import OperationalError
-
+from ocupipe.clinic import DatabaseUnavailable, now
+from ocupipe.clinic.ingest import Arrival, Ingest, Task, Transaction
 from ocupipe.config import Config
 from ocupipe.engine.outcome import Outcome
 from ocupipe.engine.pool.interface import Pool
 from ocupipe.errors import UsageError
 from ocupipe.model.identity import in_words
-from ocupipe.store.captures import Arrival, record_departure
-from ocupipe.store.database import now
-from ocupipe.store.ledger import Ledger, Task
 from ocupipe_daemon.logs import log, log_setback
 from ocupipe_daemon.sources.folder import FolderSource
 
@@ -38,12 +34,12 @@ _SECONDS_BETWEEN_TALLIES = 20
 class Loop:
     """`held_up` says, by name, why each pipeline that cannot run cannot."""
 
-    def __init__(self, config: Config, ledger: Ledger, pool: Pool[Task], held_up: Mapping[str, str]) -> None:
-        self._ledger, self._pool, self._held_up = ledger, pool, held_up
-        self._sources = {source_id: FolderSource(source_id, config, ledger) for source_id in ledger.folders}
+    def __init__(self, config: Config, ingest: Ingest, pool: Pool[Task], held_up: Mapping[str, str]) -> None:
+        self._ingest, self._pool, self._held_up = ingest, pool, held_up
+        self._sources = {source_id: FolderSource(source_id, config, ingest) for source_id in ingest.folders}
         self._config, self._received = config, threading.Event()
         self._receivers: list[DicomReceiver] = []
-        self._backlog = ledger.backlog()
+        self._backlog = ingest.backlog()
         self._in_hand: set[tuple[str, str]] = set()
         self._answers: deque[tuple[Task, Outcome]] = deque()
         self._last_heartbeat = self._stocked_until = float("-inf")
@@ -56,7 +52,7 @@ class Loop:
         for settings in self._config.receivers:
             from ocupipe_daemon.sources.receiver import DicomReceiver
 
-            self._receivers.append(DicomReceiver(settings, self._config.limits, self._ledger, self._received))
+            self._receivers.append(DicomReceiver(settings, self._config.limits, self._ingest, self._received))
             try:
                 self._receivers[-1].start()
             except UsageError as error:
@@ -86,7 +82,7 @@ class Loop:
                     if stuck_since:
                         log.info("recording again")
                     stuck_since = None
-                except (OSError, OperationalError) as error:
+                except (OSError, DatabaseUnavailable) as error:
                     # A full disk or a locked database says nothing about any file: keep everything, and wait.
                     if not stuck_since:
                         log_setback(error)
@@ -103,7 +99,7 @@ class Loop:
     def _has_done_all_it_can(self) -> bool:
         waiting = [each for each in self._sources.values() if not each.idle]
         hung = all(each.silent_seconds > _ONCE_LEAVES_A_FOLDER_AFTER and not each.ready for each in waiting)
-        return hung and not self._in_hand and not self._ledger.backlog() and not self._ledger.derive_some()
+        return hung and not self._in_hand and not self._ingest.backlog() and not self._ingest.derive_some()
 
     def _finished_everything(self) -> bool:
         left = [
@@ -114,7 +110,7 @@ class Loop:
         for source in left:
             log.error("folder %s: %s", source.folder.path, self._problem(source))
         stuck = {
-            title: self._waits(self._ledger.cameras[each].pipeline) for title, each in self._ledger.callers.items()
+            title: self._waits(self._ingest.cameras[each].pipeline) for title, each in self._ingest.callers.items()
         }
         for title in filter(stuck.get, stuck):
             log.error("caller %s: %s", title, stuck[title])
@@ -123,17 +119,17 @@ class Loop:
     def _step(self) -> None:
         while self._answers:
             task, outcome = self._answers[0]
-            self._note(task, self._ledger.settle(task, outcome))
+            self._note(task, self._ingest.settle(task, outcome))
             self._answers.popleft()
             self._in_hand.remove((task.sha256, task.pipeline))
         self._busy = time.monotonic() > self._stocked_until and self._restock()
         if self._backlog:
             self._dispatch()
         if self._deriving:
-            self._deriving = self._ledger.derive_some()
+            self._deriving = self._ingest.derive_some()
         if time.monotonic() - self._last_heartbeat > _HEARTBEAT_SECONDS:
             self._report_health()
-            self._deriving, self._backlog = True, self._ledger.backlog()
+            self._deriving, self._backlog = True, self._ingest.backlog()
         if self._backlog and time.monotonic() - self._last_tally > _SECONDS_BETWEEN_TALLIES:
             log.info("%d still to do", self._backlog + sum(source.unread for source in self._sources.values()))
             self._last_tally = time.monotonic()
@@ -142,7 +138,7 @@ class Loop:
         """Returns whether anything came in. While the queue is long this is done seldom, so for many files at once."""
         if self._backlog or self._received.is_set():
             self._received.clear()
-            self._backlog = self._ledger.backlog()
+            self._backlog = self._ingest.backlog()
         room = _MOST_PENDING + len(self._in_hand) - self._backlog
         if room < _MOST_PENDING / 2:
             self._stocked_until = time.monotonic() + _SECONDS_BETWEEN_ROUNDS
@@ -161,9 +157,9 @@ class Loop:
         if not offered:
             return 0
         taken, deadline = [], time.monotonic() + _SECONDS_PER_ROUND
-        with self._ledger.database.writing() as connection:
+        with self._ingest.batch() as transaction:
             for source, item in offered:
-                self._record(connection, source, item)
+                self._record(transaction, source, item)
                 taken.append(source)
                 if time.monotonic() > deadline:
                     break
@@ -171,11 +167,11 @@ class Loop:
             source.ready.popleft()
         return len(taken)
 
-    def _record(self, connection: Connection, source: FolderSource, item: Arrival | str) -> None:
+    def _record(self, transaction: Transaction, source: FolderSource, item: Arrival | str) -> None:
         if isinstance(item, str):
-            record_departure(connection, source.id, item)
+            self._ingest.depart(transaction, source.id, item)
             return
-        capture_id, new = self._ledger.arrive(connection, source.id, item)
+        capture_id, new = self._ingest.arrive(transaction, source.id, item)
         if capture_id is None:
             log.info("a file that was erased by `ocupipe forget` is left out")
         elif new:
@@ -186,15 +182,15 @@ class Loop:
     def _dispatch(self) -> None:
         if self._pool.room <= 0:
             return
-        for task in self._ledger.next_tasks(2 * len(self._in_hand) + self._pool.room):
+        for task in self._ingest.next_tasks(2 * len(self._in_hand) + self._pool.room):
             # A copy waits for its twin's answer.
             if self._pool.room <= 0 or (task.sha256, task.pipeline) in self._in_hand:
                 continue
-            if status := self._ledger.settle_from_earlier(task):
+            if status := self._ingest.settle_from_earlier(task):
                 self._note(task, status)
                 self._busy = True
                 continue
-            job = self._ledger.job_for(task)
+            job = self._ingest.job_for(task)
             if isinstance(job, Outcome):
                 self._answers.append((task, job))
             else:
@@ -228,7 +224,7 @@ class Loop:
             receiver.keep_listening()
             for source_id, state in receiver.states().items():
                 earlier = states.get(source_id, {})  # a camera may call at two ports
-                waits = earlier.get("problem") or self._waits(self._ledger.cameras[source_id].pipeline)
+                waits = earlier.get("problem") or self._waits(self._ingest.cameras[source_id].pipeline)
                 states[source_id] = earlier | state | {"problem": in_words([state["problem"], waits])}
-        self._asked_to_rescan = self._ledger.report_health(sum(each.unread for each in self._sources.values()), states)
+        self._asked_to_rescan = self._ingest.report_health(sum(each.unread for each in self._sources.values()), states)
         self._last_heartbeat = time.monotonic()

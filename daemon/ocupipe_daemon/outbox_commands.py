@@ -9,6 +9,8 @@ import typer
 
 from ocupipe import UsageError
 from ocupipe.console import ConfigOption, JsonOption, say, say_rows
+from ocupipe.model.filters import Filters
+from ocupipe.model.people import Actor
 
 
 class Action(StrEnum):
@@ -29,17 +31,16 @@ def outbox(
     as_json: JsonOption = False,
     config: ConfigOption = None,
 ) -> None:
-    """See to what has not reached the outputs. ACTION is one of:
+    """List, retry or dismiss undelivered reports. ACTION is one of:
 
     \b
     list     what waits, is held, has failed or is misfiled (the default)
     retry    try these IDs at once, or all that wait or have failed
-    send     send an --output the past, --since a day or of a --patient
-    dismiss  say that these failed or misfiled reports have been seen to
+    send     send past visits to an --output, --since a day or of a --patient
+    dismiss  say that these failed or misfiled reports have been dealt with
     """
-    from ocupipe.records import Filters, Records
-    from ocupipe.records.sending import overview
-    from ocupipe.store.audit import Actor
+    from ocupipe.clinic import Clinic
+    from ocupipe.clinic import outbox as deliveries
 
     given = {"ID": ids, "--output": output, "--patient": patient, "--since": since, "--until": until}
     taken = {
@@ -50,18 +51,18 @@ def outbox(
     }[action]
     if spare := [name for name, value in given.items() if value is not None and value != [] and name not in taken]:
         raise UsageError(f"`outbox {action}` takes no {spare[0]}")
-    with Records.open(config) as records:
+    with Clinic.open(config) as clinic:
         if action == Action.LIST:
-            say_rows(overview.outstanding(records, output, patient, with_sent=with_sent), as_json=as_json)
+            say_rows(map(vars, deliveries.outstanding(clinic, output, patient, with_sent=with_sent)), as_json=as_json)
         elif action == Action.RETRY:
-            say(f"The daemon will try {overview.retry(records, ids or (), output)} delivery(ies) again.")
+            say(f"The daemon will try {deliveries.retry(clinic, ids or (), output)} delivery(ies) again.")
         elif action == Action.SEND:
             if not (output and (since or patient)):
                 raise UsageError("say what to send, and where: --output NAME, with --since DAY or --patient ID")
-            count = overview.send_past(records, output, Filters(patient=patient, since=since, until=until))
-            say(f"The daemon will send {count} more visit(s) to {output}, but for any whose identity is in doubt.")
+            count = deliveries.send_past(clinic, output, Filters(patient=patient, since=since, until=until))
+            say(f"The daemon will send {count} more visit(s) to {output}, except any whose identity is uncertain.")
         elif not ids:
-            raise UsageError("name the deliveries that have been seen to; `ocupipe outbox` lists them")
+            raise UsageError("name the deliveries that have been dealt with; `ocupipe outbox` lists them")
         else:
-            overview.dismiss(records, ids, Actor.at_terminal())
+            deliveries.dismiss(clinic, ids, Actor.at_terminal())
             say("Dismissed.")

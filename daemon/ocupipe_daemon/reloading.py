@@ -9,6 +9,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ocupipe import model_folder
+from ocupipe.clinic import DatabaseUnavailable
+from ocupipe.clinic.health import refuse_config
 from ocupipe.config import Config, load_config
 from ocupipe.errors import UsageError
 from ocupipe.files import signature
@@ -26,6 +28,8 @@ class Setup:
     held_up: Mapping[str, str]
     """Why each of the sources' other pipelines cannot run."""
     model_folders: tuple[Path, ...]
+    is_current: bool = True
+    """False while the config file holds a newer config that cannot be used."""
 
     @classmethod
     def of(cls, config: Config) -> Setup:
@@ -46,12 +50,23 @@ class Setup:
         return cls(config, pipelines, held_up, tuple(each for one in pipelines.values() for each in one.model_folders))
 
 
+def _record_refusal(config: Config, error: Exception) -> None:
+    """So that health names the problem, and an output that the config adds gets the visits signed meanwhile."""
+    with suppress(UsageError, OSError, DatabaseUnavailable):
+        refuse_config(config, str(error))
+
+
 class Reloader:
     """`current` is always a setup that was valid."""
 
     def __init__(self, file: Path | None) -> None:
         self._file = file
-        self.current = Setup.of(load_config(file, required=True))
+        config = load_config(file, required=True)
+        try:
+            self.current = Setup.of(config)
+        except UsageError as error:
+            _record_refusal(config, error)
+            raise
         self._sought = self.current.config
         """The config whose files are looked at: the last that could be read, even if it could not run."""
         self._tried = self._seen = self._stamps()
@@ -83,6 +98,8 @@ class Reloader:
             self.current = Setup.of(self._sought)
         except Exception as error:  # a plugin's own validation may raise anything
             log.error("keeping the old config, as the new one cannot be used: %s", error)
+            _record_refusal(self.current.config, error)
+            self.current = replace(self.current, is_current=False)
             return False
         # Files that only the new setup names are no change. One that changed meanwhile still is.
         self._tried = {file: self._tried.get(file, stamp) for file, stamp in self._stamps().items()}
@@ -95,7 +112,7 @@ class Reloader:
         if self.current.pipelines or time.monotonic() < self._rebuild_at:
             return False
         try:
-            self.current = Setup.of(self.current.config)
+            self.current = replace(Setup.of(self.current.config), is_current=self.current.is_current)
         except UsageError:
             return False
         return True

@@ -5,16 +5,14 @@ from __future__ import annotations
 import signal
 import time
 from collections.abc import Callable
+from contextlib import closing
 from pathlib import Path
 
-from sqlalchemy.exc import OperationalError
-
+from ocupipe.clinic import DatabaseUnavailable
+from ocupipe.clinic.health import check_place, sole_daemon
+from ocupipe.clinic.ingest import Ingest
 from ocupipe.engine.pool import open_pool
 from ocupipe.errors import Outdated, UsageError
-from ocupipe.store.daemon_lock import sole_daemon
-from ocupipe.store.database import check_place
-from ocupipe.store.ledger import Ledger
-from ocupipe.store.opening import open_database
 from ocupipe_daemon.delivery import Deliveries
 from ocupipe_daemon.logs import cause_of, log, log_crash, log_setback, start_log
 from ocupipe_daemon.loop import Loop
@@ -23,7 +21,7 @@ from ocupipe_daemon.reloading import Reloader, Setup
 
 def run_daemon(file: Path | None, *, once: bool, workers: int | None, scheduler: str | None) -> int:
     if scheduler and not once:
-        raise UsageError("--scheduler needs --once: the daemon that keeps running sends no picture to a cluster")
+        raise UsageError("--scheduler needs --once: the daemon that keeps running sends no image to a cluster")
     start_log()
     reloader = Reloader(file)
     check_place(reloader.current.config.database)
@@ -38,7 +36,7 @@ def run_daemon(file: Path | None, *, once: bool, workers: int | None, scheduler:
                 finished = _keep_working(reloader, lambda: bool(signals), workers)
         except UsageError:
             raise
-        except (OperationalError, OSError) as error:
+        except (DatabaseUnavailable, OSError) as error:
             log.error("cannot start: %s", cause_of(error))
             return 1
         except Exception as error:
@@ -57,7 +55,7 @@ def _keep_working(reloader: Reloader, stopping: Callable[[], bool], workers: int
         except Outdated as error:
             log.warning("analysis waits until the pipelines can run as they are now: %s", error)
             reloader.hold_up(str(error))
-        except (OperationalError, OSError) as error:
+        except (DatabaseUnavailable, OSError) as error:
             if starting:
                 raise
             log_setback(error)
@@ -78,10 +76,10 @@ def _work(
     config = setup.config
     with (
         open_pool(config, setup.pipelines.values(), workers, scheduler) as pool,
-        open_database(config, create=True) as database,
+        closing(Ingest(config, setup.pipelines, config_is_current=setup.is_current)) as ingest,
     ):
-        loop = Loop(config, Ledger(config, database, setup.pipelines), pool, setup.held_up)
-        deliveries, crashed = Deliveries(config, database), False
+        loop = Loop(config, ingest, pool, setup.held_up)
+        deliveries, crashed = Deliveries(config), False
 
         def is_over() -> bool:
             if not once:
@@ -95,7 +93,7 @@ def _work(
             finished = loop.run(is_over, once=once)
             return (deliveries.run_once(stopping) and finished and not stopping()) if once else finished
         except Exception as error:
-            crashed = not isinstance(error, Outdated | OperationalError | OSError)  # from those it recovers
+            crashed = not isinstance(error, Outdated | DatabaseUnavailable | OSError)  # from those it recovers
             raise
         finally:
             loop.stop_listening()

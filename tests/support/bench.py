@@ -7,18 +7,18 @@ from dataclasses import replace
 
 import yaml
 
+from ocupipe.clinic import Clinic
+from ocupipe.clinic.grading import Grader
+from ocupipe.clinic.ingest import Arrival, Ingest
+from ocupipe.clinic.reviewing import Reviewer
 from ocupipe.config import load_config
 from ocupipe.engine.analysis import analyse
 from ocupipe.engine.pool.interface import Pool
+from ocupipe.model.filters import Filters
 from ocupipe.plugin.pipelines import PipelineCatalogue
-from ocupipe.records import Records
-from ocupipe.records.reprocessing import reprocess
-from ocupipe.records.reviewing import Reviewer
-from ocupipe.store.captures import Arrival, record_departure
-from ocupipe.store.ledger import Ledger
-from ocupipe.store.opening import open_database
 from support.clinic import DATED, PLUGINS
 
+DAY = "2026-03-01"
 _outcomes, _inodes = {}, itertools.count(1)
 
 
@@ -48,7 +48,7 @@ class InlinePool(Pool):
 
 class Bench:
     def __init__(self, root, folder=(), **settings):
-        self.root, self.files, self.records, self.ledger = root, {}, None, None
+        self.root, self.files, self.clinic, self.ingest = root, {}, None, None
         shutil.copytree(PLUGINS, root / "plugins", ignore=shutil.ignore_patterns("__pycache__"), dirs_exist_ok=True)
         self.folder = {"path": "in", "pipeline": ["quick"], **DATED}
         self.settings = {
@@ -67,32 +67,35 @@ class Bench:
         self.stop()
         config = load_config(self.root / "config.yaml")
         self.pool = InlinePool(PipelineCatalogue(config))
-        pipelines = {name: self.pool.catalogue.get(name) for name in config.folders[0].pipeline}
-        self.ledger = Ledger(config, open_database(config, create=True), pipelines)
-        ((self.source, self.watched),) = self.ledger.folders.items()
-        self.records = Records(config)
+        self.ingest = Ingest(config, {name: self.pool.catalogue.get(name) for name in config.pipelines_in_use})
+        ((self.source, self.watched),) = self.ingest.folders.items()
+        self.clinic = Clinic(config)
 
     def stop(self):
-        for opened in filter(None, (self.ledger, self.records)):
-            opened.database.close()
+        for opened in filter(None, (self.ingest, self.clinic)):
+            opened.close()
+
+    def arrive(self, path, content, inode=None, **facts):
+        """Record a file, but do not analyse it yet."""
+        self.files[path] = content, inode or str(next(_inodes))
+        readers = self.ingest.readers
+        claims = {"name_claims": readers.from_name(path, self.watched), "content_claims": readers.from_content(content)}
+        file = Arrival(
+            path, "there", self.files[path][1], content, hashlib.sha256(content).hexdigest(), **claims, **facts
+        )
+        with self.ingest.batch() as transaction:
+            self.ingest.arrive(transaction, self.source, file)
 
     def drop(self, path, content, inode=None, **facts):
-        self.files[path] = content, inode or str(next(_inodes))
-        readers = self.ledger.readers
-        claims = {"name_claims": readers.from_name(path, self.watched), "content_claims": readers.from_content(content)}
-        sha256 = hashlib.sha256(content).hexdigest()
-        with self.ledger.database.writing() as connection:
-            self.ledger.arrive(
-                connection, self.source, Arrival(path, "there", self.files[path][1], content, sha256, **claims, **facts)
-            )
+        self.arrive(path, content, inode, **facts)
         self.work()
 
     def work(self):
-        while tasks := self.ledger.next_tasks(1):
-            if not self.ledger.settle_from_earlier(tasks[0]):
-                self.pool.submit(tasks[0], self.ledger.job_for(tasks[0]))
-                self.ledger.settle(*self.pool.collect(0)[0])
-        while self.ledger.derive_some():
+        while tasks := self.ingest.next_tasks(1):
+            if not self.ingest.settle_from_earlier(tasks[0]):
+                self.pool.submit(tasks[0], self.ingest.job_for(tasks[0]))
+                self.ingest.settle(*self.pool.collect(0)[0])
+        while self.ingest.derive_some():
             pass
 
     def drop_all(self, files):
@@ -100,8 +103,8 @@ class Bench:
             self.drop(path, content)
 
     def delete(self, path):
-        with self.ledger.database.writing() as connection:
-            record_departure(connection, self.source, path)
+        with self.ingest.batch() as transaction:
+            self.ingest.depart(transaction, self.source, path)
         return self.files.pop(path)
 
     def rename(self, old, new):
@@ -112,16 +115,21 @@ class Bench:
         self.drop_all({path: content for path, (content, _) in self.files.items()})
 
     def reprocess(self, name="quick", patient=None):
-        return reprocess(self.records, self.pool.catalogue.get(name), self.pool, patient=patient)
+        from ocupipe.clinic.reprocessing import reprocess
+
+        return reprocess(self.clinic, self.pool.catalogue.get(name), self.pool, patient=patient)
 
     def result(self, path, pipeline="quick", position=None):
         """The newest at this path."""
-        found = [each for each in self.records.find(pipeline=pipeline) if each["file"].endswith(path)]
-        return [each for each in found if each["position"] == position][-1]
+        found = [each for each, _ in self.clinic.find(Filters(pipeline=pipeline)) if each.capture.file.endswith(path)]
+        return [each for each in found if each.position == position][-1]
 
     def review(self, action, path, *arguments, by="Dr A", pipeline="quick", position=None, **named):
-        return getattr(Reviewer(self.records, by), action)(self.result(path, pipeline, position), *arguments, **named)
+        return getattr(Reviewer(self.clinic, by), action)(self.result(path, pipeline, position), *arguments, **named)
+
+    def sign(self, patient="0819", decision="routine", note="", *, day=DAY, by="Dr A", **options):
+        return Grader(self.clinic, by).sign(patient, day, decision, note, **options)
 
     def rows(self, sql):
-        rows = (row.values() for row in self.records.query(sql))
+        rows = (row.values() for row in self.clinic.query(sql))
         return [tuple(round(value, 2) if isinstance(value, float) else value for value in row) for row in rows]

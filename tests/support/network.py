@@ -16,15 +16,11 @@ import pytest
 from PIL import Image
 from pydicom import dcmread
 
+from ocupipe.clinic.outbox import delivery_worker, outstanding
 from ocupipe.plugin.output import output_at
-from ocupipe.records.sending.courier import Courier
-from ocupipe.records.sending.overview import outstanding
-from ocupipe.records.signing import Signer
-from support.bench import Bench
+from support.bench import DAY, Bench
 from support.loopback import confined
 from support.pictures import cup_file, dicom
-
-DAY = "2026-03-01"
 
 
 def needs(*programs):
@@ -124,41 +120,40 @@ class _Noting(BaseHTTPRequestHandler):
 
 
 class Recorder:
-    """Stands in for an output. It raises `mishaps` in turn."""
+    """Stands in for an output. It raises `failures` in turn."""
 
     name = "recorder"
 
     def __init__(self):
-        self.tried, self.arrived, self.mishaps = [], [], []
+        self.tried, self.arrived, self.failures = [], [], []
 
     def deliver(self, message):
         self.tried.append(message)
-        if self.mishaps:
-            raise self.mishaps.pop(0)
+        if self.failures:
+            raise self.failures.pop(0)
         self.arrived.append(message)
 
 
 class Office(Bench):
-    """A bench with outputs, whose couriers run only when asked, by a clock that the test moves."""
+    """A bench with outputs, whose workers run only when asked, by a clock that the test moves."""
 
     later = 0
 
     def send(self, *stand_ins):
-        config, registry = self.records.config, self.records.declared.registry
+        config, registry = self.clinic.config, self.clinic.registry
         for place in range(len(config.outputs)):
             output = stand_ins[place] if stand_ins else output_at(place, config, registry)
-            courier = Courier(self.records, place, output, self.clock)
+            worker = delivery_worker(self.clinic, place, output, self.clock)
             for _ in range(100):
-                if not courier.step():
+                if not worker.step():
                     break
             else:
-                raise AssertionError("the courier never rests")
+                raise AssertionError("the worker never rests")
 
     def clock(self):
         return self.rows("SELECT coalesce(max(changed_at), 0) + 10 FROM outbox")[0][0] + self.later
 
-    def sign(self, patient="0819", decision="routine", note=""):
-        Signer(self.records, "Dr A").sign(patient, DAY, decision, note)
-
     def outstanding(self, *columns):
-        return [tuple(row[name] for name in columns or ("state", "reason")) for row in outstanding(self.records)]
+        return [
+            tuple(getattr(row, name) for name in columns or ("state", "reason")) for row in outstanding(self.clinic)
+        ]

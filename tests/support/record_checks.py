@@ -2,8 +2,8 @@
 
 import pytest
 
-from ocupipe.records.verifying import derived_faults
-from ocupipe.store.vault import STORED_FILES
+from ocupipe.store.derived import derived_faults
+from ocupipe.store.file_store import STORED_FILES
 
 NOISE, ASYMMETRY = 0.14, 0.2
 

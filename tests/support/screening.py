@@ -1,7 +1,7 @@
 import os
 import shutil
 
-from ocupipe.records import Records
+from ocupipe.records import Filters, Records
 from support.clinic import DATED, Clinic
 from support.pictures import cup_file, probe_file
 from support.plugins.probe import REFUSE
@@ -51,6 +51,13 @@ class Screening(Clinic):
 def result_for(records, name):
     (record,) = (record for record in records.find() if record["file"].endswith(f"in/{name}".replace("/", os.sep)))
     return record
+
+
+def stored_result(clinic, name):
+    """As `result_for`, but as a typed value from an open `ocupipe.clinic.Clinic`."""
+    ending = f"in/{name}".replace("/", os.sep)
+    (result,) = (result for result, _ in clinic.find(Filters()) if result.capture.file.endswith(ending))
+    return result
 
 
 def listed(records, name, *columns, **wanted):

@@ -4,12 +4,28 @@ from __future__ import annotations
 
 import io
 import sys
+from importlib.metadata import version
+from typing import Annotated
 
 import typer
 
 from ocupipe.cli import maintenance, measuring, queries, reviewing, setup, training
 from ocupipe.errors import UsageError
 from ocupipe.plugin.registry import Registry
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"ocupipe {version('ocupipe')}")
+        raise typer.Exit
+
+
+def _global_options(
+    _: Annotated[
+        bool, typer.Option("--version", help="Print the version.", callback=_print_version, is_eager=True)
+    ] = False,
+) -> None:
+    pass
 
 
 def build_app() -> typer.Typer:
@@ -20,6 +36,7 @@ def build_app() -> typer.Typer:
         rich_markup_mode=None,
         pretty_exceptions_enable=False,  # those show variables, which may hold patient data
     )
+    app.callback()(_global_options)
     for command in (
         *(setup.init, setup.check, setup.plugins, measuring.run, measuring.compare),
         *(queries.results, queries.list_, queries.query, queries.export, queries.report),
@@ -28,6 +45,7 @@ def build_app() -> typer.Typer:
         *(training.train, training.adapt, training.evaluate),
     ):
         app.command(command.__name__.rstrip("_"))(command)
+    app.add_typer(reviewing.followup, name="followup")
     Registry().add_commands(app)
     return app
 
@@ -46,7 +64,7 @@ def main() -> None:
         if not isinstance(cause := getattr(error, "orig", error), sqlite3.DatabaseError):
             raise
         print(
-            f"ocupipe: the database cannot be used: {cause}. The work was not finished; mend that, and repeat it.",
+            f"ocupipe: the database cannot be used: {cause}. The work was not finished; fix the cause, and repeat the command.",
             file=sys.stderr,
         )
         sys.exit(2)

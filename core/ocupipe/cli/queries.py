@@ -4,14 +4,12 @@ from __future__ import annotations
 
 from dataclasses import fields
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from ocupipe.console import ConfigOption, JsonOption, PatientOption, say, say_result, say_rows
-
-if TYPE_CHECKING:
-    from ocupipe.records import Filters
+from ocupipe.model.filters import Filters
 
 PatientFilter = Annotated[str | None, typer.Option(metavar="ID", help="Only this patient.")]
 EyeFilter = Annotated[str | None, typer.Option(metavar="OD|OS", help="Only this eye.")]
@@ -22,14 +20,12 @@ PipelineFilter = Annotated[str | None, typer.Option(metavar="NAME", help="Only t
 StatusFilter = Annotated[
     str | None, typer.Option(metavar="NAME", help="measured, ungradable, rejected, skipped or failed.")
 ]
-SubjectFilter = Annotated[str | None, typer.Option(metavar="NAME", help="Only measured images of this kind.")]
+SubjectFilter = Annotated[str | None, typer.Option(metavar="NAME", help="Only measured images of this modality.")]
 FlaggedFilter = Annotated[bool, typer.Option("--flagged", help="Only those flagged for review.")]
 WhereFilter = Annotated[list[str] | None, typer.Option(metavar="TEST", help="Such as 'vcdr>=0.7'. May be repeated.")]
 
 
 def _filters(context: typer.Context) -> Filters:
-    from ocupipe.records import Filters
-
     given = {field.name: context.params[field.name] for field in fields(Filters)}
     return Filters(**{name: value for name, value in given.items() if value is not None})
 
@@ -50,12 +46,12 @@ def results(
     config: ConfigOption = None,
 ) -> None:
     """List each capture's current outcome under each of its pipelines."""
-    from ocupipe.records import Records
+    from ocupipe.clinic import Clinic
 
-    with Records.open(config) as records:
-        quantity_catalogue = records.quantity_catalogue
-        for record in records.find(_filters(context)):
-            say_result(record, quantity_catalogue, as_json=as_json)
+    with Clinic.open(config) as clinic:
+        catalogue = clinic.catalogue
+        for line in clinic.lines(_filters(context)):
+            say_result(line, catalogue, as_json=as_json)
 
 
 def list_(
@@ -69,34 +65,35 @@ def list_(
     """Answer one of a clinic's usual questions. NAME is one of:
 
     \b
-    queue         visits that await a decision, the most urgent first
-    decisions     what was decided of each visit, by whom and why
-    flagged       who is flagged, and neither reviewed nor signed for
-    retakes       who needs a retake, and why
-    history       both eyes, visit by visit
-    disagreements shots of one eye that differ by more than noise
-    asymmetry     the difference between the eyes in each visit
-    rises         whose ratio rose beyond noise
-    incomparable  visits that cannot be compared, and the remedy
-    incomplete    visits that lack an eye
-    identities    missing or conflicting patients and eyes
-    cameras       volume and ungradable share for each camera
-    audit         who saw, changed or exported which patient
+    queue          the visits that wait for a decision, the most urgent first
+    decisions      the decision on each visit, with its grader and note
+    followups      the open retakes, referrals and recalls
+    flagged        the flagged results that nobody has reviewed or signed
+    retakes        who needs a retake, and why
+    history        both eyes, visit by visit
+    disagreements  the images of one eye that differ by more than noise
+    asymmetry      the difference between the eyes in each visit
+    rises          the measurements that have worsened by more than noise
+    incomparable   the visits that cannot be compared, and the remedy
+    incomplete     the visits that lack an eye
+    identities     the missing or conflicting patients, eyes and dates
+    cameras        the number of images and the ungradable share of each camera
+    audit          who saw, changed or exported which patient
     """
-    from ocupipe.records import Records
+    from ocupipe.clinic import Clinic
 
-    with Records.open(config) as records:
-        say_rows(records.listing(name, patient=patient, since=since, until=until), as_json=as_json)
+    with Clinic.open(config) as clinic:
+        say_rows(clinic.listing(name, Filters(patient=patient, since=since, until=until)), as_json=as_json)
 
 
 def query(
     sql: Annotated[str, typer.Argument(metavar="SQL")], as_json: JsonOption = False, config: ConfigOption = None
 ) -> None:
     """Run one SQL statement, which may only read."""
-    from ocupipe.records import Records
+    from ocupipe.clinic import Clinic
 
-    with Records.open(config) as records:
-        say_rows(records.query(sql), as_json=as_json)
+    with Clinic.open(config) as clinic:
+        say_rows(clinic.query(sql), as_json=as_json)
 
 
 def export(
@@ -119,10 +116,10 @@ def export(
     config: ConfigOption = None,
 ) -> None:
     """Write results to a file, or reviewed images to a labelled folder for `train`."""
-    from ocupipe.records import Records, exporting
+    from ocupipe.records import exporting
     from ocupipe.records.sending.export import output_writers
 
-    with Records.open(config) as records:
+    with Clinic.open(config) as clinic:
         form = (form or out.suffix[1:]).lower()
         count = exporting.export(records, out, form, _filters(context), output_writers(records))
     say(f"Wrote {count} result(s) to {out}")
@@ -134,10 +131,10 @@ def report(
     config: ConfigOption = None,
 ) -> None:
     """Write a patient's report, with a page for each visit."""
-    from ocupipe.records import Records
+    from ocupipe.clinic import Clinic
     from ocupipe.records.report import write_report
 
-    with Records.open(config) as records:
+    with Clinic.open(config) as clinic:
         visits, without_font = write_report(records, patient, out)
     say(f"Wrote {visits} visit(s) to {out}")
     if without_font:

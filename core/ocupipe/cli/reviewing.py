@@ -1,18 +1,27 @@
-"""`ocupipe review` and `sign`: what the pages do, for scripts."""
+"""`ocupipe review`, `sign` and `followup`: what a grader does on the pages, for scripts."""
 
 from __future__ import annotations
 
 import json
 from collections.abc import Sequence
+from dataclasses import replace as with_fields
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from ocupipe.console import ConfigOption, JsonOption, PatientOption, say, say_json, say_result
 from ocupipe.errors import UsageError, unknown
+from ocupipe.model.messages import GraderFinding
 
-ACTIONS = ("accept", "reject", "correct", "choose", "mend", "undo")
+if TYPE_CHECKING:
+    from ocupipe.model.results import Result
+
+ACTIONS = ("accept", "reject", "exclude", "correct", "choose", "mend", "undo")
+ByOption = Annotated[str, typer.Option(metavar="NAME", help="Your name.")]
+NoteOption = Annotated[str, typer.Option(metavar="TEXT", help="A note, on one line.")]
+FollowUpId = Annotated[int, typer.Argument(metavar="ID", min=0, max=2**62, help="As `list followups` shows it.")]
+followup = typer.Typer(help="Close a retake, a referral or a recall, or undo that.", no_args_is_help=True)
 
 
 def review(
@@ -20,96 +29,169 @@ def review(
         int, typer.Argument(metavar="CAPTURE", min=0, max=2**62, help="`capture_id` from `results --json`.")
     ],
     action: Annotated[str, typer.Argument(metavar="|".join(ACTIONS))],
-    by: Annotated[str, typer.Option(metavar="NAME", help="The reviewer.")],
+    by: ByOption,
     pipeline: Annotated[str | None, typer.Option(metavar="NAME", help="Needed if the capture has several.")] = None,
-    position: Annotated[str | None, typer.Option(metavar="left|right", help="Which eye, in a picture of two.")] = None,
-    note: Annotated[str, typer.Option(metavar="TEXT")] = "",
+    position: Annotated[str | None, typer.Option(metavar="left|right", help="Which eye, in an image of two.")] = None,
+    note: NoteOption = "",
     revision: Annotated[
-        str | None, typer.Option(metavar="TEXT", help="Refuse unless the result is still this one.")
+        str | None, typer.Option(metavar="TEXT", help="Refuse if the result has changed since.")
     ] = None,
-    patient: Annotated[str | None, typer.Option(metavar="ID", help="For mend; '' detaches the image.")] = None,
+    patient: Annotated[str | None, typer.Option(metavar="ID", help="For mend. '' removes the patient.")] = None,
     eye: Annotated[str | None, typer.Option(metavar="OD|OS", help="For mend.")] = None,
     date: Annotated[str | None, typer.Option(metavar="DAY", help="For mend: when it was taken, as 2026-03-01.")] = None,
-    shapes: Annotated[Path | None, typer.Option(metavar="FILE", help="For correct: JSON, as `shapes` is.")] = None,
-    subject: Annotated[str | None, typer.Option(metavar="NAME", help="For correct, if the image was refused.")] = None,
+    shapes: Annotated[Path | None, typer.Option(metavar="FILE", help="For correct: JSON, like `shapes`.")] = None,
+    subject: Annotated[
+        str | None, typer.Option(metavar="NAME", help="For correct: a refused image's modality.")
+    ] = None,
+    category: Annotated[list[str] | None, typer.Option(metavar="NAME=LABEL", help="For correct: a new label.")] = None,
     as_json: JsonOption = False,
     config: ConfigOption = None,
 ) -> None:
-    """Judge a result, correct its shapes, choose it among an eye's shots, mend its identity, or undo that."""
-    from ocupipe.records import Records
-    from ocupipe.records.reviewing import Reviewer
+    """Review one result. ACTION is one of:
+
+    \b
+    accept   agree with the result
+    reject   say that this pipeline's result is wrong
+    exclude  reject the image under every pipeline
+    correct  give new outlines or a new category
+    choose   select this image as the one that counts for its eye
+    mend     correct the identity: the patient, the eye or the date
+    undo     undo the last of these
+    """
+    from ocupipe.clinic import Clinic
+    from ocupipe.clinic.reviewing import Reviewer
 
     if action not in ACTIONS:
         raise UsageError(unknown("action", action, ACTIONS))
-    for owner, options in {"mend": (patient, eye, date), "correct": (shapes, subject)}.items():
+    for owner, options in {"mend": (patient, eye, date), "correct": (shapes, subject, category or None)}.items():
         if action != owner and any(option is not None for option in options):
             raise UsageError(f"{action} does not take the options of {owner}")
-    with Records.open(config) as records:
-        found = _one(records.of_capture(capture), pipeline, position, action == "mend", eye is not None)
-        seen, reviewer = found | {"revision": revision or found["revision"]}, Reviewer(records, by)
+    with Clinic.open(config) as clinic:
+        of_whole_image = action in ("mend", "exclude")
+        results = _narrowed(clinic.results_of(capture), "pipeline", pipeline, needed=not of_whole_image)
+        found = _narrowed(results, "position", position, needed=not of_whole_image or eye is not None)[0]
+        seen, reviewer = with_fields(found, revision=revision or found.revision), Reviewer(clinic, by)
         if action == "mend":
-            reviewer.mend(seen, patient, eye, note, date)
+            reviewer.correct_identity(seen, patient, eye, note, date)
+        elif action == "correct" and category and not shapes:
+            reviewer.correct_categories(seen, dict(_pair(each, "=", "NAME=LABEL") for each in category), note)
         elif action == "correct":
-            reviewer.correct(seen, _read_shapes(shapes), note, subject)
+            reviewer.correct(seen, _read_shapes(None if category else shapes), note, subject)
         else:
-            getattr(reviewer, action)(seen, note)
-        for record in records.of_capture(capture):
-            if (record["pipeline"], record["position"]) == (found["pipeline"], found["position"]):
-                say_result(record, records.quantity_catalogue, as_json=as_json)
+            getattr(reviewer, "select" if action == "choose" else action)(seen, note)
+        for result in (each for each in clinic.results_of(capture) if each.key == found.key):
+            say_result(clinic.line_of(result), clinic.catalogue, as_json=as_json)
 
 
 def sign(
     decision: Annotated[str, typer.Argument(metavar="DECISION|undo", help="One of the config's, such as refer.")],
     patient: PatientOption,
-    day: Annotated[str, typer.Option("--day", metavar="DAY", help="The visit's, such as 2026-03-01.")],
-    by: Annotated[str, typer.Option(metavar="NAME", help="The grader.")],
-    note: Annotated[str, typer.Option(metavar="TEXT")] = "",
-    revision: Annotated[
-        str | None, typer.Option(metavar="TEXT", help="Refuse unless the visit is still this one.")
+    day: Annotated[str, typer.Option("--day", metavar="DAY", help="The day of the visit, such as 2026-03-01.")],
+    by: ByOption,
+    note: NoteOption = "",
+    eye: Annotated[
+        list[str] | None, typer.Option(metavar="OD|OS", help="For a retake: its eye. Default: both.")
     ] = None,
+    modality: Annotated[str | None, typer.Option(metavar="NAME", help="For a retake: only this modality.")] = None,
+    finding: Annotated[list[str] | None, typer.Option(metavar="EYE:NAME", help="Such as OD:retinopathy.")] = None,
+    replace: Annotated[bool, typer.Option("--replace", help="Replace another grader's decision.")] = False,
+    revision: Annotated[str | None, typer.Option(metavar="TEXT", help="Refuse if the visit has changed since.")] = None,
     as_json: JsonOption = False,
     config: ConfigOption = None,
 ) -> None:
     """Sign a visit with a decision, or undo its last signature."""
-    from ocupipe.records import Records
-    from ocupipe.records.patient import decision_in_words
-    from ocupipe.records.signing import Signer, visit_on
+    from ocupipe.clinic import Clinic
+    from ocupipe.clinic.grading import Grader
+    from ocupipe.reports.lines import visit_line
+    from ocupipe.reports.wording import decision_in_words
 
-    with Records.open(config) as records:
+    with Clinic.open(config) as clinic:
+        grader, problems = Grader(clinic, by), []
         if decision == "undo":
-            Signer(records, by).undo(patient, day, note, revision)
+            grader.undo(patient, day, note, revision)
         else:
-            Signer(records, by).sign(patient, day, decision, note, revision)
-        visit = visit_on(records, patient, day)
+            findings = [GraderFinding(*_pair(each, ":", "EYE:NAME")) for each in finding or ()]
+            problems = grader.sign(
+                patient,
+                day,
+                decision,
+                note,
+                revision=revision,
+                replace=replace,
+                findings=findings,
+                eyes=eye or (),
+                modality=modality,
+            )
+        record = clinic.record_of(patient)
+    visit = record.visit_on(day)
+    status = record.statuses[visit.id] if visit else None
     if as_json:
-        say_json(visit)
+        say_json(visit_line(status) if status else None)
     else:
-        say(decision_in_words(visit) if visit else "Undone. The visit has no picture left, so it is no more.")
+        say(
+            decision_in_words(status) if status else "Signature undone. The visit was removed because it has no images."
+        )
+    for each in (each for each in record.follow_ups if each.key.day == day and each.status.state == "open"):
+        typer.echo(f"Follow-up {each.id} is open: {each.key.kind} {each.key.eye}".rstrip() + ".", err=True)
+    for problem in problems:
+        typer.echo(f"Warning: {problem}.", err=True)
 
 
-def _one(
-    records: Sequence[dict[str, Any]], pipeline: str | None, position: str | None, mending: bool, of_eye: bool
-) -> dict[str, Any]:
-    """A mend is of the capture, so any of its results will do, unless it is of one of two eyes."""
-    if not records:
+@followup.command()
+def close(
+    follow_up_id: FollowUpId,
+    by: ByOption,
+    reason: Annotated[str, typer.Option(metavar="TEXT", help="Why nothing more is owed to the patient.")],
+    config: ConfigOption = None,
+) -> None:
+    """Close a follow-up."""
+    from ocupipe.clinic import Clinic
+    from ocupipe.clinic.follow_ups import close_follow_up
+
+    with Clinic.open(config) as clinic:
+        closed = close_follow_up(clinic, follow_up_id, by, reason)
+    say(
+        f"Closed the {closed.key.kind} of the patient {closed.patient}. To undo that: ocupipe followup reopen {closed.id}"
+    )
+
+
+@followup.command()
+def reopen(follow_up_id: FollowUpId, by: ByOption, config: ConfigOption = None) -> None:
+    """Undo the closing of a follow-up."""
+    from ocupipe.clinic import Clinic
+    from ocupipe.clinic.follow_ups import reopen_follow_up
+
+    with Clinic.open(config) as clinic:
+        reopened = reopen_follow_up(clinic, follow_up_id, by)
+    say(f"The {reopened.key.kind} of the patient {reopened.patient} is open again.")
+
+
+def _narrowed(results: Sequence[Result], name: str, wanted: str | None, *, needed: bool) -> list[Result]:
+    """Keep the results with this `pipeline` or `position`. Shadow results count only if they are asked for."""
+    if not results:
         raise UsageError(
             "there is no such capture, or it has no result yet; `ocupipe results --json` gives each capture_id"
         )
-    for name, wanted, needed in (("pipeline", pipeline, not mending), ("position", position, not mending or of_eye)):
-        choices = {record[name] for record in records} - {None}
-        if wanted is not None and wanted not in choices:
-            raise UsageError(unknown(f"{name} of this capture", wanted, choices))
-        if wanted is None and needed and len(choices) > 1:
-            raise UsageError(
-                f"this capture has several results; say which with --{name}: {' or '.join(sorted(choices))}"
-            )
-        records = [record for record in records if wanted in (None, record[name])]
-    return records[0]
+    if wanted is None:
+        results = [each for each in results if not each.shadow] or results
+    choices = {getattr(result, name) for result in results} - {None}
+    if wanted is not None and wanted not in choices:
+        raise UsageError(unknown(f"{name} of this capture", wanted, choices))
+    if wanted is None and needed and len(choices) > 1:
+        raise UsageError(f"this capture has several results; say which with --{name}: {' or '.join(sorted(choices))}")
+    return [result for result in results if wanted in (None, getattr(result, name))]
+
+
+def _pair(text: str, separator: str, form: str) -> tuple[str, str]:
+    first, found, second = text.partition(separator)
+    if not found:
+        raise UsageError(f"cannot read {text!r}; write it as {form}")
+    return first.strip(), second.strip()
 
 
 def _read_shapes(file: Path | None) -> Any:
     if file is None:
-        raise UsageError("correct needs --shapes FILE")
+        raise UsageError("correct needs either --shapes FILE or --category NAME=LABEL")
     try:
         return json.loads(file.read_bytes())
     except (ValueError, RecursionError) as error:

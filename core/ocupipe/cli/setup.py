@@ -39,7 +39,7 @@ def check(
     config: ConfigOption = None,
 ) -> None:
     """Validate the config, run each of your own models once, and show how file names would be read."""
-    from ocupipe.store.database import check_place
+    from ocupipe.clinic.health import check_place
 
     settings = load_config(config, required=True)
     catalogue = open_catalogue(settings)

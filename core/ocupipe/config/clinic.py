@@ -12,9 +12,9 @@ from pydantic import BeforeValidator, Field, PrivateAttr, ValidationError, model
 from ocupipe.config.connections import OutputEntry, Receiver, caller_name
 from ocupipe.config.flags import FlagSetting
 from ocupipe.config.folders import Camera, Folder
-from ocupipe.config.grading import Grading
+from ocupipe.config.grading import GradingSettings
 from ocupipe.config.yaml_source import Source, read_yaml
-from ocupipe.errors import UsageError
+from ocupipe.errors import UsageError, unknown
 from ocupipe.files import lies_in, real_path
 from ocupipe.model.identity import printable
 from ocupipe.model.settings import ConfigPath, Place, Settings, as_list, refuse
@@ -31,6 +31,7 @@ class Limits(Settings):
 
 
 class Config(Settings):
+    clinic_name: str | None = Field(default=None, max_length=200)
     database: ConfigPath = Field(default=Path("ocupipe.db"), validate_default=True)
     store: ConfigPath | None = None
     keep_originals: bool = True
@@ -40,7 +41,7 @@ class Config(Settings):
     limits: Limits = Limits()
     flags: dict[str, FlagSetting] = Field(default_factory=dict)
     cameras: dict[str, Annotated[tuple[str, ...], BeforeValidator(as_list)]] = Field(default_factory=dict)
-    grading: Grading = Grading()
+    grading: GradingSettings = GradingSettings()
     folders: tuple[Folder, ...] = ()
     receivers: tuple[Receiver, ...] = ()
     outputs: tuple[OutputEntry, ...] = ()
@@ -76,7 +77,7 @@ class Config(Settings):
 
     @property
     def pipelines_in_use(self) -> list[str]:
-        return list(dict.fromkeys(name for source in self.sources.values() for name in source.pipeline))
+        return list(dict.fromkeys(name for source in self.sources.values() for name in source.pipeline + source.shadow))
 
     def source_name(self, folder: Folder) -> str:
         """What the database knows a folder by. It holds nothing of where the clinic's own folder lies."""
@@ -114,6 +115,11 @@ class Config(Settings):
                 refuse(("outputs", index, "name"), "another output has this name")
             if output in self.outputs[:index]:
                 refuse(("outputs", index), "this output is listed twice")
+            for place, decision in enumerate(output.decisions or ()):
+                if decision not in self.grading.decisions:
+                    refuse(
+                        ("outputs", index, "decisions", place), unknown("decision", decision, self.grading.decisions)
+                    )
         return self
 
     def _overlap(self, inside: Callable[[Path, Path], bool]) -> tuple[Place, str] | None:

@@ -1,4 +1,4 @@
-"""The settings by which pictures come in over a network, and results go out."""
+"""The settings for receiving images over a network, and for sending results."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 def _ae_title(title: str) -> str:
     if not re.fullmatch(r"[ -\[\]-~]{1,16}", title.strip()):
-        raise ValueError(f"{title!r} is no AE title: that takes 1 to 16 ASCII characters, and no backslash")
+        raise ValueError(f"{title!r} is not an AE title, which has 1 to 16 ASCII characters, and no backslash")
     return title.strip()
 
 
@@ -47,7 +47,7 @@ class Secret(Settings):
         except (OSError, UnicodeError) as error:
             raise UsageError(f"{where} cannot be read: {getattr(error, 'strerror', 'it is not UTF-8')}") from None
         if not text.strip():
-            raise UsageError(f"{where} holds nothing")
+            raise UsageError(f"{where} is empty")
         return text.strip()
 
 
@@ -125,6 +125,13 @@ class OutputEntry(BaseModel):
     name: str | None = Field(default=None, pattern=r"^\w[\w.-]*$")
     when: Literal["signed", "measured"] = "signed"
     quiet_seconds: float = Field(default=3, ge=0, le=3600)
+    decisions: Annotated[tuple[str, ...], BeforeValidator(as_list), Field(min_length=1)] | None = None
+
+    @model_validator(mode="after")
+    def _decisions_need_a_signature(self) -> Self:
+        if self.decisions and self.when == "measured":
+            refuse(("decisions",), "a visit has no decision until it is signed; remove `when: measured`")
+        return self
 
     @property
     def parameters(self) -> dict[str, Any]:

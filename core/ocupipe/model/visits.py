@@ -1,199 +1,217 @@
-"""What follows from one patient's shots: which speaks for each eye, what may be compared, and the flags.
-
-The database and `ocupipe compare` both ask here.
-"""
+"""A visit: one patient's images of one day with their gradings, and its status in the queue."""
 
 from __future__ import annotations
 
-import math
-from collections import defaultdict
-from collections.abc import Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from itertools import combinations, groupby
-from typing import Any
+import hashlib
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+from functools import cached_property
+from typing import Literal, NamedTuple
 
-from ocupipe.model.catalogue import QuantityCatalogue, Values
-from ocupipe.model.flags import FlagRule, Reading
-from ocupipe.model.quantities import Quantity
+from ocupipe.model.clinic_settings import ClinicSettings
+from ocupipe.model.comparisons import Comparison
+from ocupipe.model.gradings import Change, Decision, Grading, changes_since, decide
+from ocupipe.model.identity import in_words
+from ocupipe.model.people import folded
+from ocupipe.model.results import Result, ResultKey
+from ocupipe.model.retakes import Gap, gaps_of
+
+VisitState = Literal["open", "second reading", "arbitration", "signed", "reopened"]
+_RANKS_PER_TIER = 10_000
 
 
-@dataclass(eq=False)
-class Shot:
-    """A measured finding, as it stands after review. `assess` fills in the fields from `chosen` on."""
+class Tier(IntEnum):
+    """The parts of the queue, the most urgent first."""
 
-    key: Any
-    pipeline: str
-    subject: str
-    eye: str | None
-    values: Values
-    day: str
-    in_visit: bool = True
-    """False if nothing shows that it was taken with the day's others."""
-    dated: bool = True
-    camera: str = ""
-    device: str | None = None
-    fingerprint: str | None = None
-    in_conflict: bool = False
-    merit: tuple[float, ...] = ()
-    """Of shots that agree, the greatest speaks."""
-    analysis_id: int = 0
-    choice: tuple[int, Sequence[int]] | None = None
-    """If a person has chosen it: the number of that review, and the analyses that they chose among."""
-    picture: Hashable = None
-    """Equal for the two eyes of one picture."""
-    moment: str | None = None
-    """The capture time, if it is known to the second."""
-    categories: Mapping[str, str] = field(default_factory=dict)
-    chosen: bool = False
-    disagreement: str | None = None
-    raised: set[FlagRule] = field(default_factory=set)
-
-    def flags(self, quantity_catalogue: QuantityCatalogue) -> list[str]:
-        return list(dict.fromkeys(rule.label for rule in quantity_catalogue.rules if rule in self.raised))
+    URGENT = 1
+    FLAGGED = 2
+    REVIEWED_FLAG = 3
+    UNCERTAIN = 4
+    INCOMPLETE = 5
+    PLAIN = 6
 
 
 @dataclass(frozen=True)
-class Comparison:
-    """For an asymmetry, `shot` is the right eye and `other` the left. For a rise, `other` is the earlier."""
+class Visit:
+    """Nothing but a change to one of its own images or gradings changes what a visit holds."""
 
-    rule: FlagRule
-    shot: Shot
-    other: Shot
-    reading: Reading
-    obstacle: str | None
-    flagged: bool
+    id: int
+    patient: str
+    day: str
+    results: tuple[Result, ...] = ()
+    """Without copies, shadow results and skipped files."""
+    gradings: tuple[Grading, ...] = ()
+    """All that were ever signed, the oldest first."""
 
+    @cached_property
+    def decision(self) -> Decision:
+        return decide(self.gradings)
 
-def _flag_alone(shot: Shot, quantity_catalogue: QuantityCatalogue) -> None:
-    """Raise the flags that need no other shot."""
-    shot.raised.update(rule for rule in quantity_catalogue.rules if rule.is_raised_by(shot.values, shot.categories))
+    @cached_property
+    def changes(self) -> list[Change]:
+        """What the last grader who signed has not seen."""
+        return changes_since(self.decision.readings[-1], self.results) if self.decision.readings else []
 
+    @property
+    def exists(self) -> bool:
+        """False once all its images have moved away, unless a signature remains to be undone."""
+        return bool(self.results or self.decision.readings)
 
-def flag_pictures(shots: Sequence[Shot], quantity_catalogue: QuantityCatalogue) -> None:
-    """Raise the flags that need nothing but each picture. Two eyes in one are compared, named or not."""
-    pictures = defaultdict(list)
-    for shot in shots:
-        _flag_alone(shot, quantity_catalogue)
-        if shot.picture is not None:
-            pictures[shot.picture, shot.pipeline, shot.subject].append(shot)
-    for one, other in (pair for eyes in pictures.values() for pair in combinations(eyes, 2)):
-        for rule in quantity_catalogue.rules:
-            if rule.test in ("asymmetry", "unequal") and (reading := rule.read(one.values, other.values)):
-                _raise_if_apart(rule, quantity_catalogue, one, other, reading)
+    @property
+    def state(self) -> VisitState:
+        if self.decision.awaits == "first":
+            return "open"
+        if self.decision.awaits is None:
+            return "reopened" if self.changes else "signed"
+        return "second reading" if self.decision.awaits == "second" else "arbitration"
 
-
-def assess(shots: Sequence[Shot], quantity_catalogue: QuantityCatalogue) -> list[Comparison]:
-    """`shots` are all of one patient, with no copy among them."""
-    eyes = defaultdict(list)
-    flag_pictures(shots, quantity_catalogue)
-    for rule in (rule for rule in quantity_catalogue.rules if rule.test == "unequal"):
-        for shot, other in _at_one_moment(shots):
-            _compare(rule, quantity_catalogue, shot, other)
-    for shot in shots:
-        if shot.eye:
-            eyes[shot.pipeline, shot.subject, shot.eye, shot.day, None if shot.in_visit else id(shot)].append(shot)
-    speakers = sorted((_choose(rivals, quantity_catalogue) for rivals in eyes.values()), key=lambda shot: shot.day)
-    comparisons: list[Comparison] = []
-    for rule in (rule for rule in quantity_catalogue.rules if rule.test in ("asymmetry", "rise")):
-        having = [shot for shot in speakers if rule.read(shot.values)]
-        for shot, other in (_fellow_eyes if rule.test == "asymmetry" else _later_and_earlier)(having):
-            comparisons += filter(None, [_compare(rule, quantity_catalogue, shot, other)])
-    return comparisons
+    def is_blind_to(self, name: str) -> bool:
+        """Whether this grader may make the second reading, and so must not see the first."""
+        return self.decision.role_of(name) == "second"
 
 
-def _worry(shot: Shot, quantity: Quantity) -> float:
-    value = shot.values.get(quantity.name)
-    return -math.inf if value is None else value if quantity.worse == "higher" else -value
+@dataclass(frozen=True)
+class VisitStatus:
+    """What the lists show of a visit. It is derived, and stored so that long lists can be read from an index."""
+
+    visit_id: int
+    patient: str
+    day: str
+    state: VisitState
+    rank: int
+    """The lowest is the most urgent."""
+    time: str
+    """The time of its first image."""
+    flags: str | None
+    remarks: str | None
+    """Everything that was not measured or compared. Only a visit without flags and remarks is all clear."""
+    reopened: str | None
+    image_count: int
+    grading_id: int | None
+    """The grading whose decision is in force, even if the visit has been reopened since."""
+    decision: str | None
+    decision_note: str | None
+    findings: str | None
+    signed_by: str | None
+    signed_at: str | None
+    readers: tuple[str, ...]
+    """While another reading is awaited: the folded names of the graders who have read the visit."""
+    lead: ResultKey | None
+    """The result that stands for the visit in a list."""
+    revision: str
+    """Changes whenever anything that a grader would sign changes."""
 
 
-def _choose(shots: Sequence[Shot], quantity_catalogue: QuantityCatalogue) -> Shot:
-    """A person's choice among all of them; else a flagged one, the most worrying if they differ; else the best."""
-    differing, told = [], []
-    for quantity in (
-        each for each in quantity_catalogue.quantities.values() if len(shots) > 1 and each.noise is not None
-    ):
-        values = [value for shot in shots if (value := shot.values.get(quantity.name)) is not None]
-        if values and round(max(values) - min(values), 9) > (quantity.noise or 0):
-            differing.append(quantity)
-            least, most = (
-                quantity.text(end, quantity_catalogue.extra_places(quantity, end)) for end in (min(values), max(values))
-            )
-            told.append(f"{quantity.label.lower()} from {least} to {most}")
-    present = {shot.analysis_id for shot in shots}
-
-    def claim_to_speak(shot: Shot) -> tuple[Any, ...]:
-        choice = shot.choice[0] if shot.choice and present.issubset(shot.choice[1]) else 0
-        return choice, bool(shot.raised), [_worry(shot, each) for each in differing], not shot.in_conflict, shot.merit
-
-    speaker = max(shots, key=claim_to_speak)
-    speaker.chosen = True
-    for shot in shots if told else ():
-        shot.disagreement = f"the {len(shots)} shots of this eye differ by more than noise: {', '.join(told)}"
-    return speaker
+class Remark(NamedTuple):
+    text: str
+    tier: Tier
 
 
-def _fellow_eyes(shots: Sequence[Shot]) -> Iterator[tuple[Shot, Shot]]:
-    visits = {(shot.pipeline, shot.subject, shot.day, shot.eye): shot for shot in shots if shot.in_visit}
-    for (pipeline, subject, day, eye), shot in visits.items():
-        if eye == "OD" and (fellow := visits.get((pipeline, subject, day, "OS"))):
-            yield shot, fellow
-
-
-def _at_one_moment(shots: Sequence[Shot]) -> Iterator[tuple[Shot, Shot]]:
-    """The two eyes as a camera saves them in two files."""
-    moments = defaultdict(list)
-    for shot in shots:
-        if shot.moment and shot.eye and shot.picture is None:
-            moments[shot.moment, shot.pipeline, shot.subject, shot.camera].append(shot)
-    # More than two at one time means that the time is the session's, and not the exposure's.
-    yield from ((pair[0], pair[1]) for pair in moments.values() if len(pair) == 2 and pair[0].eye != pair[1].eye)
-
-
-def _later_and_earlier(shots: Sequence[Shot]) -> Iterator[tuple[Shot, Shot]]:
-    """Each shot with its eye's on every earlier day: under its own pipeline or, if that day lacks it, under any."""
-    past: dict[tuple[str, str | None], list[list[Shot]]] = defaultdict(list)
-    for _, of_day in groupby(shots, lambda shot: shot.day):
-        today: dict[tuple[str, str | None], list[Shot]] = defaultdict(list)
-        for shot in of_day:
-            eye = shot.subject, shot.eye
-            # Shots of no visit cannot be put in order, so one neighbour stands for them all.
-            neighbours = [] if shot.in_visit else [today[eye][-1:]]
-            for earlier in (*past[eye], *neighbours):
-                others = [other for other in earlier if other.pipeline == shot.pipeline][:1]
-                yield from ((shot, other) for other in others or [other for other in earlier if other.day < shot.day])
-            today[eye].append(shot)
-        for eye, seen in today.items():
-            past[eye].append(seen)
-
-
-def _compare(rule: FlagRule, quantity_catalogue: QuantityCatalogue, shot: Shot, other: Shot) -> Comparison | None:
-    if not (reading := rule.read(shot.values, other.values)):
-        return None
-    obstacle = obstacle_to(shot, other, over_time=rule.test == "rise", in_pixels=rule.quantity.endswith("_px"))
-    flagged = obstacle is None and _raise_if_apart(rule, quantity_catalogue, shot, other, reading)
-    return Comparison(rule, shot, other, reading, obstacle, flagged)
-
-
-def _raise_if_apart(
-    rule: FlagRule, quantity_catalogue: QuantityCatalogue, shot: Shot, other: Shot, reading: Reading
-) -> bool:
-    excess = (reading.values[0] - reading.values[1]) * (
-        1 if quantity_catalogue.quantity(rule.quantity).worse == "higher" else -1
+def status_of(
+    visit: Visit, comparisons: Sequence[Comparison], unfinished: Collection[int], settings: ClinicSettings
+) -> VisitStatus:
+    """`comparisons` are those of the visit's patient. `unfinished` are the captures that still wait for a pipeline."""
+    decision, results = visit.decision, visit.results
+    grading = decision.grading
+    remarks = list(_remarks(visit, [each for each in comparisons if each.day == visit.day], unfinished, settings))
+    reopened = in_words(dict.fromkeys(change.description for change in visit.changes)) if grading else None
+    tiers = [Tier.UNCERTAIN if reopened else Tier.PLAIN, *(remark.tier for remark in remarks)]
+    ranks = [min(tiers) * _RANKS_PER_TIER, *(_rank_of(result) for result in results if result.flagged)]
+    lead = min(results, key=lambda each: (_rank_of(each), not each.selected, not each.machine), default=None)
+    return VisitStatus(
+        visit_id=visit.id,
+        patient=visit.patient,
+        day=visit.day,
+        state=visit.state,
+        rank=min(ranks),
+        time=min((result.time for result in results), default=visit.day),
+        flags=_flags_by_eye(results),
+        remarks=in_words(dict.fromkeys(remark.text for remark in remarks)),
+        reopened=reopened,
+        image_count=len({result.capture.id for result in results}),
+        grading_id=grading.id if grading else None,
+        decision=grading.decision if grading else None,
+        decision_note=decision.note,
+        findings=in_words(f"{finding.eye}: {finding.name}" for finding in decision.findings),
+        signed_by=grading.grader if grading else None,
+        signed_at=grading.signed_at if grading else None,
+        readers=tuple(folded(each.grader) for each in decision.readings) if decision.awaits else (),
+        lead=lead.key if lead else None,
+        revision=_revision(visit),
     )
-    if not rule.holds(excess if rule.test == "rise" else abs(excess)):
-        return False
-    worse = other if rule.test == "asymmetry" and excess < 0 else shot
-    for eye in (shot, other) if rule.test == "unequal" else (worse,):
-        eye.raised.add(rule)
-    return True
 
 
-def obstacle_to(shot: Shot, other: Shot, *, over_time: bool, in_pixels: bool = False) -> str | None:
-    """Why the two cannot be compared, or None if they can."""
-    if shot.in_conflict or other.in_conflict:
-        return "identity in conflict"
-    if over_time and not (shot.dated and other.dated):
-        return "no capture time"
-    if (over_time or in_pixels) and (shot.camera != other.camera or len({shot.device, other.device} - {None}) > 1):
-        return "another camera"
-    return "another fingerprint" if shot.fingerprint != other.fingerprint else None
+def describe_gap(gap: Gap, settings: ClinicSettings) -> str:
+    """Return a phrase such as `OD is not measured (optic disc)`."""
+    target = gap.target
+    examination = settings.catalogue.subject(target.modality).label.lower() if target.modality else target.pipeline
+    if gap.result is None:
+        return f"there is no image of {target.eye} ({examination})"
+    return f"{target.eye or 'an image of an unknown eye'} is not measured ({examination})"
+
+
+def _rank_of(result: Result) -> int:
+    """Within its tier, a flagged result comes earlier the further it is past its threshold."""
+    flags = [flag for flag in result.flags if not flag.suspended]
+    if not flags:
+        return Tier.PLAIN * _RANKS_PER_TIER
+    tier = Tier.REVIEWED_FLAG if result.verdict else Tier.FLAGGED
+    if any(flag.urgent for flag in flags):
+        tier = Tier.URGENT
+    return tier * _RANKS_PER_TIER - min(round(100 * max(flag.excess for flag in flags)), _RANKS_PER_TIER - 1)
+
+
+def _flags_by_eye(results: Sequence[Result]) -> str | None:
+    labels: dict[str, dict[str, None]] = {}
+    for result in (each for each in results if each.flagged):
+        labels.setdefault(result.eye or "eye unknown", {}).update(dict.fromkeys(result.flag_labels))
+    return in_words(f"{eye}: {', '.join(labels[eye])}" for eye in sorted(labels))
+
+
+def _revision(visit: Visit) -> str:
+    seen = [
+        (each.key, each.revision, each.selected, each.flag_labels, each.conflict, each.mm_per_pixel)
+        for each in visit.results
+    ]
+    signed = [(grading.id, grading.undo is None) for grading in visit.gradings]
+    return hashlib.sha256(repr((seen, signed)).encode()).hexdigest()[:12]
+
+
+def _remarks(
+    visit: Visit, comparisons: Sequence[Comparison], unfinished: Collection[int], settings: ClinicSettings
+) -> Iterator[Remark]:
+    yield from _uncertainties(visit.results)
+    gaps = gaps_of(visit.results, settings)
+    for gap in gaps:
+        needs_grader = gap.result is not None and gap.result.refusal_cause == "unmeasurable"
+        yield Remark(describe_gap(gap, settings), Tier.UNCERTAIN if needs_grader else Tier.INCOMPLETE)
+    yield from _missing_pipelines(visit.results, {gap.target.eye for gap in gaps}, unfinished)
+    for comparison in (each for each in comparisons if each.obstacle):
+        what = f"{comparison.eye} cannot be compared with an earlier image" if comparison.eye else None
+        yield Remark(f"{what or 'the two eyes cannot be compared'} ({comparison.obstacle})", Tier.INCOMPLETE)
+
+
+def _uncertainties(results: Sequence[Result]) -> Iterator[Remark]:
+    for result in results:
+        if result.conflict:
+            yield Remark("the identity is uncertain", Tier.UNCERTAIN)
+        if result.eye is None:
+            yield Remark("the eye of an image is not known", Tier.UNCERTAIN)
+        if result.disagreement:
+            yield Remark(f"the images of {result.eye} disagree", Tier.UNCERTAIN)
+        for flag in (each for each in result.flags if each.obstacle):
+            text = f"{result.eye or 'an eye'} was flagged for {flag.label}, which cannot be checked now"
+            yield Remark(f"{text} ({flag.obstacle})", Tier.REVIEWED_FLAG)
+
+
+def _missing_pipelines(
+    results: Sequence[Result], unmeasured_eyes: Collection[str | None], unfinished: Collection[int]
+) -> Iterator[Remark]:
+    """A second pipeline may have flag rules of its own, so the lack of its result is worth a remark too."""
+    measured = {(result.eye, result.pipeline) for result in results if result.measured}
+    for result in (each for each in results if each.eye and each.eye not in unmeasured_eyes):
+        if (result.eye, result.pipeline) not in measured and result.refusal_cause != "modality":
+            yield Remark(f"{result.eye} has no result under the pipeline {result.pipeline}", Tier.INCOMPLETE)
+        if result.capture.id in unfinished:
+            yield Remark(f"an image of {result.eye} still waits for a pipeline", Tier.INCOMPLETE)

@@ -1,89 +1,160 @@
-"""Writes images and analyses. An analysis is never changed once written."""
+"""Stores and loads images and their analyses. An analysis is never changed once it is written."""
 
 from __future__ import annotations
 
 import json
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
-from typing import NamedTuple
+from collections.abc import Collection, Iterable, Mapping
+from typing import Literal, NamedTuple
 
-from sqlalchemy import Connection, bindparam, insert, select
+from sqlalchemy import Connection, insert
 
 from ocupipe.engine.outcome import EyeOutcome, Outcome
+from ocupipe.model.findings import Status
+from ocupipe.model.results import Analysis, StoredImage
+from ocupipe.model.setup import Setup
 from ocupipe.plugin.pipelines import Pipeline
-from ocupipe.store.database import now, rows_for
-from ocupipe.store.schema import analyses, fingerprints, images, measurements
-from ocupipe.store.vault import Vault
+from ocupipe.store.database import fetch, fetch_for, fetch_value, now
+from ocupipe.store.file_store import FileStore
+from ocupipe.store.schema.images import analyses, images, measurements
 
+# Built once, because composing a statement costs several times as much as running it.
 _INSERT_ANALYSIS = insert(analyses).returning(analyses.c.id)
 _INSERT_MEASUREMENT = insert(measurements)
 _INSERT_IMAGE = insert(images).prefix_with("OR IGNORE")
-_FIND = (
-    select(analyses.c.id, analyses.c.status, analyses.c.reason)
-    .where(analyses.c.sha256 == bindparam("sha256"), analyses.c.fingerprint == bindparam("fingerprint"))
-    .order_by(analyses.c.status != "measured", analyses.c.id)
-)
-_AS_THEY_ARE = ("status", "reason", "subject", "shapes", "confidence", "apparent_eye")
 
 
-class Ending(NamedTuple):
-    """How an image fared under a pipeline, for its row in `outcomes`."""
+class StoredOutcome(NamedTuple):
+    """How an image ended under a pipeline. `analysis_id` is that of its first eye, if it was analysed."""
 
     analysis_id: int | None
-    status: str
+    status: Status
     reason: str | None
 
 
 def add_fingerprint(connection: Connection, pipeline: Pipeline) -> None:
-    row = {"fingerprint": pipeline.fingerprint, "recipe": pipeline.recipe}
-    connection.execute(insert(fingerprints).prefix_with("OR IGNORE"), row)
+    modalities = pipeline.method.declared_modalities()
+    fetch(
+        connection,
+        "INSERT OR IGNORE INTO fingerprints (fingerprint, recipe, modality) VALUES (?, ?, ?)",
+        pipeline.fingerprint,
+        pipeline.recipe,
+        modalities[0] if len(modalities) == 1 else None,
+    )
 
 
-def find_analysis(connection: Connection, sha256: str, fingerprint: str) -> Ending | None:
-    row = connection.execute(_FIND, {"sha256": sha256, "fingerprint": fingerprint}).first()
-    return row and Ending(*row)
+def setup_under(connection: Connection, fingerprint: str | None) -> Setup:
+    """Return what the source declared about its camera when the image was measured."""
+    recipe = fetch_value(connection, "SELECT recipe FROM fingerprints WHERE fingerprint = ?", fingerprint)
+    return Setup.in_recipe(recipe) if recipe else Setup()
+
+
+def find_image(connection: Connection, sha256: str | None) -> StoredImage | None:
+    rows = fetch(connection, "SELECT width, height, original, preview FROM images WHERE sha256 = ?", sha256)
+    return StoredImage(*rows[0]) if rows else None
+
+
+def find_outcome(connection: Connection, sha256: str, fingerprint: str) -> StoredOutcome | None:
+    sql = (
+        "SELECT id, status, reason FROM analyses WHERE sha256 = ? AND fingerprint = ? ORDER BY status <> 'measured', id"
+    )
+    rows = fetch(connection, sql, sha256, fingerprint)
+    return StoredOutcome(*rows[0]) if rows else None
 
 
 def add_outcome(
-    connection: Connection, vault: Vault, sha256: str, fingerprint: str, outcome: Outcome, original: str | None
-) -> Ending:
-    """Keep what a worker found, unless the image has an analysis under this fingerprint already."""
+    connection: Connection, files: FileStore, sha256: str, fingerprint: str, outcome: Outcome, original: str | None
+) -> StoredOutcome:
+    """Store what a worker found, unless the image already has an analysis under this fingerprint."""
     if image := outcome.image:
-        preview = image.preview and vault.put(image.preview)
-        row = vars(image) | {"sha256": sha256, "original": original, "preview": preview}
-        connection.execute(_INSERT_IMAGE, row)
+        preview = files.put(image.preview) if image.preview else None
+        connection.execute(_INSERT_IMAGE, vars(image) | {"sha256": sha256, "original": original, "preview": preview})
     if not image or outcome.status not in ("measured", "ungradable"):
-        return Ending(None, outcome.status, outcome.reason)
-    if earlier := find_analysis(connection, sha256, fingerprint):
+        return StoredOutcome(None, outcome.status, outcome.reason)
+    if earlier := find_outcome(connection, sha256, fingerprint):
         return earlier
-    facts = {"fingerprint": fingerprint, "seconds": outcome.seconds}
-    ids = [_add_finding(connection, vault, sha256, eye, facts) for eye in outcome.eyes]
-    return Ending(ids[0], outcome.status, outcome.reason)
+    origin = {"fingerprint": fingerprint, "seconds": outcome.seconds}
+    ids = [_add_analysis(connection, files, sha256, eye, origin) for eye in outcome.eyes]
+    return StoredOutcome(ids[0], outcome.status, outcome.reason)
 
 
-def add_correction(connection: Connection, vault: Vault, sha256: str, under: str, eye: EyeOutcome) -> int:
-    """`under` is the fingerprint of the finding that was corrected, which decides what this may be compared with."""
-    return _add_finding(connection, vault, sha256, eye, {"corrected_under": under, "seconds": 0})
-
-
-def _add_finding(
-    connection: Connection, vault: Vault, sha256: str, eye: EyeOutcome, facts: Mapping[str, object]
+def add_correction(
+    connection: Connection,
+    files: FileStore,
+    sha256: str,
+    fingerprint: str,
+    eye: EyeOutcome,
+    corrected: Literal["outlines", "categories"],
 ) -> int:
-    artifacts = {name: vault.put(artifact) for name, artifact in eye.artifacts.items()}
-    row = {"sha256": sha256, "position": eye.position or "", "artifacts": artifacts, "analysed_at": now(), **facts}
-    inserted = connection.execute(_INSERT_ANALYSIS, row | {name: getattr(eye, name) for name in _AS_THEY_ARE})
-    analysis_id: int = inserted.scalar_one()
-    if values := [{"analysis_id": analysis_id, "name": n, "value": v} for n, v in eye.measurements.items()]:
-        connection.execute(_INSERT_MEASUREMENT, values)
+    """`fingerprint` is that of the analysis which was corrected."""
+    origin = {"corrected_under": fingerprint, "corrected": corrected, "seconds": 0}
+    return _add_analysis(connection, files, sha256, eye, origin)
+
+
+def _add_analysis(
+    connection: Connection, files: FileStore, sha256: str, eye: EyeOutcome, origin: Mapping[str, object]
+) -> int:
+    row = {
+        "sha256": sha256,
+        "position": eye.position or "",
+        "status": eye.status,
+        "reason": eye.reason,
+        "refusal_cause": eye.cause,
+        "subject": eye.subject,
+        "shapes": eye.shapes,
+        "confidence": eye.confidence,
+        "quality": eye.quality,
+        "apparent_eye": eye.apparent_eye,
+        "artifacts": {name: files.put(artifact) for name, artifact in eye.artifacts.items()},
+        "analysed_at": now(),
+    }
+    analysis_id: int = connection.execute(_INSERT_ANALYSIS, {**row, **origin}).scalar_one()
+    observed = [{"name": name, "value": value, "category": None} for name, value in eye.measurements.items()]
+    observed += [{"name": name, "value": None, "category": label} for name, label in eye.categories.items()]
+    if observed:
+        connection.execute(_INSERT_MEASUREMENT, [each | {"analysis_id": analysis_id} for each in observed])
     return analysis_id
 
 
-def values_of(
-    connection: Connection, analysis_ids: Iterable[int], names: Iterable[str]
-) -> dict[int, dict[str, float | None]]:
-    """Some of the measurements of several findings."""
+def load_analyses(connection: Connection, ids: Iterable[int | None]) -> dict[int, Analysis]:
+    wanted = {each for each in ids if each}
     values: dict[int, dict[str, float | None]] = defaultdict(dict)
-    sql = "SELECT * FROM measurements WHERE analysis_id IN KEYS AND name IN (SELECT value FROM json_each(?))"
-    for analysis_id, name, value in rows_for(connection, sql, analysis_ids, json.dumps(list(names))):
-        values[analysis_id][name] = value
-    return values
+    categories: dict[int, dict[str, str]] = defaultdict(dict)
+    for row in fetch_for(connection, "SELECT * FROM measurements WHERE analysis_id IN KEYS", wanted):
+        if row.category is None:
+            values[row.analysis_id][row.name] = row.value
+        else:
+            categories[row.analysis_id][row.name] = row.category
+    return {
+        row.id: Analysis(
+            id=row.id,
+            status=row.status,
+            fingerprint=row.fingerprint or row.corrected_under,
+            modality=row.subject,
+            position=row.position,
+            corrected=row.corrected,
+            values=values[row.id],
+            categories=categories[row.id],
+            reason=row.reason,
+            refusal_cause=row.refusal_cause,
+            confidence=row.confidence,
+            quality=row.quality,
+            apparent_eye=row.apparent_eye,
+            artifacts=json.loads(row.artifacts),
+            shapes_json=row.shapes,
+        )
+        for row in fetch_for(connection, "SELECT * FROM analyses WHERE id IN KEYS", wanted)
+    }
+
+
+def analyses_of_images(
+    connection: Connection, hashes: Collection[str | None], loaded: Mapping[int, Analysis] | None = None
+) -> dict[str | None, list[Analysis]]:
+    """Return every analysis of these images, the newest first. Those that are `loaded` already are not read again."""
+    rows = fetch_for(connection, "SELECT id, sha256 FROM analyses WHERE sha256 IN KEYS ORDER BY id DESC", hashes)
+    known = dict(loaded or {})
+    known |= load_analyses(connection, (row.id for row in rows if row.id not in known))
+    by_image: dict[str | None, list[Analysis]] = defaultdict(list)
+    for row in rows:
+        by_image[row.sha256].append(known[row.id])
+    return by_image

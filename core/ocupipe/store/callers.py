@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from sqlalchemy import Connection
 
 from ocupipe.model.identity import MAIN_FIELDS, Claim
-from ocupipe.store.database import AnyRow, rows_for
+from ocupipe.store.database import Row, fetch_for
 
 _UNDER_ONE_UID = """
 SELECT id, source_id, path, sha256, signature,
@@ -31,7 +31,7 @@ class Instance:
 
 def place_for(
     connection: Connection, source_ids: Collection[int], instance: Instance, claims: Sequence[Claim]
-) -> tuple[str, str, AnyRow | None]:
+) -> tuple[str, str, Row | None]:
     """An instance's path and signature, and its capture if it has come before.
 
     A router may send it in another syntax, or add to its header. But a faulty camera gives two pictures one UID, and
@@ -40,7 +40,7 @@ def place_for(
     stem = re.sub(r"[^0-9.]", "_", instance.uid).lstrip(".")[:64] + "-"
     identity = _short(repr(sorted((claim.field, claim.value) for claim in claims if claim.field in MAIN_FIELDS)))
     sha256 = hashlib.sha256(instance.content).hexdigest()
-    for row in rows_for(connection, _UNDER_ONE_UID, source_ids, stem, stem + "g"):
+    for row in fetch_for(connection, _UNDER_ONE_UID, source_ids, stem, stem + "g"):
         said, syntax, pixel_digest = row.signature.split()
         same_picture = syntax != instance.syntax or pixel_digest == instance.pixel_digest
         if row.sha256 == sha256 or (said == identity and same_picture and not row.unread):

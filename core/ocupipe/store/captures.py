@@ -16,12 +16,13 @@ from ocupipe.errors import Skipped
 from ocupipe.model.identity import EYE_WORDS, Claim
 from ocupipe.plugin.identity import SidecarReading
 from ocupipe.store.claims import add_claims, set_content_claims, set_name_claims
-from ocupipe.store.database import AnyRow, now
+from ocupipe.store.database import Row, fetch, now
 from ocupipe.store.derived import remove_captures
-from ocupipe.store.forgotten import ERASED, barred
-from ocupipe.store.schema import NOT_A_PICTURE, captures, outcomes, reviews
+from ocupipe.store.erased_files import ERASED, ban_on
+from ocupipe.store.schema.images import captures, outcomes, reviews, sources
 from ocupipe.store.sidecars import pair_sidecar
 
+NOT_AN_IMAGE = ("rejected", "skipped")
 _ARCHIVE_AGE = timedelta(days=7)
 
 # Built once: composing a statement costs several times what running it does.
@@ -33,7 +34,8 @@ _GONE_WITH_CONTENT = (
     .order_by((captures.c.path == bindparam("path")).desc(), captures.c.id.desc())
     .limit(1)
 )
-_INSERT = insert(captures).returning(captures.c.id)
+_LEFT_OF_FRAME = select(sources.c.left_of_frame).where(sources.c.id == bindparam("source")).scalar_subquery()
+_INSERT = insert(captures).values(left_of_frame=_LEFT_OF_FRAME).returning(captures.c.id)
 _UPDATE = update(captures).where(captures.c.id == bindparam("capture"))
 
 
@@ -61,10 +63,16 @@ def paths_with_inode(connection: Connection, source_id: int, inode: str) -> list
     return [row.path for row in connection.execute(_WITH_INODE, {"source": source_id, "inode": inode})]
 
 
+def places_of_content(connection: Connection, sha256: str) -> list[tuple[str, str]]:
+    """Return each watched folder in which a file with this content was seen, with its path there."""
+    sql = "SELECT f.path, c.path FROM captures c JOIN folders f ON f.id = c.source_id WHERE sha256 = ?"
+    return [(folder, path) for folder, path in fetch(connection, sql, sha256)]
+
+
 def record_arrival(
     connection: Connection, source_id: int, naming: int, file: Arrival
 ) -> tuple[int | None, bool, Arrival]:
-    """The capture that this file is (None if it is barred), whether it is new here, and what was taken of the file."""
+    """The capture that this file is (None if it was erased), whether it is new here, and what was taken of the file."""
     capture_id, new, file = _record_file(connection, source_id, naming, file)
     if capture_id and file.sidecar:
         pair_sidecar(connection, source_id, capture_id, file.path, file.saved_at, file.sidecar)
@@ -82,25 +90,26 @@ def _record_file(
         set_content_claims(connection, previous.id, file.content_claims)
         return previous.id, False, file
     if previous:
-        replaced = _completes(file, previous) or connection.scalar(select(_is_no_picture(previous.id)))
+        replaced = _completes(file, previous) or connection.scalar(select(_is_not_an_image(previous.id)))
         if replaced and not connection.scalar(select(exists().where(reviews.c.capture_id == previous.id))):
             remove_captures(connection, [previous.id])
         else:
             connection.execute(_gone(previous.id))
     patients = [claim.value for claim in file.name_claims if claim.field == "patient" and claim.value]
-    bar, written = barred(connection, file.path, file.sha256, patients), (file.content or b"").rstrip(b"\0")
-    if bar == "wholly":
+    ban, written = ban_on(connection, file.path, file.sha256, patients), (file.content or b"").rstrip(b"\0")
+    if ban == "wholly":
         return None, False, file
     if written and (moved := _find_moved(connection, file, where)):
         connection.execute(_UPDATE, {"capture": moved.id, **on_disk})
         set_name_claims(connection, moved.id, file.path, naming, file.name_claims)
         return moved.id, True, file
-    if bar:
+    if ban:
         erased = Outcome.refusal(Skipped(ERASED))
         file = replace(file, content=None, sha256=None, content_claims=(), sidecar=None, refusal=erased)
         written = b""
     whole, arrived = file.content is None or len(written) == len(file.content), datetime.fromisoformat(now())
     row = {
+        "source": source_id,
         "source_id": source_id,
         "sha256": file.sha256,
         "written_bytes": len(written),
@@ -123,7 +132,7 @@ def _batch(file: Arrival, arrived: datetime) -> str | None:
     return None if age > _ARCHIVE_AGE else "/".join([(arrived - age).astimezone().date().isoformat(), *folders])
 
 
-def _find_moved(connection: Connection, file: Arrival, where: dict[str, Any]) -> AnyRow | None:
+def _find_moved(connection: Connection, file: Arrival, where: dict[str, Any]) -> Row | None:
     """The capture of this same content whose file is no longer where it was."""
     gone = connection.execute(_GONE_WITH_CONTENT, where).first()
     if gone and gone.path == file.path:
@@ -138,14 +147,14 @@ def _find_moved(connection: Connection, file: Arrival, where: dict[str, Any]) ->
     return gone
 
 
-def _completes(file: Arrival, capture: AnyRow) -> bool:
+def _completes(file: Arrival, capture: Row) -> bool:
     """Whether the capture was this same file, read before all of it was written."""
     start = memoryview(file.content or b"")[: capture.written_bytes]
     return file.content is not None and hashlib.sha256(start).hexdigest() == capture.written_sha256
 
 
-def _is_no_picture(capture_id: int) -> Any:
-    return exists().where(outcomes.c.capture_id == capture_id, outcomes.c.status.in_(NOT_A_PICTURE))
+def _is_not_an_image(capture_id: int) -> Any:
+    return exists().where(outcomes.c.capture_id == capture_id, outcomes.c.status.in_(NOT_AN_IMAGE))
 
 
 def _gone(capture_id: int) -> Any:
@@ -163,7 +172,7 @@ def record_departure(connection: Connection, source_id: int, path: str) -> None:
 
 
 def drop_if_overwritten(connection: Connection, capture_id: int) -> None:
-    """For a file that proved to be no picture: it gives way to whatever has been written over it since."""
+    """For a file that proved not to be an image: it is replaced by whatever has been written over it since."""
     later = captures.alias()
     overwritten = exists().where(
         later.c.source_id == captures.c.source_id,

@@ -1,32 +1,32 @@
-"""Stores what is claimed of each capture, and gives the claims that stand."""
+"""Stores what each source claims about a capture, and loads the claims that are in force."""
 
 from __future__ import annotations
 
-import hmac
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from sqlalchemy import Connection
 
-from ocupipe.model.identity import DOUBT, EARLIER_NAME, EXIF, HEADER, NAME, Claim
-from ocupipe.store.database import rows_for
+from ocupipe.model.identity import DOUBT, EARLIER_NAME, EXIF, HEADER, NAME, PERSON_FIELDS, Claim
+from ocupipe.store.database import fetch, fetch_for, keys
+from ocupipe.store.settings import keyed_hash
 
 _INSERT = (
     "INSERT INTO claims (capture_id, field, value, origin, position, path, naming, act) VALUES (?, ?, ?, ?, ?, ?, ?, ?)"
 )
-_STANDING = """
-SELECT k.capture_id, k.field, k.value, k.origin, k.position, k.path, k.naming, k.path <> c.path AS former
+_NOT_UNDONE = """
+SELECT k.capture_id, k.field, k.value, k.origin, k.position, k.path, k.naming, k.path <> c.path AS from_earlier_name
 FROM claims k JOIN captures c ON c.id = k.capture_id
 WHERE k.capture_id IN KEYS
 AND (k.act IS NULL OR NOT EXISTS (SELECT 1 FROM reviews r WHERE r.capture_id = k.capture_id AND r.undoes = k.act))
 ORDER BY k.id
 """
-_ONLY_COMPARED = ("person_name", "birth_date")
+_STORED_AS_HASH = ("person_name", "birth_date")
 DISPUTED_CAPTURES = """
 SELECT k.capture_id FROM claims k JOIN captures c ON c.id = k.capture_id
 WHERE k.field = 'patient' AND k.value = ? AND k.origin <> 'review' AND +c.patient IS NULL AND c.patient_source IS NULL
 """
-"""The captures that have no patient because this one is claimed and another is too."""
+"""SQL for the captures that have no patient, because one source claims this patient and another somebody else."""
 
 
 def add_claims(
@@ -36,44 +36,52 @@ def add_claims(
     *,
     path: str | None = None,
     naming: int | None = None,
-    act: int | None = None,
+    review: int | None = None,
 ) -> None:
-    """Of a name or a birth date only a keyed hash is kept, which is enough to tell that two differ."""
-    if any(claim.field in _ONLY_COMPARED for claim in claims):
-        salt = connection.exec_driver_sql("SELECT salt FROM clinic").scalar_one().encode()
-        claims = [_hashed(claim, salt) if claim.field in _ONLY_COMPARED else claim for claim in claims]
-    if claims:
-        connection.exec_driver_sql(_INSERT, [(capture_id, *claim, path, naming, act) for claim in claims])
+    """Claims from a file name come with that `path` and its `naming`. A grader's come with the `review`'s number."""
+    rows = [
+        (capture_id, claim.field, stored_value(connection, claim), claim.origin, claim.position, path, naming, review)
+        for claim in claims
+    ]
+    if rows:
+        connection.exec_driver_sql(_INSERT, rows)
 
 
-def _hashed(claim: Claim, salt: bytes) -> Claim:
-    return claim._replace(value=hmac.digest(salt, (claim.value or "").encode(), "sha256").hex()[:16])
+def stored_value(connection: Connection, claim: Claim) -> str | None:
+    """Only a keyed hash of a name or a birth date is stored. That is enough to see that two differ."""
+    return keyed_hash(connection, claim.value or "").hex()[:16] if claim.field in _STORED_AS_HASH else claim.value
 
 
 def set_name_claims(connection: Connection, capture_id: int, path: str, naming: int, claims: Sequence[Claim]) -> None:
-    """What one of a capture's names says under one naming."""
-    sql = "DELETE FROM claims WHERE capture_id = ? AND path = ? AND naming = ?"
-    connection.exec_driver_sql(sql, (capture_id, path, naming))
+    """Replace what one of a capture's file names says under one naming."""
+    fetch(connection, "DELETE FROM claims WHERE capture_id = ? AND path = ? AND naming = ?", capture_id, path, naming)
     add_claims(connection, capture_id, claims, path=path, naming=naming)
 
 
 def set_content_claims(connection: Connection, capture_id: int, claims: Sequence[Claim]) -> None:
-    connection.exec_driver_sql(
-        "DELETE FROM claims WHERE capture_id = ? AND origin IN (?, ?)", (capture_id, HEADER, EXIF)
-    )
+    fetch(connection, "DELETE FROM claims WHERE capture_id = ? AND origin IN (?, ?)", capture_id, HEADER, EXIF)
     add_claims(connection, capture_id, claims)
 
 
-def standing_claims(connection: Connection, capture_ids: Iterable[int]) -> dict[int, list[Claim]]:
-    """In the order made. Each name counts as the latest naming that could read it did."""
-    rows = rows_for(connection, _STANDING, capture_ids)
+def claims_in_force(connection: Connection, capture_ids: Iterable[int]) -> dict[int, list[Claim]]:
+    """Return the claims in the order in which they were made. A file name counts as its latest naming read it."""
+    rows = fetch_for(connection, _NOT_UNDONE, capture_ids)
     latest: dict[tuple[int, str], int] = {}
     for row in (row for row in rows if row.origin == NAME):
         latest[row.capture_id, row.path] = max(row.naming, latest.get((row.capture_id, row.path), 0))
     claims = defaultdict(list)
-    for capture_id, field, value, origin, position, path, naming, former in rows:
-        if origin != NAME:
-            claims[capture_id].append(Claim(field, value, origin, position))
-        elif naming == latest[capture_id, path] and not (former and field == DOUBT):
-            claims[capture_id].append(Claim(field, value, EARLIER_NAME if former else NAME))
+    for row in rows:
+        if row.origin != NAME:
+            claims[row.capture_id].append(Claim(row.field, row.value, row.origin, row.position))
+        elif row.naming == latest[row.capture_id, row.path] and not (row.from_earlier_name and row.field == DOUBT):
+            claims[row.capture_id].append(Claim(row.field, row.value, EARLIER_NAME if row.from_earlier_name else NAME))
     return claims
+
+
+def person_claims(connection: Connection, capture_ids: Iterable[int]) -> dict[int, dict[str, list[str]]]:
+    """Return the issuers, names and birth dates that are claimed for each capture, in their stored form."""
+    sql = "SELECT capture_id, field, value FROM claims WHERE capture_id IN KEYS AND +field IN KEYS ORDER BY id"
+    found: dict[int, dict[str, list[str]]] = defaultdict(dict)
+    for row in fetch_for(connection, sql, capture_ids, keys(PERSON_FIELDS)):
+        found[row.capture_id].setdefault(row.field, []).append(row.value)
+    return found

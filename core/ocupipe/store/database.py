@@ -5,22 +5,24 @@ from __future__ import annotations
 import json
 import os
 import sqlite3
+from collections import namedtuple
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from functools import cache
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeAlias
 from uuid import uuid4
 
 import psutil
 from filelock import FileLock, Timeout
-from sqlalchemy import URL, Connection, Row, create_engine, exc, inspect, result_tuple
+from sqlalchemy import URL, Connection, create_engine, exc, inspect
 
 from ocupipe.errors import UsageError
 from ocupipe.store.schema import REVISION
 
-AnyRow = Row[*tuple[Any, ...]]
+Row: TypeAlias = Any
+"""A row as SQLite gives it. It never leaves the module that ran the query, which turns it into a typed value."""
 _NETWORK_FILE_SYSTEMS = {
     "nfs", "nfs4", "cifs", "smb3", "smbfs", "afpfs", "afs", "ceph", "9p", "davfs", "webdav", "lustre", "glusterfs",
     "fuse.sshfs", "fuse.rclone", "fuse.glusterfs", "fuse.gvfsd-fuse", "fuse.s3fs", "vboxsf",
@@ -46,23 +48,37 @@ def check_place(file: Path) -> None:
         raise UsageError(f"the database {file} is on a network share, where SQLite can corrupt it; use a local disk")
 
 
-def rows_for(connection: Connection, sql: str, keys: Iterable[object], *more: object) -> list[AnyRow]:
-    """Run a query in which `IN KEYS` stands for any number of keys. Further parameters follow that."""
-    listed = json.dumps(list(keys))
-    if listed == "[]":
-        return []
-    # Past SQLAlchemy, which describes a result's columns anew for each run. That costs more than these queries do.
+def fetch(connection: Connection, sql: str, *parameters: object) -> list[Row]:
+    """Run a statement, and return its rows as named tuples. `IN KEYS` takes one parameter, made by `keys`."""
+    # SQLAlchemy would describe the result's columns again for each run, which costs more than these queries do.
     cursor = connection.connection.cursor()
     try:
-        cursor.execute(sql.replace("KEYS", "(SELECT value FROM json_each(?))"), (listed, *more))
-        return list(map(_row_maker(cursor.description), cursor.fetchall()))
+        cursor.execute(sql.replace("IN KEYS", "IN (SELECT value FROM json_each(?))"), parameters)
+        return list(map(_row_maker(cursor.description), cursor.fetchall())) if cursor.description else []
     except sqlite3.Error as error:
         raise exc.DBAPIError.instance(None, None, error, sqlite3.Error) from error
 
 
+def fetch_for(connection: Connection, sql: str, wanted: Iterable[object], *parameters: object) -> list[Row]:
+    """Run a statement whose first parameter is `IN KEYS`. If nothing is `wanted`, it is not run."""
+    listed = keys(wanted)
+    return [] if listed == "[]" else fetch(connection, sql, listed, *parameters)
+
+
+def fetch_value(connection: Connection, sql: str, *parameters: object) -> Any:
+    """Return the first column of the first row, or None if there is no row."""
+    rows = fetch(connection, sql, *parameters)
+    return rows[0][0] if rows else None
+
+
+def keys(values: Iterable[object]) -> str:
+    return json.dumps(list(values))
+
+
 @cache
-def _row_maker(columns: tuple[tuple[Any, ...], ...]) -> Callable[[Iterable[Any]], Row[*tuple[Any, ...]]]:
-    return result_tuple([name for name, *_ in columns])
+def _row_maker(columns: tuple[tuple[Any, ...], ...]) -> Callable[[Iterable[Any]], Row]:
+    row_type: Any = namedtuple("row_type", [name for name, *_ in columns], rename=True)  # type: ignore[misc]
+    return row_type._make
 
 
 class Database:
@@ -129,8 +145,8 @@ class Database:
         connection.execute("PRAGMA secure_delete = ON")
         return connection
 
-    def migrate(self, then: Callable[[Connection], None]) -> None:
-        """Bring the schema up to date, and run `then`: all of it, or none."""
+    def migrate(self, then: Callable[[Connection, str | None], None]) -> None:
+        """Bring the schema up to date and call `then` with the former revision, in one transaction."""
         try:
             with self.reading() as connection:
                 revision = self._revision(connection)
@@ -145,7 +161,7 @@ class Database:
             raise UsageError(f"{self.file} is some other program's database; name another file as `database`")
         return connection.exec_driver_sql("SELECT version_num FROM alembic_version").scalar() if tables else None
 
-    def _upgrade(self, then: Callable[[Connection], None]) -> None:
+    def _upgrade(self, then: Callable[[Connection, str | None], None]) -> None:
         from alembic import command, config, util
 
         try:
@@ -154,12 +170,13 @@ class Database:
                 # A migration may rebuild a table, and dropping the old one would delete its children.
                 connection.exec_driver_sql("PRAGMA foreign_keys = OFF")
                 connection.exec_driver_sql("BEGIN IMMEDIATE")
-                if self._revision(connection) == REVISION:  # another process was first
+                former = self._revision(connection)
+                if former == REVISION:  # another process was first
                     return
                 settings = config.Config(attributes={"connection": connection})
                 settings.set_main_option("script_location", "ocupipe.store:migrations")
                 command.upgrade(settings, "head")
-                then(connection)
+                then(connection, former)
                 connection.commit()
         except util.CommandError:
             raise UsageError(f"{self.file} was written by a later ocupipe; upgrade this one") from None
@@ -168,7 +185,7 @@ class Database:
 
 
 class PrivateCopy(Database):
-    """A copy in memory, in which a reader may try other settings. It leaves nothing on disk, even if killed."""
+    """A copy in memory, in which a reader can apply other settings. It leaves nothing on disk, even if it is killed."""
 
     def __init__(self, original: Database) -> None:
         self._address = f"file:{uuid4().hex}?mode=memory&cache=shared"

@@ -1,19 +1,19 @@
 """Reads a source's names again when its way of naming changes.
 
 A source keeps its earlier namings, so that a name which the present one cannot read keeps what it said. A naming that
-proves to have been a mistake is taken back.
+proves to have been a mistake is undone.
 """
 
 from __future__ import annotations
 
-from sqlalchemy import Connection, select, update
+from sqlalchemy import Connection
 
 from ocupipe.config import Folder
 from ocupipe.plugin.identity import IdentityReaders
 from ocupipe.store.claims import add_claims
 from ocupipe.store.derived import derive_all_later
-from ocupipe.store.schema import sources
 from ocupipe.store.sidecars import read_sidecars_again
+from ocupipe.store.sources import namings_of, set_namings
 
 _NAMES = """
 SELECT id, path FROM captures WHERE source_id = ?1
@@ -26,12 +26,12 @@ _OF_SOURCE = "capture_id IN (SELECT id FROM captures WHERE source_id = ?)"
 def apply_naming(connection: Connection, source_id: int, folder: Folder, readers: IdentityReaders) -> int:
     """Returns the number of the folder's naming. If that is a change, every capture is to be derived again."""
     run, naming = connection.exec_driver_sql, folder.naming()
-    namings = connection.execute(select(sources.c.namings).where(sources.c.id == source_id)).scalar_one()
+    namings = namings_of(connection, source_id)
     if namings[-1:] == [naming]:
         return len(namings) - 1
     if "sidecar" in naming or (namings and "sidecar" in namings[-1]):
         read_sidecars_again(connection, source_id)
-    # Going back to an earlier naming takes back all that came since.
+    # Going back to an earlier naming undoes all namings that came since.
     namings = [*namings[: namings.index(naming) if naming in namings else None], naming]
     number, names = len(namings) - 1, run(_NAMES, (source_id,)).all()
     run(f"DELETE FROM claims WHERE naming >= ? AND {_OF_SOURCE}", (number, source_id))
@@ -41,14 +41,14 @@ def apply_naming(connection: Connection, source_id: int, folder: Folder, readers
     if _tightens(connection, source_id, number):
         older = "SELECT id FROM captures WHERE source_id = ?2 AND naming < ?1"
         run(f"DELETE FROM claims WHERE naming = ?1 AND capture_id IN ({older})", (number - 1, source_id))
-    connection.execute(update(sources).where(sources.c.id == source_id).values(namings=namings))
+    set_namings(connection, source_id, namings)
     if names:
         derive_all_later(connection)
     return number
 
 
 def _tightens(connection: Connection, source_id: int, number: int) -> bool:
-    """Whether the naming before read all that this one does. What more it read into older names was too much."""
+    """Whether this naming is a stricter form of the one before. The extra names that the looser one read were mistakes."""
     sql = f"SELECT capture_id, path FROM claims WHERE naming = ? AND {_OF_SOURCE}"
     before, present = (set(connection.exec_driver_sql(sql, (each, source_id))) for each in (number - 1, number))
     return bool(present) and present <= before

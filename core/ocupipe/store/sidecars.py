@@ -1,8 +1,8 @@
-"""Which picture a sidecar speaks for, when a camera writes both under the same names for every patient.
+"""Decides which image a sidecar belongs to, when a camera reuses the same two file names for every patient.
 
-Either may come first, so for a while one of the two on the disk is the last patient's. Hence each writing of a
-sidecar counts for one picture at most, and the first that a picture gets is the one that it keeps. What cannot be told
-is a doubt.
+Either file may be written first, so for a while one of the two on the disk is the previous patient's. Therefore each
+writing of a sidecar counts for at most one image, and an image keeps the first sidecar that it gets. If the pairing is
+uncertain, that is a conflict.
 """
 
 from __future__ import annotations
@@ -20,8 +20,8 @@ from ocupipe.store.derived import refresh
 # These two are kept among a capture's claims, and say nothing of its identity.
 _OWN, _LATER = "sidecar taken", "sidecar seen later"
 _CHANGED = "the sidecar has been rewritten since, and now says otherwise"
-_STALE = "the sidecar is that of the picture which was saved under this name before"
-_CONTESTED = "the sidecar may be that of another picture which was saved under this name"
+_STALE = "the sidecar is that of the image which was saved under this name before"
+_CONTESTED = "the sidecar may be that of another image which was saved under this name"
 _PROMPT_SECONDS, _EXAMINATION_SECONDS = 60, 600
 _EARLIER = """
 SELECT k.capture_id, k.value FROM claims k JOIN captures c ON c.id = k.capture_id
@@ -31,19 +31,19 @@ WHERE k.capture_id IN (
 ) AND +c.source_id = ?1 AND k.field = ?4 AND substr(k.value, -length(?2) - 1) = ' ' || ?2
 ORDER BY k.capture_id DESC LIMIT 1
 """
-"""The last pairing at a path. A picture that has been renamed since is found by the patient whom the sidecar names."""
+"""The last pairing at a path. An image that has been renamed since is found by the patient whom the sidecar names."""
 
 
 class _Pairing(NamedTuple):
     digest: str
     sidecar_at: float
-    picture_at: float
+    image_at: float
     path: str
 
     @classmethod
     def read(cls, text: str) -> _Pairing:
-        digest, sidecar_at, picture_at, path = text.split(" ", 3)
-        return cls(digest, float(sidecar_at), float(picture_at), path)
+        digest, sidecar_at, image_at, path = text.split(" ", 3)
+        return cls(digest, float(sidecar_at), float(image_at), path)
 
     @property
     def writing(self) -> str:
@@ -51,32 +51,32 @@ class _Pairing(NamedTuple):
 
     @property
     def claim(self) -> Claim:
-        return Claim(_OWN, f"{self.writing} {self.picture_at} {self.path}", SIDECAR)
+        return Claim(_OWN, f"{self.writing} {self.image_at} {self.path}", SIDECAR)
 
 
 def pair_sidecar(
     connection: Connection, source_id: int, capture_id: int, path: str, saved_at: float, sidecar: SidecarReading
 ) -> None:
-    """Take in what now lies beside a capture's file, which was saved at `saved_at`. The caller derives that capture."""
+    """Record the sidecar that is now beside a capture's file, which was saved at `saved_at`. The caller derives that capture."""
     held, now = _held(connection, capture_id), _Pairing(sidecar.digest, sidecar.saved_at, saved_at, path)
     if own := next((_Pairing.read(claim.value or "") for claim in held if claim.field == _OWN), None):
-        _hold(connection, capture_id, _after_another_look(held, own, now, sidecar))
+        _hold(connection, capture_id, _after_reading_again(held, own, now, sidecar))
     elif sidecar.says_something:
         patient = next((claim.value for claim in sidecar.claims if claim.field == "patient"), None)
         earlier = connection.exec_driver_sql(_EARLIER, (source_id, path, patient, _OWN)).first()
-        claims = _share_out(connection, earlier[0], _Pairing.read(earlier[1]), now) if earlier else None
+        claims = _assign(connection, earlier[0], _Pairing.read(earlier[1]), now) if earlier else None
         _hold(connection, capture_id, claims or [now.claim, *sidecar.claims])
     else:
         _hold(connection, capture_id, sidecar.claims)
 
 
-def _after_another_look(held: list[Claim], own: _Pairing, now: _Pairing, sidecar: SidecarReading) -> list[Claim]:
-    kept = [own._replace(picture_at=now.picture_at).claim, *(claim for claim in held if claim.field != _OWN)]
+def _after_reading_again(held: list[Claim], own: _Pairing, now: _Pairing, sidecar: SidecarReading) -> list[Claim]:
+    kept = [own._replace(image_at=now.image_at).claim, *(claim for claim in held if claim.field != _OWN)]
     stated = [claim for claim in kept[1:] if claim.field != _LATER and claim.value != _CHANGED]
     if now.digest == own.digest:  # read again, as the settings may have changed
         if any(claim.value == _CONTESTED for claim in held):
             return kept
-        return [own._replace(picture_at=now.picture_at, path=now.path).claim, *sidecar.claims]
+        return [own._replace(image_at=now.image_at, path=now.path).claim, *sidecar.claims]
     if not sidecar.says_something:
         return kept
     if set(sidecar.claims) == set(stated):
@@ -84,19 +84,19 @@ def _after_another_look(held: list[Claim], own: _Pairing, now: _Pairing, sidecar
     values = {claim for claim in stated if claim.field != DOUBT}
     if values and len(values) < len(stated) and values < set(sidecar.claims):  # what it lacked has been filled in
         return [now.claim, *sidecar.claims]
-    # It is a correction, or is for a picture that is yet to come. If one does come, it takes this doubt away.
+    # It is a correction, or is for an image that is yet to come. If one does come, it removes this conflict.
     return [*kept, Claim(_LATER, now.writing, SIDECAR), Claim(DOUBT, _CHANGED, SIDECAR)]
 
 
-def _share_out(connection: Connection, earlier_id: int, earlier: _Pairing, now: _Pairing) -> list[Claim] | None:
-    """The new picture's claims, or None if they are simply the sidecar's."""
+def _assign(connection: Connection, earlier_id: int, earlier: _Pairing, now: _Pairing) -> list[Claim] | None:
+    """The new image's claims, or None if they are simply the sidecar's."""
     held = _held(connection, earlier_id)
-    to_earlier, to_new = abs(now.sidecar_at - earlier.picture_at), abs(now.sidecar_at - now.picture_at)
+    to_earlier, to_new = abs(now.sidecar_at - earlier.image_at), abs(now.sidecar_at - now.image_at)
     claims = None
     if now.writing == earlier.writing:
         if to_earlier < max(_PROMPT_SECONDS, 10 * to_new):
             return [Claim(DOUBT, _STALE, SIDECAR)]
-        # The earlier picture had none of its own, it seems, and took this one's.
+        # The earlier image had none of its own, it seems, and took this one's.
         held = [earlier.claim, Claim(DOUBT, _CONTESTED, SIDECAR)]
         claims = [now.claim, Claim(DOUBT, _CONTESTED, SIDECAR)]
     elif to_new > max(_EXAMINATION_SECONDS, to_earlier):

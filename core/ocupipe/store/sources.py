@@ -1,20 +1,21 @@
-"""Which stored source each of the config's folders and callers is, wherever the clinic or a share has moved to."""
+"""Matches the config's folders and callers with the stored sources, wherever the clinic or a share has moved to."""
 
 from __future__ import annotations
 
+import json
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
-from sqlalchemy import Connection, delete, insert, select, update
+from sqlalchemy import Connection, insert, update
 
-from ocupipe.config import Camera, Config, Folder, caller_name
+from ocupipe.config import Config, Folder, caller_name
 from ocupipe.model.identity import printable
-from ocupipe.store.database import AnyRow
+from ocupipe.store.database import fetch, fetch_value
 from ocupipe.store.derived import derive_all_later, remove_captures
-from ocupipe.store.schema import sources
+from ocupipe.store.schema.images import sources
 
-_SHAPE_RESULTS = ("camera", "mm_per_pixel", "left_of_frame")
 _PREDECESSOR = """
 SELECT c.source_id FROM captures c JOIN sources s ON s.id = c.source_id
 WHERE c.sha256 = ? AND c.path = ? AND s.retired_after < ? AND s.path IS NOT NULL AND c.written_bytes > 0
@@ -22,8 +23,45 @@ AND NOT EXISTS (SELECT 1 FROM outcomes o WHERE o.capture_id = c.id AND o.status 
 """
 
 
+@dataclass(frozen=True)
+class Source:
+    """A watched folder, or a DICOM caller if it has no `path`."""
+
+    id: int = 0
+    name: str | None = None
+    path: str | None = None
+    own_camera: str = ""
+    camera: str = ""
+    mm_per_pixel: float | None = None
+    left_of_frame: str | None = None
+    retired_after: int | None = None
+    root_mark: str | None = None
+    last_scan_at: str | None = None
+    last_arrival_at: str | None = None
+    problem: str | None = None
+
+
+class SourceChange(NamedTuple):
+    stored: Source | None
+    """None for a source that is to be added."""
+    wanted: Source
+
+    @property
+    def affects_results(self) -> bool:
+        if self.stored is None:
+            return False
+        return any(
+            getattr(self.stored, name) != getattr(self.wanted, name)
+            for name in ("camera", "mm_per_pixel", "left_of_frame")
+        )
+
+
+def stored_sources(connection: Connection) -> list[Source]:
+    return [Source(*row) for row in fetch(connection, f"SELECT {', '.join(vars(Source()))} FROM sources")]
+
+
 def camera_aliases(config: Config) -> dict[str, str]:
-    """Each other name of a camera, with the one that it goes by. A folder's path may be written as in the config."""
+    """Return each other name of a camera with its main name. A folder's path may be written as in the config."""
     return {
         spelling: name
         for name, others in config.cameras.items()
@@ -32,100 +70,121 @@ def camera_aliases(config: Config) -> dict[str, str]:
     }
 
 
-def source_changes(connection: Connection, config: Config) -> list[tuple[AnyRow | None, dict[str, Any]]]:
-    """Each row that does not yet say what the config does, or None for one to be added, with its new values."""
-    rows, aliases = list(connection.execute(select(sources))), camera_aliases(config)
-    wanted: list[tuple[AnyRow | None, dict[str, Any]]] = []
-    for folder, row in zip(config.folders, _match(rows, config), strict=True):
+def source_changes(connection: Connection, config: Config) -> list[SourceChange]:
+    """Return what must change for the stored sources to be those of the config."""
+    every, changes = stored_sources(connection), []
+    for folder, stored in zip(config.folders, _match(every, config), strict=True):
         path = printable(str(folder.path))
-        values = {"name": config.source_name(folder), "path": path, "own_camera": folder.camera or path}
-        moved = {"root_mark": None, "problem": None} if row and row.path != path else {}
-        wanted.append((row, {**values, **_settings_of(folder), "retired_after": None, **moved}))
+        wanted = replace(
+            stored or Source(), name=config.source_name(folder), path=path, own_camera=folder.camera or path
+        )
+        wanted = replace(
+            wanted, mm_per_pixel=folder.mm_per_pixel, left_of_frame=folder.left_of_frame, retired_after=None
+        )
+        if stored and stored.path != path:
+            wanted = replace(wanted, root_mark=None, problem=None)
+        changes.append(SourceChange(stored, wanted))
     for title, caller in config.callers.items():
-        row = next((row for row in rows if row.name == caller_name(title)), None)
-        wanted.append((row, {"name": caller_name(title), "own_camera": caller.camera, **_settings_of(caller)}))
-    last, matched = max((row.id for row in rows), default=0), [row for row, _ in wanted]
-    for row in (row for row in rows if row not in matched):
-        retiring = {"retired_after": last} if row.path and row.retired_after is None else {}
-        wanted.append((row, {"own_camera": row.own_camera, **retiring}))
-    for _, values in wanted:
-        values["camera"] = aliases.get(values["own_camera"], values["own_camera"])
-    return [(row, values) for row, values in wanted if not row or any(getattr(row, k) != v for k, v in values.items())]
+        stored = next((each for each in every if each.name == caller_name(title)), None)
+        wanted = replace(stored or Source(), name=caller_name(title), own_camera=caller.camera or title)
+        changes.append(
+            SourceChange(stored, replace(wanted, mm_per_pixel=caller.mm_per_pixel, left_of_frame=caller.left_of_frame))
+        )
+    newest, matched = max((each.id for each in every), default=0), [change.stored for change in changes]
+    for stored in (each for each in every if each not in matched):
+        retiring = stored.path is not None and stored.retired_after is None
+        changes.append(SourceChange(stored, replace(stored, retired_after=newest) if retiring else stored))
+    aliases = camera_aliases(config)
+    named = [
+        SourceChange(stored, replace(wanted, camera=aliases.get(wanted.own_camera, wanted.own_camera)))
+        for stored, wanted in changes
+    ]
+    return [change for change in named if change.stored != change.wanted]
 
 
-def _settings_of(camera: Camera) -> dict[str, Any]:
-    return {"mm_per_pixel": camera.mm_per_pixel, "left_of_frame": camera.left_of_frame}
+def _match(every: Sequence[Source], config: Config) -> list[Source | None]:
+    """By name; else by path; else, for a source that has no name yet, by the end of its path."""
 
+    def by_name(folder: Folder, source: Source) -> bool:
+        return source.name == config.source_name(folder)
 
-def changes_results(row: AnyRow | None, values: Mapping[str, Any]) -> bool:
-    return row is not None and any(getattr(row, name) != values[name] for name in _SHAPE_RESULTS if name in values)
+    def by_path(folder: Folder, source: Source) -> bool:
+        return source.path == printable(str(folder.path))
 
+    def by_ending(folder: Folder, source: Source) -> bool:
+        return source.name is None and (source.path or "").replace("\\", "/").endswith(f"/{config.source_name(folder)}")
 
-def _match(rows: Sequence[AnyRow], config: Config) -> list[AnyRow | None]:
-    """By name; else by path; else, for one that has no name yet, by the end of its path."""
-
-    def by_name(folder: Folder, row: AnyRow) -> bool:
-        return bool(row.name == config.source_name(folder))
-
-    def by_path(folder: Folder, row: AnyRow) -> bool:
-        return bool(row.path == printable(str(folder.path)))
-
-    def by_ending(folder: Folder, row: AnyRow) -> bool:
-        return row.name is None and row.path.replace("\\", "/").endswith(f"/{config.source_name(folder)}")
-
-    matches: list[AnyRow | None] = [None] * len(config.folders)
-    for same in (by_name, by_path, by_ending):
+    matches: list[Source | None] = [None] * len(config.folders)
+    for is_same in (by_name, by_path, by_ending):
         for index, folder in enumerate(config.folders):
-            found = [row for row in rows if row.path and row not in matches and same(folder, row)]
+            found = [each for each in every if each.path and each not in matches and is_same(folder, each)]
             if matches[index] is None and len(found) == 1:
                 matches[index] = found[0]
     return matches
 
 
-def write_sources(connection: Connection, changes: Iterable[tuple[AnyRow | None, Mapping[str, Any]]]) -> None:
-    for row, values in changes:
-        if row:
-            connection.execute(update(sources).where(sources.c.id == row.id).values(dict(values)))
-        else:
+def write_sources(connection: Connection, changes: Iterable[SourceChange]) -> None:
+    for stored, wanted in changes:
+        values = {name: value for name, value in vars(wanted).items() if name != "id"}
+        if stored is None:
             connection.execute(insert(sources).values(namings=[], **values))
+            continue
+        connection.execute(update(sources).where(sources.c.id == stored.id).values(values))
+        if wanted.left_of_frame != stored.left_of_frame:
+            # Only the captures that had no setting take the new one. The others must not change their eyes.
+            sql = "UPDATE captures SET left_of_frame = ? WHERE source_id = ? AND left_of_frame IS NULL"
+            fetch(connection, sql, wanted.left_of_frame, stored.id)
 
 
-def id_of_source(connection: Connection, name: str) -> int:
-    return int(connection.execute(select(sources.c.id).where(sources.c.name == name)).scalar_one())
+def set_source_state(connection: Connection, source_id: int, state: Mapping[str, str | None]) -> None:
+    """Update any of `problem`, `last_scan_at`, `last_arrival_at` and `root_mark`."""
+    connection.execute(update(sources).where(sources.c.id == source_id).values(dict(state)))
 
 
-def find_predecessor(connection: Connection, source: int, path: str, sha256: str | None) -> int | None:
-    """A folder that has moved here: it left the config before this one came, and held this picture at this path."""
-    found: int | None = connection.exec_driver_sql(_PREDECESSOR, (sha256, path, source)).scalar()
+def namings_of(connection: Connection, source_id: int) -> list[dict[str, object]]:
+    """Return each setting that the source's file names were read with, the current one last."""
+    return list(json.loads(fetch_value(connection, "SELECT namings FROM sources WHERE id = ?", source_id)))
+
+
+def set_namings(connection: Connection, source_id: int, namings: Sequence[object]) -> None:
+    fetch(connection, "UPDATE sources SET namings = ? WHERE id = ?", json.dumps(namings), source_id)
+
+
+def find_predecessor(connection: Connection, source_id: int, path: str, sha256: str | None) -> int | None:
+    """Return a folder that has moved here: it left the config before this one came, and held this image at this path."""
+    found: int | None = fetch_value(connection, _PREDECESSOR, sha256, path, source_id)
     return found
 
 
-def take_over(connection: Connection, source: int, predecessor: int) -> None:
-    """Give a source the captures and the namings of the one that it used to be. Its own names are then read again."""
-    run = connection.exec_driver_sql
-    # Those without content could not be recognised in their new place.
-    doomed = "SELECT id FROM captures WHERE source_id = ? AND NOT coalesce(written_bytes, 0)"
-    remove_captures(connection, run(doomed, (predecessor,)).scalars().all())
-    run("UPDATE captures SET signature = NULL WHERE source_id = ?", (predecessor,))
-    met_already = """
-        SELECT new.id, new.signature, new.inode, max(old.id) FROM captures new
+def take_over(connection: Connection, source_id: int, predecessor: int) -> None:
+    """Give a source the captures and namings of the source that it used to be. Its file names are then read again."""
+    # Files without content could not be recognised in their new place.
+    empty = fetch(
+        connection, "SELECT id FROM captures WHERE source_id = ? AND NOT coalesce(written_bytes, 0)", predecessor
+    )
+    remove_captures(connection, [row.id for row in empty])
+    fetch(connection, "UPDATE captures SET signature = NULL WHERE source_id = ?", predecessor)
+    seen_again = """
+        SELECT new.id, new.signature, new.inode, max(old.id) AS old_id FROM captures new
         JOIN captures old ON old.source_id = ? AND old.path = new.path AND old.sha256 = new.sha256
         WHERE new.source_id = ? GROUP BY new.id
     """
-    for new, signature, inode, old in run(met_already, (predecessor, source)).all():
-        run("UPDATE captures SET signature = ?, inode = ? WHERE id = ?", (signature, inode, old))
-        remove_captures(connection, [new])
-    own, earlier = (
-        connection.execute(select(sources.c.namings).where(sources.c.id == each)).scalar_one()
-        for each in (source, predecessor)
-    )
-    same = earlier[-1:] == own[-1:]
-    number = len(earlier) - same
+    for row in fetch(connection, seen_again, predecessor, source_id):
+        fetch(
+            connection,
+            "UPDATE captures SET signature = ?, inode = ? WHERE id = ?",
+            row.signature,
+            row.inode,
+            row.old_id,
+        )
+        remove_captures(connection, [row.id])
+    own, earlier = namings_of(connection, source_id), namings_of(connection, predecessor)
+    number = len(earlier) - 1 if earlier[-1:] == own[-1:] else len(earlier)
     ours = "capture_id IN (SELECT id FROM captures WHERE source_id = ?)"
-    run(f"DELETE FROM claims WHERE naming < ? AND {ours}", (len(own) - 1, source))
-    run(f"UPDATE claims SET naming = ? WHERE naming IS NOT NULL AND {ours}", (number, source))
-    run("UPDATE captures SET naming = ? WHERE source_id = ?", (number, source))
-    run("UPDATE captures SET source_id = ? WHERE source_id = ?", (source, predecessor))
-    connection.execute(update(sources).where(sources.c.id == source).values(namings=earlier))
-    connection.execute(delete(sources).where(sources.c.id == predecessor))
+    fetch(connection, f"DELETE FROM claims WHERE naming < ? AND {ours}", len(own) - 1, source_id)
+    fetch(connection, f"UPDATE claims SET naming = ? WHERE naming IS NOT NULL AND {ours}", number, source_id)
+    fetch(connection, "UPDATE captures SET naming = ? WHERE source_id = ?", number, source_id)
+    fetch(connection, "UPDATE captures SET source_id = ? WHERE source_id = ?", source_id, predecessor)
+    set_namings(connection, source_id, earlier)
+    fetch(connection, "DELETE FROM sources WHERE id = ?", predecessor)
     derive_all_later(connection)

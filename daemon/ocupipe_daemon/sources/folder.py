@@ -1,4 +1,4 @@
-"""A watched folder: waits for nominated files to stop changing, then reads them for the ledger, the newest first."""
+"""A watched folder: waits for nominated files to stop changing, then reads them to be recorded, the newest first."""
 
 from __future__ import annotations
 
@@ -11,8 +11,8 @@ from collections import deque
 from queue import SimpleQueue
 from typing import NamedTuple
 
-from sqlalchemy.exc import OperationalError
-
+from ocupipe.clinic import DatabaseUnavailable
+from ocupipe.clinic.ingest import Arrival, Ingest
 from ocupipe.config import Config
 from ocupipe.engine.outcome import Outcome
 from ocupipe.errors import Skipped, Unreadable
@@ -20,8 +20,6 @@ from ocupipe.files import signature
 from ocupipe.imaging.files import begins_picture, named_as_image, read_file
 from ocupipe.imaging.sidecars import is_sidecar, stems
 from ocupipe.model.identity import printable
-from ocupipe.store.captures import Arrival, paths_with_inode
-from ocupipe.store.ledger import Ledger
 from ocupipe_daemon.sources.mounts import Pulse
 from ocupipe_daemon.sources.watcher import Watcher
 
@@ -44,10 +42,10 @@ class FolderSource:
     The loop takes them from it.
     """
 
-    def __init__(self, source_id: int, config: Config, ledger: Ledger) -> None:
-        self.id, self.folder, self._config, self._ledger = source_id, ledger.folders[source_id], config, ledger
+    def __init__(self, source_id: int, config: Config, ingest: Ingest) -> None:
+        self.id, self.folder, self._config, self._ingest = source_id, ingest.folders[source_id], config, ingest
         self.watcher = Watcher(
-            self.folder.path, ledger.known_files(source_id), config.scan_seconds, ledger.root_mark(source_id)
+            self.folder.path, ingest.known_files(source_id), config.scan_seconds, ingest.root_marks[source_id]
         )
         self.ready: deque[Arrival | str] = deque()
         self.last_arrival_at: str | None = None
@@ -169,7 +167,7 @@ class FolderSource:
             content = read_file(self.folder.path / path, path, self._config.limits, self._pulse.beat)
         except (Unreadable, Skipped) as error:
             refusal = Outcome.refusal(error)
-        readers, sidecar = self._ledger.readers, None
+        readers, sidecar = self._ingest.readers, None
         skipped = refusal is not None and refusal.status == "skipped"
         if self.folder.sidecar and not skipped and (named_as_image(path) or begins_picture(content or b"")):
             sidecar = readers.from_sidecar(path, self.folder)
@@ -178,7 +176,7 @@ class FolderSource:
             return
         try:
             left = self._paths_left_by(str(facts.st_ino), printable(path))
-        except OperationalError:
+        except DatabaseUnavailable:
             self.watcher.known[printable(path)] = ""
             return
         self.ready.append(
@@ -213,8 +211,7 @@ class FolderSource:
 
     def _paths_left_by(self, inode: str, present: str) -> list[str]:
         paths = {each.path for each in self.ready.copy() if isinstance(each, Arrival) and each.inode == inode}
-        with self._ledger.database.reading() as connection:
-            paths.update(paths_with_inode(connection, self.id, inode))
+        paths.update(self._ingest.paths_with_inode(self.id, inode))
         return [path for path in paths - {present} if self._inode_at(path) != inode]
 
     def _inode_at(self, path: str) -> str | None:

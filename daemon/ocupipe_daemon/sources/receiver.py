@@ -1,4 +1,4 @@
-"""A DICOM receiver: answers C-ECHO, and C-STORE once the ledger has the picture on the disk."""
+"""A DICOM receiver: answers C-ECHO, and C-STORE once the image is on the disk."""
 
 from __future__ import annotations
 
@@ -10,14 +10,12 @@ from typing import Any
 
 from pydicom.uid import MPEGTransferSyntaxes
 from pynetdicom import AE, evt
-from sqlalchemy.exc import OperationalError
 
+from ocupipe.clinic import DatabaseUnavailable, now
+from ocupipe.clinic.ingest import Ingest, Instance
 from ocupipe.config import Limits, Receiver
 from ocupipe.errors import UsageError
 from ocupipe.imaging.dicom import READ_CLASSES, READ_SYNTAXES, open_dicom
-from ocupipe.store.callers import Instance
-from ocupipe.store.database import now
-from ocupipe.store.ledger import Ledger
 from ocupipe_daemon.logs import cause_of, log, log_crash
 from ocupipe_daemon.sources.dicom_server import DicomServer
 
@@ -27,10 +25,10 @@ _SECONDS_BETWEEN_BINDS, _SECONDS_FOR_A_REQUEST = 3, 30
 
 
 class DicomReceiver:
-    """Each association has a thread, which writes to the ledger itself. `arrived` tells the loop that there is work."""
+    """Each association has a thread, which records its images itself. `arrived` tells the loop that there is work."""
 
-    def __init__(self, settings: Receiver, limits: Limits, ledger: Ledger, arrived: threading.Event) -> None:
-        self._settings, self._limits, self._ledger, self._arrived = settings, limits, ledger, arrived
+    def __init__(self, settings: Receiver, limits: Limits, ingest: Ingest, arrived: threading.Event) -> None:
+        self._settings, self._limits, self._ingest, self._arrived = settings, limits, ingest, arrived
         self._server: DicomServer | None = None
         self._recording, self._stopped = threading.Lock(), False
         self._unbound: str | None = None
@@ -72,7 +70,7 @@ class DicomReceiver:
     def states(self) -> dict[int, dict[str, str | None]]:
         """New values for the rows of its callers."""
         unbound = {"problem": self._unbound} if self._unbound else {}
-        return {self._ledger.callers[title]: state | unbound for title, state in self._states.items()}
+        return {self._ingest.callers[title]: state | unbound for title, state in self._states.items()}
 
     def _store(self, event: Any) -> int:
         title = event.assoc.requestor.ae_title
@@ -92,9 +90,9 @@ class DicomReceiver:
             with self._recording:
                 if self._stopped:
                     return OUT_OF_RESOURCES, "a picture came as the receiver stopped, and is to be sent again"
-                capture_id, new = self._ledger.receive(self._ledger.callers[title], instance)
+                capture_id, new = self._ingest.receive(self._ingest.callers[title], instance)
         except Exception as error:  # the fault is not the picture's, so the camera must keep it
-            if not isinstance(error, OSError | OperationalError | MemoryError):
+            if not isinstance(error, OSError | DatabaseUnavailable | MemoryError):
                 log_crash(error)
             return OUT_OF_RESOURCES, f"a picture cannot be stored ({cause_of(error)}), and is to be sent again"
         if capture_id is None:

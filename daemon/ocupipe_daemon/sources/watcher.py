@@ -13,9 +13,9 @@ from watchdog import events
 from watchdog.observers import Observer
 from watchdog.observers.api import BaseObserver
 
+from ocupipe.clinic import now
 from ocupipe.files import signature, walk
 from ocupipe.model.identity import printable
-from ocupipe.store.database import now
 from ocupipe_daemon.logs import log
 from ocupipe_daemon.sources.mounts import DROPPED, Pulse, has_dropped, root_mark
 

@@ -11,12 +11,12 @@ from typing import NamedTuple
 
 from argon2 import PasswordHasher
 from argon2.exceptions import InvalidHashError, VerificationError
+from ocupipe.store.visit_schema import accounts, logins
 from sqlalchemy import Connection, delete, insert, select, update
 
 from ocupipe.errors import UsageError, unknown
 from ocupipe.store.audit import Actor, add_entries
 from ocupipe.store.database import Database, now
-from ocupipe.store.visit_schema import accounts, logins
 
 VIEWER, GRADER, ADMIN = ROLES = ("viewer", "grader", "admin")
 """Each may do all that those before it may."""

@@ -8,10 +8,10 @@ import time
 from dataclasses import dataclass
 
 from flask_login import UserMixin
+from ocupipe.store.visit_schema import accounts, logins
 from sqlalchemy import delete, insert, select, update
 
 from ocupipe.records import Records
-from ocupipe.store.visit_schema import accounts, logins
 from ocupipe_daemon.web.accounts import Account
 
 _WRITES_PER_IDLE_TIME = 60

@@ -8,12 +8,12 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 from flask import current_app, g, request, session
+from ocupipe.records.auditing import enter
 
 from ocupipe.config import load_config
 from ocupipe.errors import UsageError
 from ocupipe.files import signature
 from ocupipe.records import Records
-from ocupipe.records.auditing import enter
 from ocupipe.store.audit import Actor, Whom
 from ocupipe_daemon.health import STOPPED, is_running, read_problems
 from ocupipe_daemon.web.accounts import any_account

@@ -8,12 +8,12 @@ from typing import Any
 from urllib.parse import urlencode
 
 from flask import Flask, g, request, url_for
+from ocupipe.records.patient import EYE_NAMES, decision_in_words, review_in_words
+from ocupipe.records.reading import Record
 
 from ocupipe.model.catalogue import QuantityCatalogue, Values
 from ocupipe.model.findings import DISCLAIMER
 from ocupipe.model.quantities import Prominence
-from ocupipe.records.patient import EYE_NAMES, decision_in_words, review_in_words
-from ocupipe.records.reading import Record
 from ocupipe_daemon.health import local_time
 from ocupipe_daemon.web.guard import may
 from ocupipe_daemon.web.site import site

@@ -7,29 +7,27 @@ from datetime import date
 
 from sqlalchemy import Connection
 
-from ocupipe.model.identity import MAIN_FIELDS, Identity, in_words, reconcile
-from ocupipe.store.claims import standing_claims
-from ocupipe.store.database import rows_for
+from ocupipe.model.identity import Identity, in_words, reconcile
+from ocupipe.store.claims import claims_in_force
+from ocupipe.store.database import fetch, fetch_for
 
-_DETAILS = ("issuer", "device", "accession_number", "study_uid")
-_SETTLED = [f"{name}{end}" for name in MAIN_FIELDS for end in ("", "_source")]
-_COLUMNS = ("pixel_hash", "conflict", *_SETTLED, *_DETAILS)
-_STORED = f"""
-SELECT c.id, c.arrived_local, i.pixel_hash, {", ".join(f"c.{name}" for name in _COLUMNS)}
-FROM captures c LEFT JOIN images i USING (sha256) WHERE c.id IN KEYS
+_FIELDS = ("patient", "patient_source", "eye", "eye_source", "captured_at", "captured_at_source", "instant")
+_DETAILS = ("issuer", "device", "operator", "accession_number", "study_uid")
+_STORED = """
+SELECT c.*, i.pixel_hash AS image_pixel_hash FROM captures c LEFT JOIN images i USING (sha256) WHERE c.id IN KEYS
 """
-_UPDATE = f"UPDATE captures SET {', '.join(f'{name} = ?' for name in _COLUMNS)} WHERE id = ?"
 
 
 def derive_identities(connection: Connection, capture_ids: Collection[int]) -> tuple[dict[int, Identity], set[int]]:
-    """The identities, and the captures whose rows this changed."""
-    claims, identities, changed = standing_claims(connection, capture_ids), {}, {}
-    for capture_id, arrived, pixel_hash, *stored in rows_for(connection, _STORED, capture_ids):
-        identity = identities[capture_id] = reconcile(claims[capture_id], date.fromisoformat(arrived[:10]))
-        values = [pixel_hash, in_words(identity.conflicts), *(getattr(identity, name) for name in _SETTLED)]
-        values += map(identity.details.get, _DETAILS)
-        if values != stored:
-            changed[capture_id] = (*values, capture_id)
-    if changed:
-        connection.exec_driver_sql(_UPDATE, list(changed.values()))
-    return identities, set(changed)
+    """Return the identities, and the captures whose rows were changed."""
+    claims, identities, changed = claims_in_force(connection, capture_ids), {}, set()
+    for row in fetch_for(connection, _STORED, capture_ids):
+        identity = identities[row.id] = reconcile(claims[row.id], date.fromisoformat(row.arrived_local[:10]))
+        columns = {"pixel_hash": row.image_pixel_hash, "conflict": in_words(identity.conflicts)}
+        columns |= {name: getattr(identity, name) for name in _FIELDS}
+        columns |= {name: identity.details.get(name) for name in _DETAILS}
+        if any(getattr(row, name) != value for name, value in columns.items()):
+            assignments = ", ".join(f'"{name}" = ?' for name in columns)
+            fetch(connection, f"UPDATE captures SET {assignments} WHERE id = ?", *columns.values(), row.id)
+            changed.add(row.id)
+    return identities, changed

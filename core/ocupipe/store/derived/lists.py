@@ -1,4 +1,4 @@
-"""Derives the lists of results that need something other than a decision."""
+"""Derives the lists of results that need a person, and that signing a visit would not cover."""
 
 from __future__ import annotations
 
@@ -6,56 +6,50 @@ from collections.abc import Collection, Iterator, Sequence
 
 from sqlalchemy import Connection
 
-from ocupipe.store.database import AnyRow, rows_for
+from ocupipe.model.identity import REVIEW
+from ocupipe.model.results import Result
+from ocupipe.model.retakes import asks_for_retake
+from ocupipe.model.visits import VisitStatus
+from ocupipe.store.rows import replace_rows
+from ocupipe.store.schema.visits import listed_results
 
-_Listed = tuple[int, str, str, str, int, str, str | None]
-"""A row of `listed_results`."""
-RETAKES, IDENTITIES, UNPLACED = "retakes", "identities", "unplaced"
-_DELETE = "DELETE FROM listed_results WHERE capture_id = ? AND pipeline = ? AND position = ? AND list = ?"
-_UNREVIEWED_FLAG = 2
+IDENTITIES = "identities"
+UNPLACED = "unplaced"
 
 
 def derive_lists(
-    connection: Connection, results: Sequence[AnyRow], capture_ids: Collection[int], recalled: Collection[str]
-) -> set[object]:
-    """`results` hold all of their patients'. `recalled` are signed for a retake. Returns the captures changed."""
-    shown = [row for row in results if row.status != "skipped" and not row.duplicate_of]
-    wanted = {*_retakes(connection, shown, recalled), *_doubtful(connection, shown), *_unplaced(shown)}
-    captures = {*capture_ids, *(row.capture_id for row in results)}
-    stored = set(map(tuple, rows_for(connection, "SELECT * FROM listed_results WHERE capture_id IN KEYS", captures)))
-    if gone := stored - wanted:
-        connection.exec_driver_sql(_DELETE, [row[:4] for row in gone])
-    if new := wanted - stored:
-        connection.exec_driver_sql("INSERT INTO listed_results VALUES (?, ?, ?, ?, ?, ?, ?)", list(new))
-    return {row[0] for row in stored ^ wanted}
+    connection: Connection, capture_ids: Collection[int], results: Sequence[Result], visits: Sequence[VisitStatus]
+) -> set[int]:
+    """`results` are all of these captures', and `visits` all of their patients'. Return the captures that changed."""
+    clinical = [result for result in results if result.counts]
+    listed = {IDENTITIES: _uncertain_identities(clinical, visits), UNPLACED: _unplaced(clinical)}
+    rows = [
+        {**result.key._asdict(), "list": name, "urgency": result.urgency, "time": result.time, "reason": reason}
+        for name, entries in listed.items()
+        for result, reason in entries
+    ]
+    return replace_rows(connection, listed_results, "capture_id", capture_ids, rows)
 
 
-def _retakes(connection: Connection, results: Sequence[AnyRow], recalled: Collection[str]) -> Iterator[_Listed]:
-    """Nobody can be called back for a picture with no patient; that one is among the doubtful identities."""
-    unusable = {row.patient for row in results if row.patient and row.status in ("ungradable", "rejected")}
-    times = {row.capture_id: row.time for row in results}
-    for patient in {*unusable, *recalled}:
-        for row in connection.exec_driver_sql("SELECT * FROM retakes WHERE patient = ?", (patient,)).all():
-            yield row.capture_id, row.pipeline, row.position or "", RETAKES, 0, times[row.capture_id], row.reason
+def _uncertain_identities(results: Sequence[Result], visits: Sequence[VisitStatus]) -> Iterator[tuple[Result, str]]:
+    """One entry for each eye in an image, whatever its pipelines."""
+    days_with_visits = {(visit.patient, visit.day) for visit in visits}
+    entries = {}
+    for result in sorted(results, key=lambda each: (each.urgency, each.pipeline)):
+        if result.patient is None and result.capture.patient_source == REVIEW:
+            continue  # a grader has said that it belongs to nobody
+        missing = [name for name, value in (("no patient", result.patient), ("no eye", result.eye)) if not value]
+        reason = result.conflict or " and ".join(missing)
+        if not reason and result.visit_id is None and (result.patient, result.day) in days_with_visits:
+            reason = "no date, and it was not saved together with the other images of that day's visit"
+        if reason:
+            entries[result.capture.id, result.position] = result, reason
+    yield from entries.values()
 
 
-def _doubtful(connection: Connection, results: Sequence[AnyRow]) -> Iterator[_Listed]:
-    """One row for each picture, whatever its pipelines. A reviewer settles one that is nobody's by detaching it."""
-    doubtful = [row for row in results if row.conflict or not (row.patient and row.eye)]
-    nobodys = "SELECT id FROM captures WHERE id IN KEYS AND patient IS NULL AND patient_source = 'review'"
-    detached = {row.id for row in rows_for(connection, nobodys, {row.capture_id for row in doubtful})}
-    most_urgent = {(row.capture_id, row.position): row for row in sorted(doubtful, key=_urgency_and_name)}
-    for row in (row for row in most_urgent.values() if row.capture_id not in detached):
-        missing = " and ".join(f"no {name}" for name in ("patient", "eye") if not getattr(row, name))
-        yield row.capture_id, row.pipeline, row.position, IDENTITIES, row.urgency, row.time, row.conflict or missing
-
-
-def _urgency_and_name(row: AnyRow) -> tuple[int, str]:
-    return row.urgency, row.pipeline
-
-
-def _unplaced(results: Sequence[AnyRow]) -> Iterator[_Listed]:
-    """No signature will ever cover these, so they wait for a review of their own."""
-    for row in (row for row in results if row.urgency == _UNREVIEWED_FLAG and not row.member):
-        why = f"in no visit, as it has no {'date' if row.patient else 'patient'}"
-        yield row.capture_id, row.pipeline, row.position, UNPLACED, row.urgency, row.time, why
+def _unplaced(results: Sequence[Result]) -> Iterator[tuple[Result, str]]:
+    """No signature will cover these results, so each waits for a review of its own."""
+    for result in (each for each in results if each.visit_id is None and each.verdict is None):
+        has_no_retake = result.status == "ungradable" and not asks_for_retake(result)
+        if result.flagged or has_no_retake:
+            yield result, f"it is in no visit, because it has no {'date' if result.patient else 'patient'}"

@@ -1,151 +1,123 @@
-"""Derives what a patient's results come to together: conflicts of person, visits, flags and comparisons."""
+"""Derives what follows from a patient's results together: visits, flags, comparisons, follow-ups and lists."""
 
 from __future__ import annotations
 
-import json
-from collections import Counter, defaultdict
-from collections.abc import Collection, Mapping, Sequence
-from typing import Any
+from collections import defaultdict
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
+from dataclasses import replace
 
 from sqlalchemy import Connection
 
-from ocupipe.model.catalogue import Values
-from ocupipe.model.identity import PERSON_FIELDS, REVIEW, in_words
-from ocupipe.model.quantities import px_name, with_millimetres
-from ocupipe.model.visits import Comparison, Shot, assess, flag_pictures
-from ocupipe.store.analyses import values_of
-from ocupipe.store.database import AnyRow, rows_for
-from ocupipe.store.schema import comparisons
-from ocupipe.store.terms import Terms
+from ocupipe.model.assessment import assess_results
+from ocupipe.model.clinic_settings import ClinicSettings
+from ocupipe.model.comparisons import Comparison
+from ocupipe.model.follow_ups import Cause, FollowUp, FollowUpKey, causes_of, follow_up_status
+from ocupipe.model.results import Analysis, Result, ResultKey
+from ocupipe.model.retakes import asks_for_retake, replacement_for
+from ocupipe.model.visits import Visit, status_of
+from ocupipe.store.analyses import analyses_of_images
+from ocupipe.store.database import fetch_for
+from ocupipe.store.derived.lists import derive_lists
+from ocupipe.store.derived.placing import place_results
+from ocupipe.store.follow_ups import follow_ups_of_patients, open_follow_up, write_follow_up_statuses
+from ocupipe.store.outbox import note_changed_visits
+from ocupipe.store.results import results_of_captures, results_of_patients, write_flags
+from ocupipe.store.visits import visits_by_patient, write_comparisons, write_statuses
 
-_DERIVED = ("conflict", "in_visit", "chosen", "disagreement", "flags", "urgency")
-_RESULTS = f"""
-SELECT {", ".join(f"r.{name}" for name in _DERIVED)}, r.capture_id, r.pipeline, r.position,
-    r.patient, r.status, r.analysis_id, r.fingerprint, r.subject, r.eye, r.day, r.time, r.time_source,
-    r.mm_per_pixel, r.own_conflict,
-    r.duplicate_of, r.review_act, r.choice, a.confidence, c.patient_source, c.source_id, c.batch, c.device, s.camera,
-    o.fingerprint AS machine_fingerprint
-FROM current_results r
-JOIN captures c ON c.id = r.capture_id
-JOIN sources s ON s.id = c.source_id
-JOIN outcomes o ON o.capture_id = r.capture_id AND o.pipeline = r.pipeline
-LEFT JOIN analyses a ON a.id = r.analysis_id
-"""
+_COLUMNS = ("conflict", "visit_id", "in_visit", "chosen", "disagreement", "flags", "urgency", "unusable")
+_STORED = f"SELECT {', '.join(_COLUMNS)}, capture_id, pipeline, position FROM current_results WHERE capture_id IN KEYS"
 _UPDATE = f"""
-UPDATE current_results SET {", ".join(f"{name} = ?" for name in _DERIVED)}
+UPDATE current_results SET {", ".join(f"{name} = ?" for name in _COLUMNS)}
 WHERE capture_id = ? AND pipeline = ? AND position = ?
 """
-_SHARED_IDS = f"""
-SELECT c.patient, k.field FROM captures c CROSS JOIN claims k ON k.capture_id = c.id
-WHERE c.patient IN KEYS AND c.patient_source <> 'review' AND k.field IN {tuple(PERSON_FIELDS)}
-AND EXISTS (SELECT 1 FROM current_results r WHERE r.capture_id = c.id AND r.status <> 'skipped')
-GROUP BY c.patient, k.field HAVING count(DISTINCT k.value) > 1
-"""
-_ADD_COMPARISON = f"INSERT INTO comparisons VALUES ({', '.join('?' * len(comparisons.columns))})"
+_UNFINISHED = "SELECT capture_id FROM outcomes WHERE capture_id IN KEYS AND +status = 'pending' AND NOT shadow"
 
 
 def derive_patients(
-    connection: Connection, patients: Collection[str], capture_ids: Collection[int], terms: Terms
+    connection: Connection, patients: Collection[str], unnamed: Collection[int], settings: ClinicSettings
 ) -> set[object]:
-    """For these patients, and for those of these captures that have none. Returns the captures and patients changed."""
-    rows = rows_for(connection, f"{_RESULTS} WHERE r.patient IN KEYS ORDER BY r.capture_id", patients)
-    rows += rows_for(connection, f"{_RESULTS} WHERE r.capture_id IN KEYS AND +r.patient IS NULL", capture_ids)
-    quantity_catalogue = terms.quantity_catalogue
-    wanted = quantity_catalogue.tested | {
-        name for name, each in quantity_catalogue.quantities.items() if each.noise is not None
-    }
-    values = values_of(connection, {row.analysis_id for row in rows}, wanted | set(filter(None, map(px_name, wanted))))
-    differing, by_patient = defaultdict(list), defaultdict(list)
-    for patient, field in rows_for(connection, _SHARED_IDS, patients):
-        differing[patient].append(PERSON_FIELDS[field])
-    for row in rows:
-        by_patient[row.patient].append(row)
-    updates, compared = [], {}
-    for patient in (*patients, None):
-        shared = differing[patient] and f"this ID is used with different {' and '.join(differing[patient])}"
-        derived, found = _assess(by_patient[patient], shared or None, values, terms)
-        updates += [(*new, *row[len(new) :][:3]) for row, new in derived if new != row[: len(new)]]
-        compared[patient] = Counter(_comparison_row(each) for each in found)
+    """Derive everything for these patients, and for these captures that have none. Return those whose rows changed."""
+    groups: dict[Hashable, list[Result]] = defaultdict(list)
+    for result in results_of_patients(connection, patients):
+        groups[result.patient].append(result)
+    for patient in patients:
+        groups[patient] = place_results(connection, patient, groups[patient])
+    for result in results_of_captures(connection, unnamed):
+        groups[result.capture.id].append(replace(result, conflict=result.own_conflict, visit_id=None))
+
+    analyses = _machine_analyses(connection, [result for group in groups.values() for result in group])
+    comparisons: dict[Hashable, list[Comparison]] = {}
+    for owner, group in groups.items():
+        groups[owner], comparisons[owner] = assess_results(group, analyses, settings)
+    results = [result for group in groups.values() for result in group]
+    captures = {*unnamed, *(result.capture.id for result in results)}
+    visits = visits_by_patient(connection, patients, results)
+    unfinished = {row.capture_id for row in fetch_for(connection, _UNFINISHED, captures)}
+    statuses = [
+        status_of(visit, comparisons[patient], unfinished, settings)
+        for patient in patients
+        for visit in visits[patient]
+    ]
+
+    changed: set[object] = {*_write_results(connection, captures, groups, settings)}
+    changed |= write_flags(connection, captures, results)
+    changed |= write_comparisons(connection, {patient: comparisons[patient] for patient in patients})
+    changed_visits = write_statuses(connection, patients, statuses)
+    note_changed_visits(connection, changed_visits)
+    changed |= {f"visit {visit_id}" for visit_id in changed_visits}
+    follow_ups = list(_follow_ups(connection, patients, groups, visits, settings))
+    changed |= write_follow_up_statuses(connection, patients, follow_ups)
+    return changed | derive_lists(connection, captures, results, statuses)
+
+
+def _machine_analyses(connection: Connection, results: Sequence[Result]) -> dict[str | None, list[Analysis]]:
+    loaded = {each.id: each for result in results for each in (result.analysis, result.machine) if each}
+    every = analyses_of_images(connection, {result.capture.sha256 for result in results}, loaded)
+    return {sha256: [each for each in found if not each.corrected] for sha256, found in every.items()}
+
+
+def _write_results(
+    connection: Connection,
+    captures: Collection[int],
+    groups: Mapping[Hashable, Sequence[Result]],
+    settings: ClinicSettings,
+) -> set[int]:
+    stored = set(map(tuple, fetch_for(connection, _STORED, captures)))
+    updates: dict[ResultKey, tuple[object, ...]] = {}
+    for group in groups.values():
+        for result in group:
+            columns = {
+                "conflict": result.conflict,
+                "visit_id": result.visit_id,
+                "in_visit": result.visit_id is not None,
+                "chosen": result.selected,
+                "disagreement": result.disagreement,
+                "flags": ", ".join(result.flag_labels) or None,
+                "urgency": result.urgency,
+                "unusable": asks_for_retake(result) and replacement_for(result, group, settings) is None,
+            }
+            row = (*(columns[name] for name in _COLUMNS), *result.key)
+            if row not in stored:
+                updates[result.key] = row
     if updates:
-        connection.exec_driver_sql(_UPDATE, updates)
-    return {update[-3] for update in updates} | _write_comparisons(connection, patients, compared)
+        connection.exec_driver_sql(_UPDATE, list(updates.values()))
+    return {key.capture_id for key in updates}
 
 
-def _assess(
-    rows: Sequence[AnyRow], shared_id: str | None, values: Mapping[int, Values], terms: Terms
-) -> tuple[list[tuple[AnyRow, tuple[Any, ...]]], list[Comparison]]:
-    """Each of one patient's rows with its values of `_DERIVED`, and the comparisons."""
-    conflicts = [in_words([row.own_conflict, shared_id if row.patient_source != REVIEW else None]) for row in rows]
-    batches = defaultdict(set)
-    for row in rows:
-        if row.status == "measured" and row.time_source == "arrival" and not row.duplicate_of:
-            batches[row.source_id, row.day, row.subject].add(row.batch)
-    shots = []
-    for row, conflict in zip(rows, conflicts, strict=True):
-        # Undated files are one visit only if they were saved together, and lately.
-        together = row.batch is not None and (
-            row.patient is None or len(batches[row.source_id, row.day, row.subject]) < 2
-        )
-        shots.append(
-            _shot(row, values, terms, in_visit=row.time_source == "capture" or together, in_conflict=bool(conflict))
-        )
-    measured = [shot for shot in shots if shot.key.status == "measured"]
-    flag_pictures(measured, terms.quantity_catalogue)
-    found = assess(
-        [shot for shot in measured if shot.key.patient and not shot.key.duplicate_of], terms.quantity_catalogue
-    )
-    derived = []
-    for row, conflict, shot in zip(rows, conflicts, shots, strict=True):
-        flags = ", ".join(shot.flags(terms.quantity_catalogue)) or None
-        urgency = 0 if not flags else 1 if row.review_act else 2
-        derived.append((row, (conflict, shot.in_visit, shot.chosen, shot.disagreement, flags, urgency)))
-    return derived, found
-
-
-def _shot(row: AnyRow, values: Mapping[int, Values], terms: Terms, *, in_visit: bool, in_conflict: bool) -> Shot:
-    return Shot(
-        row,
-        row.pipeline,
-        row.subject,
-        row.eye,
-        with_millimetres(values.get(row.analysis_id, {}), row.mm_per_pixel),
-        row.day,
-        in_visit=in_visit,
-        dated=row.time_source == "capture",
-        camera=row.camera,
-        device=terms.cameras.get(row.device, row.device),
-        fingerprint=row.fingerprint,
-        in_conflict=in_conflict,
-        merit=(row.review_act or 0, row.confidence or 0, row.capture_id),
-        analysis_id=row.analysis_id,
-        choice=row.choice and json.loads(row.choice),
-        picture=row.capture_id if row.position else None,
-        moment=row.time if row.time_source == "capture" and "T" in row.time else None,
-    )
-
-
-def _comparison_row(comparison: Comparison) -> tuple[Any, ...]:
-    rule, shot, other = comparison.rule, comparison.shot, comparison.other
-    remedy = None
-    if comparison.obstacle == "another fingerprint":
-        remedy = f"ocupipe reprocess --pipeline {shot.pipeline}"
-        for row in (each.key for each in (shot, other) if each.fingerprint != each.key.machine_fingerprint):
-            remedy = f"ocupipe review {row.capture_id} undo --by NAME --pipeline {row.pipeline}"
-    eye, (value, other_value) = shot.eye if rule.test == "rise" else None, comparison.reading.values
-    return (
-        *(shot.key.patient, rule.test, comparison.reading.quantity, shot.pipeline, shot.camera, eye),
-        *(shot.day, value, other.day, other_value, comparison.obstacle, remedy, comparison.flagged),
-    )
-
-
-def _write_comparisons(
-    connection: Connection, patients: Collection[str], wanted: Mapping[Any, Counter[tuple[Any, ...]]]
-) -> set[str]:
-    stored: dict[str, Counter[tuple[Any, ...]]] = defaultdict(Counter)
-    for row in rows_for(connection, "SELECT * FROM comparisons WHERE patient IN KEYS", patients):
-        stored[row.patient][tuple(row)] += 1
-    changed = {patient for patient in patients if stored[patient] != wanted[patient]}
-    rows_for(connection, "DELETE FROM comparisons WHERE patient IN KEYS RETURNING patient", changed)
-    if rows := [row for patient in changed for row in wanted[patient].elements()]:
-        connection.exec_driver_sql(_ADD_COMPARISON, rows)
-    return changed
+def _follow_ups(
+    connection: Connection,
+    patients: Collection[str],
+    results: Mapping[Hashable, Sequence[Result]],
+    visits: Mapping[str, Sequence[Visit]],
+    settings: ClinicSettings,
+) -> Iterator[FollowUp]:
+    """Yield every follow-up of these patients with its current status. One is opened for each unresolved cause."""
+    follow_ups = {(each.patient, each.key): each for each in follow_ups_of_patients(connection, patients)}
+    causes: dict[tuple[str, FollowUpKey], list[Cause]] = defaultdict(list)
+    for patient in sorted(patients):
+        for cause in causes_of(results[patient], visits[patient], settings):
+            causes[patient, cause.key].append(cause)
+            if cause.resolution is None and (patient, cause.key) not in follow_ups:
+                follow_ups[patient, cause.key] = open_follow_up(connection, patient, cause.key)
+    for owner, follow_up in follow_ups.items():
+        yield replace(follow_up, status=follow_up_status(causes[owner], follow_up.closures))

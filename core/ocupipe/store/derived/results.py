@@ -1,48 +1,90 @@
-"""Derives how each finding stands, from its capture, that picture's copies, their analyses and their reviews."""
+"""Derives each result from its own capture, the copies of that image, their analyses and their reviews."""
 
 from __future__ import annotations
 
 import hashlib
 import json
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 from sqlalchemy import Connection
 
-from ocupipe.model.catalogue import QuantityCatalogue, Values
+from ocupipe.model.catalogue import QuantityCatalogue
 from ocupipe.model.identity import REVIEW, Identity, in_words, other_eye
-from ocupipe.model.quantities import ESTIMATE
-from ocupipe.store.analyses import values_of
-from ocupipe.store.database import AnyRow, rows_for
-from ocupipe.store.verdicts import Act, acts_on, last_standing, verdict_of
-
-_COLUMNS = (
-    "capture_id", "pipeline", "position", "status", "reason", "analysis_id", "fingerprint", "subject", "machine_status",
-    "machine_analysis_id", "patient", "eye", "eye_source", "time", "time_source", "day", "mm_per_pixel", "own_conflict",
-    "duplicate_of", "review", "review_act", "reviewer", "reviewed_at", "accepted_by", "note", "choice", "revision",
-)  # fmt: skip
-_STORED = f"SELECT {', '.join(_COLUMNS)} FROM current_results WHERE capture_id IN KEYS"
-_WRITE = f"INSERT OR REPLACE INTO current_results ({', '.join(_COLUMNS)}) VALUES ({', '.join('?' * len(_COLUMNS))})"
-_DELETE = "DELETE FROM current_results WHERE capture_id = ? AND pipeline = ? AND position = ?"
-_FINDING = (
-    "a.id, a.status, a.reason, a.subject, a.apparent_eye, coalesce(a.fingerprint, a.corrected_under) AS fingerprint"
+from ocupipe.model.results import Analysis, ResultKey
+from ocupipe.model.reviews import (
+    Review,
+    Verdict,
+    in_force,
+    last_in_force,
+    last_judgement,
+    reviews_of_result,
+    verdict_of,
 )
-_OUTCOMES = f"""
-SELECT {_FINDING}, coalesce(a.position, '') AS position,
-    o.capture_id, o.pipeline, o.status AS outcome, o.reason AS outcome_reason, o.fingerprint AS outcome_fingerprint,
-    c.pixel_hash, c.arrived_local, s.mm_per_pixel, s.left_of_frame,
+from ocupipe.store.analyses import load_analyses
+from ocupipe.store.database import Row, fetch_for
+from ocupipe.store.reviews import reviews_by_capture
+from ocupipe.store.visits import PlacementKey, placements_of
+
+
+class _ResultRow(NamedTuple):
+    """The columns of `current_results` that do not depend on the patient's other images."""
+
+    capture_id: int
+    pipeline: str
+    position: str
+    shadow: bool
+    status: str
+    reason: str | None
+    analysis_id: int | None
+    fingerprint: str | None
+    subject: str | None
+    machine_status: str
+    machine_analysis_id: int | None
+    patient: str | None
+    eye: str | None
+    eye_source: str | None
+    time: str
+    time_source: str
+    day: str
+    mm_per_pixel: float | None
+    own_conflict: str | None
+    duplicate_of: int | None
+    review_notes: str | None
+    choice: str | None
+    revision: str
+    review: str | None = None
+    review_act: int | None = None
+    reviewer: str | None = None
+    reviewed_at: str | None = None
+    accepted_by: str | None = None
+    note: str | None = None
+
+    @property
+    def key(self) -> ResultKey:
+        return ResultKey(self.capture_id, self.pipeline, self.position)
+
+
+_COLUMNS = ", ".join(_ResultRow._fields)
+_STORED = f"SELECT {_COLUMNS} FROM current_results WHERE capture_id IN KEYS"
+_WRITE = f"INSERT OR REPLACE INTO current_results ({_COLUMNS}) VALUES ({', '.join('?' * len(_ResultRow._fields))})"
+_DELETE = "DELETE FROM current_results WHERE capture_id = ? AND pipeline = ? AND position = ?"
+_OUTCOMES = """
+SELECT o.capture_id, o.pipeline, coalesce(a.position, '') AS position, o.shadow, o.status, o.reason, o.fingerprint,
+    a.id AS analysis_id, f.modality, c.pixel_hash, c.arrived_local, c.left_of_frame, s.mm_per_pixel,
     EXISTS (SELECT 1 FROM captures t WHERE t.pixel_hash = c.pixel_hash AND t.patient < c.patient)
         OR EXISTS (SELECT 1 FROM captures t WHERE t.pixel_hash = c.pixel_hash AND t.patient > c.patient)
-        AS under_another,
+        AS under_another_patient,
     (
         SELECT t.id FROM captures t CROSS JOIN outcomes p ON p.capture_id = t.id AND p.pipeline = o.pipeline
         WHERE t.pixel_hash = c.pixel_hash AND t.patient IS c.patient AND t.eye IS c.eye AND t.id < c.id
-        AND p.analysis_id IS NOT NULL ORDER BY t.id LIMIT 1
+        AND p.analysis_id IS NOT NULL AND p.shadow = o.shadow ORDER BY t.id LIMIT 1
     ) AS duplicate_of
 FROM outcomes o
 JOIN captures c ON c.id = o.capture_id
 JOIN sources s ON s.id = c.source_id
+LEFT JOIN fingerprints f ON f.fingerprint = o.fingerprint
 LEFT JOIN analyses a ON a.sha256 = c.sha256 AND a.fingerprint = o.fingerprint AND o.analysis_id IS NOT NULL
 WHERE o.capture_id IN KEYS AND o.status <> 'pending'
 """
@@ -51,118 +93,157 @@ WHERE o.capture_id IN KEYS AND o.status <> 'pending'
 def derive_results(
     connection: Connection,
     identities: Mapping[int, Identity],
-    hashes: Mapping[int, str | None],
-    quantity_catalogue: QuantityCatalogue,
+    pixel_hashes: Mapping[int, str | None],
+    catalogue: QuantityCatalogue,
 ) -> tuple[set[str], set[int]]:
-    """With each capture must come all its patient's copies of it. Returns their patients, and the captures changed."""
-    pictures = _Pictures(connection, identities, hashes)
-    outcomes = rows_for(connection, _OUTCOMES, identities)
-    scaled = any(row.mm_per_pixel or identities[row.capture_id].mm_per_pixel for row in outcomes)
-    bounded = [
-        name
-        for name, quantity in quantity_catalogue.quantities.items()
-        if quantity.plausible_mm or name.endswith(ESTIMATE)
-    ]
-    lengths = values_of(connection, [*(row.id for row in outcomes), *pictures.reviewed] if scaled else [], bounded)
-    rows = [pictures.result(outcome, quantity_catalogue, lengths) for outcome in outcomes]
-    wanted = {row[:3]: row for row in (tuple(map(row.get, _COLUMNS)) for row in rows)}
-    stored = {row[:3]: tuple(row) for row in rows_for(connection, _STORED, identities)}
-    gone, new = list(stored.keys() - wanted.keys()), [row for key, row in wanted.items() if stored.get(key) != row]
-    for statement, changes in ((_DELETE, gone), (_WRITE, new)):
-        if changes:
-            connection.exec_driver_sql(statement, changes)
-    patients = {row[_COLUMNS.index("patient")] for row in (*stored.values(), *wanted.values())}
-    return patients - {None}, {row[0] for row in (*gone, *new)}
+    """Return the patients that these captures had or have, and the captures whose results changed.
+
+    With each capture, `identities` must hold all copies of its image under the same patient.
+    """
+    outcomes = fetch_for(connection, _OUTCOMES, identities)
+    copies = _Copies(connection, identities, pixel_hashes)
+    judged = [review.analysis_id for reviews in copies.reviews.values() for review in reviews]
+    analyses = load_analyses(connection, [*judged, *(outcome.analysis_id for outcome in outcomes)])
+    wanted = [_result_row(outcome, identities[outcome.capture_id], copies, analyses, catalogue) for outcome in outcomes]
+    stored = [_ResultRow(*row) for row in fetch_for(connection, _STORED, identities)]
+    gone = {row.key for row in stored} - {row.key for row in wanted}
+    new = set(wanted) - set(stored)
+    if gone:
+        connection.exec_driver_sql(_DELETE, [tuple(key) for key in gone])
+    if new:
+        connection.exec_driver_sql(_WRITE, [tuple(row) for row in new])
+    patients = {row.patient for row in (*stored, *wanted) if row.patient}
+    return patients, {key.capture_id for key in gone} | {row.capture_id for row in new}
 
 
-class _Pictures:
-    """Copies of a picture under one patient and eye are one image: they share its reviews and its time."""
+class _Copies:
+    """Copies of an image under one patient and eye are one image: they share its reviews and its capture time."""
 
     def __init__(
-        self, connection: Connection, identities: Mapping[int, Identity], hashes: Mapping[int, str | None]
+        self, connection: Connection, identities: Mapping[int, Identity], pixel_hashes: Mapping[int, str | None]
     ) -> None:
-        self._identities = identities
-        self._groups = {
-            capture_id: (hashes[capture_id], each.patient, each.eye)
-            if hashes[capture_id] and each.patient
-            else (capture_id,)
-            for capture_id, each in identities.items()
-        }
-        self._times: dict[object, set[str]] = defaultdict(set)
+        self._group: dict[int, Hashable] = {}
+        self._times: dict[Hashable, set[str]] = defaultdict(set)
+        self._days: dict[Hashable, set[str]] = defaultdict(set)
+        self.reviews: dict[Hashable, list[Review]] = defaultdict(list)
+        reviews = reviews_by_capture(connection, identities)
+        placements = placements_of(connection, [each for each in identities if not identities[each].captured_at])
         for capture_id, identity in identities.items():
-            self._times[self._groups[capture_id]].update(filter(None, [identity.captured_at]))
-        self._reviews: dict[object, list[Act]] = defaultdict(list)
-        reviews = rows_for(connection, "SELECT * FROM reviews WHERE capture_id IN KEYS", identities)
-        for review in reviews:
-            self._reviews[self._groups[review.capture_id]].append(review)
-        judged = {review.analysis_id for review in reviews}
-        self.reviewed = {
-            row.id: row for row in rows_for(connection, f"SELECT {_FINDING} FROM analyses a WHERE id IN KEYS", judged)
-        }
+            filed = pixel_hashes[capture_id] and identity.patient
+            group = (pixel_hashes[capture_id], identity.patient, identity.eye) if filed else capture_id
+            self._group[capture_id] = group
+            self.reviews[group] += reviews[capture_id]
+            days = self._days[group]
+            if identity.captured_at:
+                self._times[group].add(identity.captured_at)
+                days.add(identity.captured_at[:10])
+            # A dated copy must not move an image out of its visit. If its day is another, that is a conflict.
+            placement = placements.get(PlacementKey(capture_id, identity.patient or "", ""))
+            if placement and placement.visit_day:
+                days.add(placement.visit_day)
 
-    def result(
-        self, machine: AnyRow, quantity_catalogue: QuantityCatalogue, lengths: Mapping[int, Values]
-    ) -> dict[str, Any]:
-        acts = acts_on(self._reviews[self._groups[machine.capture_id]], machine.pipeline, machine.position)
-        row, shown = self._after_review(machine, acts)
-        identity = self._identities[machine.capture_id].of_finding(
-            machine.position or None, shown.apparent_eye, machine.left_of_frame
+    def history(self, key: ResultKey) -> list[Review]:
+        return reviews_of_result(self.reviews[self._group[key.capture_id]], key.pipeline, key.position)
+
+    def shared_time(self, capture_id: int) -> str | None:
+        group = self._group[capture_id]
+        return min(self._times[group], default=None) if len(self._days[group]) == 1 else None
+
+    def conflicts(self, outcome: Row, identity: Identity) -> Iterator[str]:
+        if outcome.under_another_patient and identity.patient_source != REVIEW:
+            yield "the same image is filed under another patient"
+        if identity.eye and identity.eye_source != REVIEW:
+            as_other_eye = outcome.pixel_hash, identity.patient, other_eye(identity.eye)
+            if as_other_eye in self._days:
+                yield "the same image is filed under the other eye"
+        group = self._group[outcome.capture_id]
+        if self._times[group] and len(self._days[group]) > 1 and identity.captured_at_source != REVIEW:
+            yield "the same image is filed under another day"
+
+
+def _after_review(
+    machine: Analysis | None, history: Sequence[Review], analyses: Mapping[int, Analysis]
+) -> tuple[Analysis | None, Verdict | None]:
+    """The analysis that is shown or that was rejected, and the verdict on it."""
+    judgement = last_judgement(history)
+    if judgement is None:
+        return machine, None
+    if judgement.action == "rejected":
+        return machine, verdict_of(judgement, history)
+    judged = analyses[judgement.analysis_id or 0]
+    if judged.status != "measured" and machine and machine.status == "measured":
+        return machine, None  # agreeing that an image could not be measured says nothing about a later measurement
+    return judged, verdict_of(judgement, history)
+
+
+def _result_row(
+    outcome: Row, of_capture: Identity, copies: _Copies, analyses: Mapping[int, Analysis], catalogue: QuantityCatalogue
+) -> _ResultRow:
+    key = ResultKey(outcome.capture_id, outcome.pipeline, outcome.position)
+    history = [] if outcome.shadow else copies.history(key)
+    machine = analyses.get(outcome.analysis_id)
+    analysis, verdict = _after_review(machine, history, analyses)
+    status, reason = (analysis.status, analysis.reason) if analysis else (outcome.status, outcome.reason)
+    shown = analysis
+    if verdict and verdict.review == "rejected":
+        status, reason, shown = (
+            "ungradable",
+            "Rejected in review" + (f": {verdict.note}" if verdict.note else "."),
+            None,
         )
-        scale, doubt = quantity_catalogue.scale(
-            shown.subject, lengths.get(row["analysis_id"], {}), machine.mm_per_pixel, identity.mm_per_pixel
-        )
-        times = self._times[self._groups[machine.capture_id]]
-        taken = identity.captured_at or (min(times) if len({time[:10] for time in times}) == 1 else None)
-        time = taken or machine.arrived_local
-        seen = [row["analysis_id"], machine.id, acts[-1].act if acts else None, identity.patient, identity.eye, taken]
-        return row | {
-            "capture_id": machine.capture_id,
-            "pipeline": machine.pipeline,
-            "position": machine.position,
-            "machine_status": machine.status or machine.outcome,
-            "machine_analysis_id": machine.id,
-            "patient": identity.patient,
-            "eye": identity.eye,
-            "eye_source": identity.eye_source,
-            "time": time,
-            "time_source": "capture" if taken else "arrival",
-            "day": time[:10],
-            "mm_per_pixel": scale,
-            "own_conflict": in_words([*self._among_copies(machine), *identity.conflicts, doubt]),
-            "duplicate_of": machine.duplicate_of,
-            "revision": hashlib.sha256(repr(seen).encode()).hexdigest()[:12],
-        }
-
-    def _after_review(self, machine: AnyRow, acts: Sequence[Act]) -> tuple[dict[str, Any], AnyRow]:
-        """The columns that a review decides, and the finding that they are of."""
-        verdict, choice = verdict_of(acts), last_standing(acts, "chosen")
-        shown = self.reviewed[verdict.analysis_id] if verdict and verdict.review != "rejected" else machine
-        if shown.status != "measured" and machine.status == "measured":
-            verdict, shown = None, machine  # agreeing that there was no result is no word on this one
-        row = {
-            "status": shown.status or machine.outcome,
-            "reason": shown.reason if shown.id else machine.outcome_reason,
-            "analysis_id": shown.id,
-            "fingerprint": shown.fingerprint or machine.outcome_fingerprint,
-            "subject": shown.subject,
-            "choice": choice and json.dumps([choice.act, json.loads(choice.among)]),
-        }
-        if verdict:
-            row |= {"review": verdict.review, "review_act": verdict.last.act, "note": verdict.note}
-            row |= {"reviewer": verdict.author.reviewer, "reviewed_at": verdict.author.reviewed_at}
-            row["accepted_by"] = verdict.last.reviewer if verdict.last.action == "accepted" else None
-        if verdict and verdict.review == "rejected":
-            why = f": {verdict.note}" if verdict.note else "."
-            row |= {"status": "ungradable", "reason": f"Rejected in review{why}", "analysis_id": None}
-        return row, shown
-
-    def _among_copies(self, machine: AnyRow) -> Iterator[str]:
-        identity = self._identities[machine.capture_id]
-        if machine.under_another and identity.patient_source != REVIEW:
-            yield "the same picture is filed under another patient"
-        fellow = machine.pixel_hash, identity.patient, identity.eye and other_eye(identity.eye)
-        if identity.eye and identity.eye_source != REVIEW and fellow in self._times:
-            yield "the same picture is filed under the other eye"
-        days = {time[:10] for time in self._times[self._groups[machine.capture_id]]}
-        if len(days) > 1 and identity.captured_at_source != REVIEW:
-            yield "the same picture is filed under another day"
+    modality = (analysis.modality if analysis else None) or outcome.modality
+    apparent_eye = analysis.apparent_eye if analysis else None
+    identity = of_capture.of_finding(key.position or None, apparent_eye, outcome.left_of_frame)
+    scale, scale_conflict = catalogue.scale(
+        analysis.modality if analysis else None,
+        shown.values if shown else {},
+        outcome.mm_per_pixel,
+        identity.mm_per_pixel,
+    )
+    taken = identity.captured_at or copies.shared_time(key.capture_id)
+    time = taken or outcome.arrived_local
+    selection = last_in_force(history, "chosen")
+    shown_id = shown.id if shown else None
+    seen = [
+        shown_id,
+        outcome.analysis_id,
+        history[-1].number if history else None,
+        identity.patient,
+        identity.eye,
+        taken,
+    ]
+    row = _ResultRow(
+        *key,
+        shadow=bool(outcome.shadow),
+        status=status,
+        reason=reason,
+        analysis_id=shown_id,
+        fingerprint=analysis.fingerprint if analysis else outcome.fingerprint,
+        subject=modality,
+        machine_status=machine.status if machine else outcome.status,
+        machine_analysis_id=outcome.analysis_id,
+        patient=identity.patient,
+        eye=identity.eye,
+        eye_source=identity.eye_source,
+        time=time,
+        time_source="capture" if taken else "arrival",
+        day=time[:10],
+        mm_per_pixel=scale,
+        own_conflict=in_words([*copies.conflicts(outcome, of_capture), *identity.conflicts, scale_conflict]),
+        duplicate_of=outcome.duplicate_of,
+        review_notes=in_words(
+            f"{each.action} by {each.reviewer}: {each.note}" for each in in_force(history) if each.note
+        ),
+        choice=json.dumps([selection.number, selection.among]) if selection else None,
+        revision=hashlib.sha256(repr(seen).encode()).hexdigest()[:12],
+    )
+    if verdict is None:
+        return row
+    return row._replace(
+        review=verdict.review,
+        review_act=verdict.number,
+        reviewer=verdict.reviewer,
+        reviewed_at=verdict.reviewed_at,
+        accepted_by=verdict.accepted_by,
+        note=verdict.note,
+    )

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 from flask import redirect, request
 from flask.typing import ResponseReturnValue
+from ocupipe.store.verdicts import Act
 
 from ocupipe.errors import Stale, UsageError
-from ocupipe.store.verdicts import Act
 from ocupipe_daemon.web.wording import sentence
 
 _VERBS = {"chosen": "chose this shot", "mended": "mended the identity", "undone": "undid a review"}

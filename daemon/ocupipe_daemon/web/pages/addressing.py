@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from flask import abort, request
-
 from ocupipe.records.reading import Record
+
 from ocupipe_daemon.web.site import site
 
 CAPTURE = "/capture/<int(max=9223372036854775807):capture_id>"

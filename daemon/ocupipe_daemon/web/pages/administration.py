@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from flask import Blueprint, abort, g, redirect, render_template, request, url_for
 from flask.typing import ResponseReturnValue
+from ocupipe.records.filters import Condition
+from ocupipe.records.reading import joined
 
 from ocupipe.errors import UsageError
 from ocupipe.model.identity import plain_text
-from ocupipe.records.filters import Condition
-from ocupipe.records.reading import joined
 from ocupipe_daemon.web.accounts import ADMIN, ROLES, SHORTEST_PASSWORD, Accounts, folded
 from ocupipe_daemon.web.guard import needs
 from ocupipe_daemon.web.site import actor, site

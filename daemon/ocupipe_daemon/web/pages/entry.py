@@ -8,10 +8,10 @@ import secrets
 from flask import Blueprint, abort, g, make_response, redirect, render_template, request, session
 from flask.typing import ResponseReturnValue
 from flask_login import current_user, login_user, logout_user
+from ocupipe.records.auditing import enter
 from werkzeug.exceptions import HTTPException, TooManyRequests, Unauthorized
 
 from ocupipe.errors import UsageError
-from ocupipe.records.auditing import enter
 from ocupipe.store.audit import Actor
 from ocupipe_daemon.web.accounts import VIEWER, Account, Accounts, check_password, folded
 from ocupipe_daemon.web.guard import ANYONE, ask_to_sign_in, go_on_to, needs

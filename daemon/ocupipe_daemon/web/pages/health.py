@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from flask import Blueprint, render_template, request, session
 from flask.typing import ResponseReturnValue
-
 from ocupipe.records.worklists import MOST_COUNTED
+
 from ocupipe_daemon.health import read_health
 from ocupipe_daemon.web.accounts import GRADER, VIEWER
 from ocupipe_daemon.web.guard import may, needs

@@ -7,11 +7,11 @@ from typing import Any
 
 from flask import Blueprint, abort, redirect, render_template, request, session, url_for
 from flask.typing import ResponseReturnValue
+from ocupipe.records.auditing import whom
+from ocupipe.records.worklists import MOST_COUNTED, NAMES, Entry, Page, Place, Worklist
 
 from ocupipe.errors import UsageError
 from ocupipe.records import Filters
-from ocupipe.records.auditing import whom
-from ocupipe.records.worklists import MOST_COUNTED, NAMES, Entry, Page, Place, Worklist
 from ocupipe_daemon.web.accounts import VIEWER
 from ocupipe_daemon.web.guard import needs
 from ocupipe_daemon.web.site import site

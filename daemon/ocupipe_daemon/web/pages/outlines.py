@@ -7,12 +7,13 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
+from ocupipe.records.reading import Record
+
 from ocupipe import Array, Structure
 from ocupipe.model.catalogue import Values
 from ocupipe.model.quantities import with_millimetres
 from ocupipe.model.shapes import SHAPE_TYPES
 from ocupipe.records import Records
-from ocupipe.records.reading import Record
 from ocupipe_daemon.web.pages.acting import Deed
 from ocupipe_daemon.web.wording import quantity_catalogue, result_url
 

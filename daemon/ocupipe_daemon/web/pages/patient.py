@@ -6,12 +6,12 @@ import io
 
 from flask import Blueprint, Response, abort, render_template, request, send_file
 from flask.typing import ResponseReturnValue
-
-from ocupipe.errors import UsageError
-from ocupipe.model.identity import plain_text
 from ocupipe.records.auditing import enter
 from ocupipe.records.patient import Visit, remarks_on, trends_of, visits_of
 from ocupipe.records.side_by_side import SideBySide, days_to_compare, side_by_side
+
+from ocupipe.errors import UsageError
+from ocupipe.model.identity import plain_text
 from ocupipe_daemon.web.accounts import VIEWER
 from ocupipe_daemon.web.guard import needs
 from ocupipe_daemon.web.site import actor, site

@@ -7,14 +7,14 @@ from pathlib import Path
 
 import cv2
 from flask import Blueprint, Response, abort, request, send_file
+from ocupipe.records.auditing import enter, whom
+from ocupipe.records.reading import Record
+from ocupipe.records.stored_images import close_up, picture_of
 from PIL import Image
 
 from ocupipe import Array, Structure
 from ocupipe.drawing.canvas import preview
 from ocupipe.errors import UsageError
-from ocupipe.records.auditing import enter, whom
-from ocupipe.records.reading import Record
-from ocupipe.records.stored_images import close_up, picture_of
 from ocupipe_daemon.web.accounts import VIEWER
 from ocupipe_daemon.web.guard import needs
 from ocupipe_daemon.web.pages.addressing import RESULT, result_at

@@ -7,13 +7,13 @@ from typing import Any
 
 from flask import Blueprint, abort, redirect, render_template, request, url_for
 from flask.typing import ResponseReturnValue
+from ocupipe.records.auditing import whom
+from ocupipe.records.reading import IN_ORDER, Record
+from ocupipe.records.reviewing import Reviewer, acts_of
 
 from ocupipe.errors import UsageError
 from ocupipe.model.identity import plain_text
 from ocupipe.model.quantities import with_millimetres
-from ocupipe.records.auditing import whom
-from ocupipe.records.reading import IN_ORDER, Record
-from ocupipe.records.reviewing import Reviewer, acts_of
 from ocupipe_daemon.web.accounts import GRADER, VIEWER
 from ocupipe_daemon.web.guard import may, needs
 from ocupipe_daemon.web.pages.acting import carry_out, deeds_of, outcome, seen_mark, since_seen

@@ -9,9 +9,6 @@ from typing import Any
 
 from flask import Blueprint, abort, render_template, request, url_for
 from flask.typing import ResponseReturnValue
-
-from ocupipe.errors import Stale, UsageError
-from ocupipe.model.identity import EYES, plain_text
 from ocupipe.records.patient import Visit, remarks_on, visits_of
 from ocupipe.records.reading import Record
 from ocupipe.records.reviewing import Reviewer, acts_of
@@ -19,6 +16,9 @@ from ocupipe.records.side_by_side import obstacle_between
 from ocupipe.records.signing import Signer, visit_on
 from ocupipe.store.signatures import results_signed
 from ocupipe.store.visit_schema import SIGNED
+
+from ocupipe.errors import Stale, UsageError
+from ocupipe.model.identity import EYES, plain_text
 from ocupipe_daemon.web.accounts import GRADER, VIEWER
 from ocupipe_daemon.web.guard import needs
 from ocupipe_daemon.web.pages.acting import Deed, carry_out, deeds_of, outcome, seen_mark, since_seen

@@ -1,0 +1,20 @@
+"""The use cases: everything that a command, a page or the daemon can do to a clinic's record.
+
+Open a `Clinic`, and pass it to the module for the job:
+
+    ingest       take files in and record their analyses
+    reviewing    accept, reject or correct a result, or correct its identity
+    grading      sign a visit
+    follow_ups   close a retake, a referral or a recall
+    outbox       list, retry or dismiss deliveries
+    reporting    write a patient's report, an export or the statistics
+    erasing, reprocessing, verifying, backup, restoring, health
+
+Each use case is one transaction, and returns values of `ocupipe.model`. None of them contains SQL.
+"""
+
+from ocupipe.clinic.session import Clinic
+from ocupipe.store import DatabaseUnavailable
+from ocupipe.store.database import now
+
+__all__ = ["Clinic", "DatabaseUnavailable", "now"]

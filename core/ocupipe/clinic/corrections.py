@@ -1,0 +1,143 @@
+"""Turns a grader's outlines or categories into a new analysis, measured in the same way as the pipeline's."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ocupipe.clinic.session import Clinic
+from ocupipe.engine.analysis import eye_outcome
+from ocupipe.engine.outcome import EyeOutcome
+from ocupipe.errors import UsageError, unknown
+from ocupipe.geometry import line_of, radial_offsets
+from ocupipe.geometry.placing import Orientation
+from ocupipe.model.findings import Finding
+from ocupipe.model.image import Array, Photo
+from ocupipe.model.results import Result
+from ocupipe.model.shapes import SHAPE_TYPES, Ellipse, Shape, shape_fault, shape_from_json
+from ocupipe.plugin.pipelines import PipelineCatalogue
+from ocupipe.plugin.subject import Measurer, Structure, Subject, measured
+from ocupipe.reports.images import pixels_of, stored_finding
+from ocupipe.store.analyses import setup_under
+
+_MOST_SPILL = 0.06
+_MOST_POINTS = 2000
+
+
+def corrected_outlines(clinic: Clinic, result: Result, drawn: Mapping[str, Any], modality: str | None) -> EyeOutcome:
+    pixels = pixels_of(result, clinic.files)
+    return eye_outcome(measure_outlines(clinic, result, drawn, pixels, modality), pixels, clinic.registry, draw=True)
+
+
+def corrected_categories(clinic: Clinic, result: Result, categories: Mapping[str, str]) -> EyeOutcome:
+    """The model's probabilities for a corrected category are left out, because they were for another label."""
+    if result.analysis is None or not result.categories:
+        raise UsageError("this result has no category to correct")
+    for name, label in categories.items():
+        if name not in result.categories:
+            raise UsageError(unknown("category of this result", name, result.categories))
+        if label not in (labels := clinic.catalogue.quantity(name).categories):
+            raise UsageError(unknown(f"label of {name}", label, labels))
+    earlier = stored_finding(result.analysis, clinic.files)
+    probabilities = tuple(f"{name}_probability" for name in categories)
+    kept = [each for each in earlier.measurements if not each.name.startswith(probabilities)]
+    finding = replace(earlier, categories={**earlier.categories, **categories}, measurements=kept, confidence=None)
+    return eye_outcome(finding, pixels_of(result, clinic.files), clinic.registry, draw=True)
+
+
+def measure_outlines(
+    clinic: Clinic, result: Result, drawn: Mapping[str, Any], pixels: Array, modality: str | None = None
+) -> Finding:
+    """`drawn` gives some or all of the shapes, as in JSON. `modality` is needed if the image was not measured.
+
+    The modality's measurers and the pipeline's run again. Whatever else the method observed is kept.
+    """
+    earlier = stored_finding(result.analysis, clinic.files) if result.analysis and result.measured else None
+    name = earlier.subject if earlier else modality
+    if name not in clinic.registry.subjects:
+        raise UsageError(f"the shapes cannot be measured: {unknown('modality', name, clinic.registry.subjects)}")
+    subject = clinic.registry.subjects[name]
+    shapes = _with_drawn_shapes(subject, result, earlier, drawn, pixels.shape)
+    with clinic.reading() as transaction:
+        setup = setup_under(transaction, result.fingerprint)
+    # Shapes are drawn on the image as the file has it, but they are measured upright.
+    upright, size = Orientation.of(setup).inverse, pixels.shape
+    photo = Photo(upright.pixels(pixels), setup=setup)
+    shapes = dict(upright.finding(Finding(name, [], shapes), size).shapes)
+    finding = subject.finding(photo, shapes, upright.finding(earlier, size) if earlier else None)
+    if result.analysis:
+        before = stored_finding(result.analysis, clinic.files)
+        from_outlines = {quantity.name for measurer in subject.own_measurers for quantity in measurer.quantities}
+        kept = [each for each in before.measurements if each.name not in from_outlines]
+        finding = replace(finding, measurements=kept).with_measurements(finding.measurements)
+        finding = replace(
+            finding, apparent_eye=before.apparent_eye, categories=before.categories, quality=before.quality
+        )
+    finding = measured(photo, finding, _measurers_of(clinic, result.pipeline))
+    position = (result.machine.position or None) if result.machine else None
+    return replace(upright.inverse.finding(finding, photo.pixels.shape), position=position)
+
+
+def _with_drawn_shapes(
+    subject: Subject, result: Result, earlier: Finding | None, drawn: Mapping[str, Any], size: tuple[int, ...]
+) -> dict[str, Shape | None]:
+    if not subject.structures:
+        raise UsageError("this result has no outlines to correct")
+    if not (drawn and isinstance(drawn, Mapping)):
+        raise UsageError("the shapes must be given by name")
+    shapes = dict(earlier.shapes) if earlier else {}
+    stored = result.analysis.shapes if result.analysis else {}
+    names = [structure.name for structure in subject.structures]
+    for name, given in drawn.items():
+        if name not in shapes and name not in names:
+            raise UsageError(unknown("shape", name, names))
+        if given != stored.get(name):
+            shapes[name] = None if given is None else _shape(subject.structure(name), given, size)
+    _check_structures(subject, shapes)
+    return shapes
+
+
+def _measurers_of(clinic: Clinic, pipeline: str) -> list[Measurer]:
+    """A pipeline that the config no longer defines has none."""
+    if pipeline not in {**clinic.registry.pipelines, **clinic.config.pipelines}:
+        return []
+    return PipelineCatalogue(clinic.config, clinic.registry).get(pipeline).method.all_measurers()
+
+
+def _shape(structure: Structure, given: Any, size: tuple[int, ...]) -> Shape:
+    tags = [tag for tag, kind in SHAPE_TYPES.items() if issubclass(structure.shape, kind)]
+    try:
+        tag = given.get("type") or (tags[0] if "points" in given else tags[-1])
+        if tag not in tags or len(given.get("points", ())) > _MOST_POINTS:
+            raise ValueError(tag)
+        shape = shape_from_json({**given, "type": tag})
+    except (AttributeError, KeyError, TypeError, ValueError, OverflowError):
+        raise UsageError(
+            f"the {structure.label} must be drawn as {' or '.join(tags)}, with numbers for all its values"
+        ) from None
+    rows, columns = size[:2]
+    if not shape_fault(shape):
+        points = line_of(shape)
+        x, y = points.mean(axis=0)
+        sized = not isinstance(shape, Ellipse) or shape.minor >= 1
+        if sized and 0 <= x < columns and 0 <= y < rows and np.ptp(points, axis=0).max() <= 2 * max(rows, columns):
+            return shape
+    raise UsageError(f"the {structure.label} must have its centre in the image, and a size that fits it")
+
+
+def _check_structures(subject: Subject, shapes: Mapping[str, Shape | None]) -> None:
+    for structure in subject.structures:
+        shape, outer = shapes.get(structure.name), shapes.get(structure.inside or "")
+        if shape is None and not structure.optional:
+            raise UsageError(f"the {structure.label} must be drawn too")
+        if (
+            shape
+            and isinstance(outer, Ellipse)
+            and radial_offsets(outer, line_of(shape)).max() > _MOST_SPILL * outer.diameter
+        ):
+            raise UsageError(
+                f"the {structure.label} reaches outside the {subject.structure(structure.inside or '').label}"
+            )

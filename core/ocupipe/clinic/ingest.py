@@ -1,0 +1,297 @@
+"""Takes files in, hands out the jobs for them, and records the answers. Only the daemon does this."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import time
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
+from importlib.metadata import version
+from pathlib import PurePosixPath
+
+from ocupipe.config import Camera, Config, caller_name
+from ocupipe.delivery.worker import plan_changed_visits
+from ocupipe.engine.outcome import Job, Outcome
+from ocupipe.engine.reading import read_for_job
+from ocupipe.errors import Skipped, Unreadable
+from ocupipe.imaging.files import named_as_image, read_file
+from ocupipe.plugin.pipelines import Pipeline
+from ocupipe.store import Transaction, job_queue
+from ocupipe.store.analyses import StoredOutcome, add_fingerprint, add_outcome, find_outcome
+from ocupipe.store.callers import Instance, place_for
+from ocupipe.store.captures import (
+    NOT_AN_IMAGE,
+    Arrival,
+    drop_if_overwritten,
+    paths_with_inode,
+    record_arrival,
+    record_departure,
+)
+from ocupipe.store.deliveries import end_pauses
+from ocupipe.store.derived import derive_first_identity, derive_some, is_deriving, refresh, refresh_analysed
+from ocupipe.store.file_store import make_lasting
+from ocupipe.store.health import record_heartbeat
+from ocupipe.store.job_queue import Conditions, Task
+from ocupipe.store.namings import apply_naming
+from ocupipe.store.opening import Declarations, adopt, claim_store, open_database
+from ocupipe.store.outbox import queue_flag_alert
+from ocupipe.store.outputs import output_changes, stored_outputs, write_outputs
+from ocupipe.store.settings import clear_config_problem
+from ocupipe.store.sources import find_predecessor, set_source_state, stored_sources, take_over
+
+__all__ = ["Arrival", "Ingest", "Instance", "Task", "Transaction"]
+
+
+class Ingest:
+    """The queue is in the database and the files are in the store, so a restart loses neither.
+
+    `pipelines` are those that can run. Files wait for the others. `config_is_current` is False while the config file
+    holds a newer config that was refused.
+    """
+
+    def __init__(self, config: Config, pipelines: Mapping[str, Pipeline], *, config_is_current: bool = True) -> None:
+        self._config, self._pipelines = config, pipelines
+        # A new version may read files that an older one skipped.
+        self._limits = json.dumps(config.limits.model_dump() | {"version": version("ocupipe")})
+        declared = Declarations(config)
+        self.readers = declared.registry.identity
+        self.database = open_database(config, create=True)
+        try:
+            self.files = claim_store(self.database, config)
+            with self.database.writing() as transaction:
+                adopt(transaction, declared)
+                write_outputs(transaction, output_changes(transaction, config, declared.registry))
+                end_pauses(transaction)  # whoever restarts the daemon expects every delivery to be tried at once
+                if config_is_current:
+                    clear_config_problem(transaction)
+                self._register_sources(transaction)
+                self._resume_queue(transaction)
+        except BaseException:
+            self.close()
+            raise
+
+    def close(self) -> None:
+        self.database.close()
+
+    def _register_sources(self, transaction: Transaction) -> None:
+        config, sources = self._config, {each.name: each for each in stored_sources(transaction)}
+        self.folders = {sources[config.source_name(folder)].id: folder for folder in config.folders}
+        self.callers = {title: sources[caller_name(title)].id for title in config.callers}
+        self.cameras: dict[int, Camera] = {self.callers[title]: each for title, each in config.callers.items()}
+        self.cameras |= self.folders
+        self.root_marks = {each.id: each.root_mark for each in sources.values()}
+        self._any_retired = any(each.retired_after is not None for each in stored_sources(transaction))
+        for setup in {camera.setup for camera in self.cameras.values()}:
+            for pipeline in self._pipelines.values():
+                add_fingerprint(transaction, pipeline.under(setup))
+        self._namings = {
+            each: apply_naming(transaction, each, folder, self.readers) for each, folder in self.folders.items()
+        }
+
+    def _resume_queue(self, transaction: Transaction) -> None:
+        self._rescans = job_queue.rescans_asked(transaction)
+        waiting = job_queue.all_tasks(transaction)
+        for task in waiting:
+            camera = self.cameras.get(task.source_id)
+            if camera and task.pipeline not in (camera.shadow if task.shadow else camera.pipeline):
+                job_queue.cancel(transaction, task)  # the config has changed since it was queued
+                self._enqueue(transaction, task.capture_id, task.source_id, 0, None, is_new=False)
+                refresh(transaction, [task.capture_id])
+        self.files.clear_held({task.sha256 for task in waiting})
+
+    def known_files(self, source_id: int) -> dict[str, str]:
+        """Return each recorded file's signature by its path. It is empty for a file that should be read again."""
+        camera = self.cameras[source_id]
+        conditions = {name: self._conditions(name, source_id) for name in camera.pipeline + camera.shadow}
+        with self.database.reading() as transaction:
+            return job_queue.known_files(transaction, source_id, conditions)
+
+    def paths_with_inode(self, source_id: int, inode: str) -> list[str]:
+        with self.database.reading() as transaction:
+            return paths_with_inode(transaction, source_id, inode)
+
+    def batch(self) -> AbstractContextManager[Transaction]:
+        """Return a transaction in which to record several arrivals and departures."""
+        return self.database.writing()
+
+    def arrive(self, transaction: Transaction, source_id: int, file: Arrival) -> tuple[int | None, bool]:
+        """Record a file and queue it. Return its capture, or None if it was erased; and whether it is new at its path."""
+        if self._any_retired and (former := find_predecessor(transaction, source_id, file.path, file.sha256)):
+            take_over(transaction, source_id, former)
+            self._namings[source_id] = apply_naming(transaction, source_id, self.folders[source_id], self.readers)
+        return self._record(transaction, source_id, self._namings[source_id], file)
+
+    def depart(self, transaction: Transaction, source_id: int, path: str) -> None:
+        record_departure(transaction, source_id, path)
+
+    def receive(self, source_id: int, instance: Instance) -> tuple[int | None, bool]:
+        """Like `arrive`, for what a camera has sent. On return it is on the disk, and the camera may delete its copy."""
+        sha256, claims = hashlib.sha256(instance.content).hexdigest(), self.readers.from_content(instance.content)
+        with self.database.writing() as transaction:
+            path, signature, known = place_for(transaction, self.callers.values(), instance, claims)
+            if known and known.sha256 != sha256:
+                return known.id, False
+            file = Arrival(path, signature, "", instance.content, sha256, content_claims=claims, priority=time.time())
+            recorded = self._record(transaction, known.source_id if known else source_id, 0, file)
+            if known and self.files.original(sha256) is None:  # the store had lost it
+                self.files.hold(sha256, instance.content)
+                self.files.keep(sha256)
+            make_lasting(self.files.original(sha256))
+        return recorded
+
+    def _record(self, transaction: Transaction, source_id: int, naming: int, file: Arrival) -> tuple[int | None, bool]:
+        capture_id, is_new, file = record_arrival(transaction, source_id, naming, file)
+        if capture_id:
+            was_known, waits = self._enqueue(
+                transaction, capture_id, source_id, file.priority, file.refusal, is_new=is_new
+            )
+            if waits and file.sha256:
+                self.files.hold(file.sha256, file.content or b"")
+            if was_known or file.refusal or derive_first_identity(transaction, capture_id):
+                refresh(transaction, [capture_id])
+        return capture_id, is_new
+
+    def _conditions(self, pipeline: str, source_id: int) -> Conditions:
+        runnable = self._pipelines.get(pipeline)
+        return Conditions(runnable.under(self.cameras[source_id].setup).fingerprint if runnable else None, self._limits)
+
+    def _enqueue(
+        self,
+        transaction: Transaction,
+        capture_id: int,
+        source_id: int,
+        priority: float,
+        refusal: Outcome | None,
+        *,
+        is_new: bool,
+    ) -> tuple[bool, bool]:
+        """Give a capture an outcome for each pipeline. Return whether it had any before, and whether any now waits."""
+        camera, earlier = self.cameras[source_id], job_queue.outcomes_of(transaction, capture_id)
+        waits = False
+        for name in camera.pipeline + camera.shadow:
+            conditions, shadow, outcome = self._conditions(name, source_id), name in camera.shadow, earlier.get(name)
+            if refusal:
+                refused = StoredOutcome(None, refusal.status, refusal.reason)
+                job_queue.set_outcome(transaction, capture_id, name, refused, conditions, shadow=shadow)
+            elif outcome and outcome.status == "pending":
+                waits = True
+            elif outcome is None or _is_worth_another_try(outcome, conditions, is_new=is_new):
+                job_queue.enqueue(transaction, capture_id, name, conditions, priority, shadow=shadow)
+                waits = True
+        return bool(earlier), waits
+
+    def backlog(self) -> int:
+        """Count the tasks that can be analysed now."""
+        with self.database.reading() as transaction:
+            return job_queue.count_tasks(transaction, self.cameras, self._pipelines)
+
+    def next_tasks(self, count: int) -> list[Task]:
+        with self.database.reading() as transaction:
+            return job_queue.next_tasks(transaction, self.cameras, self._pipelines, count)
+
+    def job_for(self, task: Task) -> Job | Outcome:
+        """Return what a worker is to do, or the outcome if there is nothing for a worker."""
+        if (file := self.files.original(task.sha256)) is None:
+            return Outcome.failure("The file's copy in the store is missing.")
+        name, limits = PurePosixPath(task.path).name, self._config.limits
+        try:
+            data, streamed = read_for_job(file, name, limits)
+            if streamed and self._tasks_needing(task.sha256) > 1:  # the first to finish moves the file
+                data, streamed = read_file(file, name, limits), None
+        except (Unreadable, Skipped) as error:
+            return Outcome.refusal(error)
+        return Job(
+            data,
+            task.pipeline,
+            draw=True,
+            preview=not self._config.keep_originals,
+            named_as_image=named_as_image(task.path),
+            setup=self.cameras[task.source_id].setup,
+            streamed=streamed,
+        )
+
+    def settle_from_earlier(self, task: Task) -> str | None:
+        """If the same content was analysed under this fingerprint, give the task that analysis and return its status."""
+        fingerprint = self._conditions(task.pipeline, task.source_id).fingerprint or ""
+        with self.database.reading() as transaction:
+            if find_outcome(transaction, task.sha256, fingerprint) is None:
+                return None
+        with self.database.writing() as transaction:
+            earlier = find_outcome(transaction, task.sha256, fingerprint)
+            if earlier and job_queue.tries_of(transaction, task) is not None:  # unless it was erased meanwhile
+                self._finish(transaction, task, earlier)
+                self._keep(task, earlier.status)
+        self._release(task.sha256)
+        return earlier.status if earlier else None
+
+    def settle(self, task: Task, outcome: Outcome) -> str | None:
+        """Record a worker's answer. Return the status, or None if the task will be tried again or no longer exists."""
+        status, original = None, None
+        with self.database.writing() as transaction:
+            tries = job_queue.tries_of(transaction, task)
+            if tries is not None and outcome.status == "failed" and tries + 1 < self._config.limits.tries:
+                job_queue.requeue(transaction, task)
+            elif tries is not None:
+                status, original = outcome.status, self._keep(task, outcome.status)
+                fingerprint = self._conditions(task.pipeline, task.source_id).fingerprint or ""
+                self._finish(
+                    transaction, task, add_outcome(transaction, self.files, task.sha256, fingerprint, outcome, original)
+                )
+        if original is None:
+            self._release(task.sha256)
+        return status
+
+    def _finish(self, transaction: Transaction, task: Task, outcome: StoredOutcome) -> None:
+        conditions = self._conditions(task.pipeline, task.source_id)
+        job_queue.set_outcome(transaction, task.capture_id, task.pipeline, outcome, conditions, shadow=task.shadow)
+        refresh_analysed(transaction, task.capture_id, task.sha256)
+        if not task.shadow:
+            queue_flag_alert(transaction, task.capture_id)
+        if outcome.status in NOT_AN_IMAGE:
+            drop_if_overwritten(transaction, task.capture_id)
+
+    def _keep(self, task: Task, status: str) -> str | None:
+        """Ours may be the only copy of a received file, so that is kept whatever its outcome."""
+        if task.source_id in self.callers.values():
+            original = self.files.keep(task.sha256)
+            make_lasting(self.files.original(task.sha256))
+            return original
+        return self.files.keep(task.sha256) if self._config.keep_originals and status not in NOT_AN_IMAGE else None
+
+    def _release(self, sha256: str) -> None:
+        if not self._tasks_needing(sha256):
+            self.files.release(sha256)
+
+    def _tasks_needing(self, sha256: str) -> int:
+        with self.database.reading() as transaction:
+            return job_queue.tasks_needing(transaction, sha256, most=2)
+
+    def derive_some(self) -> bool:
+        """Do one step of applying changed settings to stored results. Return whether there was any to do."""
+        with self.database.reading() as transaction:
+            if not is_deriving(transaction):
+                return False
+        with self.database.writing() as transaction:
+            derive_some(transaction)
+        return True
+
+    def report_health(self, unread_files: int, states: Mapping[int, Mapping[str, str | None]]) -> bool:
+        """Record the heartbeat and each source's state. Return whether somebody has asked for every file to be read again."""
+        with self.database.writing() as transaction:
+            record_heartbeat(transaction, unread_files)
+            for source_id, state in states.items():
+                set_source_state(transaction, source_id, state)
+            removed = [
+                each for each in stored_outputs(transaction) if each.place is None and not is_deriving(transaction)
+            ]
+            rescan = job_queue.rescans_asked(transaction) != self._rescans
+        for output in removed:  # they have no worker, but a correction that they cannot get must still be noticed
+            plan_changed_visits(self.database, output.id, time.time(), 0)
+        return rescan
+
+
+def _is_worth_another_try(outcome: job_queue.QueuedOutcome, conditions: Conditions, *, is_new: bool) -> bool:
+    if outcome.analysis_id:
+        return False
+    return outcome.conditions != conditions or (is_new and outcome.status in NOT_AN_IMAGE)

@@ -1,0 +1,227 @@
+"""Follow-ups: the retakes, referrals and recalls that are still owed to a patient.
+
+Each follow-up has causes: unusable images and gradings. It is open while any cause is neither resolved, as by a good
+image, nor covered by a person who closed it. So a closure never hides a cause that arises later.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal, NamedTuple
+
+from ocupipe.model.clinic_settings import ClinicSettings
+from ocupipe.model.gradings import Grading, decisions_so_far
+from ocupipe.model.identity import in_words
+from ocupipe.model.results import Result, ResultKey
+from ocupipe.model.retakes import (
+    RetakeTarget,
+    asks_for_retake,
+    likely_modality,
+    one_for_each_image,
+    replacement_for,
+    satisfies,
+)
+from ocupipe.model.visits import Visit
+
+FollowUpKind = Literal["retake", "referral", "recall"]
+FollowUpState = Literal["open", "closed", "completed", "cancelled"]
+"""`closed` by a person, `completed` by an image, a visit or a later decision, or `cancelled` as its cause is gone."""
+
+
+class FollowUpKey(NamedTuple):
+    """What tells one of a patient's follow-ups from another."""
+
+    kind: FollowUpKind
+    day: str
+    eye: str = ""
+    examination: str = ""
+
+
+@dataclass(frozen=True)
+class Cause:
+    """One reason for a follow-up."""
+
+    key: FollowUpKey
+    name: str
+    """`image 12` or `grading 5`."""
+    resolution: str | None = None
+    """What has made the follow-up unnecessary, or None if it is still needed."""
+    reason: str | None = None
+    grading: Grading | None = None
+    note: str | None = None
+    due: str | None = None
+    modality: str | None = None
+    result: ResultKey | None = None
+
+
+@dataclass(frozen=True)
+class Closure:
+    """A person's statement that the causes which they saw need nothing more."""
+
+    id: int
+    by: str
+    at: str
+    reason: str
+    causes: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class FollowUpStatus:
+    state: FollowUpState
+    causes: tuple[str, ...] = ()
+    """The names of the causes that keep it open."""
+    resolution: str | None = None
+    reason: str | None = None
+    note: str | None = None
+    decision: str | None = None
+    urgent: bool = False
+    due: str | None = None
+    modality: str | None = None
+    result: ResultKey | None = None
+    """An image that shows what must be taken again."""
+
+
+@dataclass(frozen=True)
+class FollowUp:
+    id: int
+    patient: str
+    key: FollowUpKey
+    opened_at: str
+    status: FollowUpStatus
+    closures: tuple[Closure, ...] = ()
+    """Those that have not been undone, the oldest first."""
+
+
+def causes_of(results: Sequence[Result], visits: Sequence[Visit], settings: ClinicSettings) -> list[Cause]:
+    """Return every cause for a follow-up in one patient's record, including those that are resolved."""
+    causes: list[Cause] = []
+    for visit in visits:
+        causes += _referrals(visit)
+        causes += _recalls(visit, visits)
+        causes += _signed_retakes(visit, results, settings)
+    return [*causes, *_unusable_images(results, visits, settings)]
+
+
+def follow_up_status(causes: Sequence[Cause], closures: Sequence[Closure]) -> FollowUpStatus:
+    """Return the status of the follow-up that has these causes."""
+    if not causes:
+        return FollowUpStatus("cancelled", resolution="Its signature was undone, or its image was corrected.")
+    covered = {name for closure in closures for name in closure.causes}
+    unresolved = [cause for cause in causes if cause.resolution is None]
+    still_open = [cause for cause in unresolved if cause.name not in covered]
+    state: FollowUpState = "open"
+    resolution = None
+    if not unresolved:
+        state, resolution = "completed", causes[-1].resolution
+    elif not still_open:
+        state, resolution = "closed", closures[-1].reason
+    shown = still_open or unresolved or causes
+    gradings = [cause.grading for cause in shown if cause.grading]
+    return FollowUpStatus(
+        state=state,
+        causes=tuple(dict.fromkeys(cause.name for cause in still_open)),
+        resolution=resolution,
+        reason=" ".join(dict.fromkeys(cause.reason for cause in shown if cause.reason)) or None,
+        note=in_words(dict.fromkeys(cause.note for cause in shown)),
+        decision=gradings[-1].decision if gradings else None,
+        urgent=any(grading.urgent for grading in gradings),
+        due=min((cause.due for cause in shown if cause.due), default=None),
+        modality=next((cause.modality for cause in shown if cause.modality), None),
+        result=shown[-1].result,
+    )
+
+
+def _cause(key: FollowUpKey, grading: Grading, resolution: str | None = None) -> Cause:
+    reason = f"Signed as {grading.decision} by {grading.grader}."
+    return Cause(key, f"grading {grading.id}", resolution, reason, grading, grading.note)
+
+
+def _gradings_ever_in_force(visit: Visit) -> list[Grading]:
+    found = {each.id: each for decision in decisions_so_far(visit.gradings) for each in decision.deciding}
+    return list(found.values())
+
+
+def _replaced(visit: Visit, grading: Grading) -> str | None:
+    """While a new decision waits for its second reading, the one before it still asks for its follow-ups."""
+    current = [decision for decision in decisions_so_far(visit.gradings) if decision.grading][-1]
+    if current.grading is None or any(each.id == grading.id for each in current.deciding):
+        return None
+    return f"The visit was signed again as {current.grading.decision} by {current.grading.grader}."
+
+
+def _referrals(visit: Visit) -> Iterator[Cause]:
+    """A later decision does not resolve a referral. A person must close it, or undo its signature."""
+    for grading in _gradings_ever_in_force(visit):
+        if grading.refers:
+            yield _cause(FollowUpKey("referral", visit.day), grading)
+
+
+def _recalls(visit: Visit, visits: Sequence[Visit]) -> Iterator[Cause]:
+    later = [each.day for each in visits if each.day > visit.day and any(map(_shows_attendance, each.results))]
+    for grading in _gradings_ever_in_force(visit):
+        if grading.recall_on:
+            resolution = f"The patient came again on {min(later)}." if later else _replaced(visit, grading)
+            yield replace(_cause(FollowUpKey("recall", visit.day), grading, resolution), due=grading.recall_on)
+
+
+def _shows_attendance(result: Result) -> bool:
+    """An image that is in conflict, or that a grader rejected, may be of somebody else."""
+    return result.conflict is None and result.review != "rejected"
+
+
+def _signed_retakes(visit: Visit, results: Sequence[Result], settings: ClinicSettings) -> Iterator[Cause]:
+    for grading in _gradings_ever_in_force(visit):
+        seen = {each.key.capture_id for each in grading.results}
+        new = [each for each in results if each.day >= visit.day and each.capture.id not in seen and _is_good(each)]
+        for target in grading.retakes:
+            modality = likely_modality(target, visit.day, results)
+            good = [each for each in new if each.eye == target.eye and satisfies(each, target, modality, settings)]
+            resolution = _good_image(good[0]) if good else _replaced(visit, grading)
+            of_eye = [each for each in visit.results if each.eye == target.eye and each.pipeline == target.pipeline]
+            example = next(iter(of_eye or visit.results), None)
+            cause = _cause(_retake_key(visit.day, target), grading, resolution)
+            yield replace(cause, modality=modality, result=example.key if example else None)
+
+
+def _is_good(result: Result) -> bool:
+    return result.measured and result.counts and result.visit_id is not None and result.conflict is None
+
+
+def _unusable_images(results: Sequence[Result], visits: Sequence[Visit], settings: ClinicSettings) -> Iterator[Cause]:
+    by_id = {visit.id: visit for visit in visits}
+    resolutions: dict[ResultKey, str | None] = {}
+    unusable = [each for each in results if asks_for_retake(each)]
+    for result in unusable:
+        good = replacement_for(result, results, settings)
+        resolutions[result.key] = _good_image(good) if good else _dismissal(result, by_id.get(result.visit_id or 0))
+    resolved = [each for each in unusable if resolutions[each.key]]
+    unresolved = one_for_each_image([each for each in unusable if not resolutions[each.key]], settings)
+    for result in (*resolved, *unresolved):
+        target = RetakeTarget.of(result)
+        yield Cause(
+            key=_retake_key(result.day, target),
+            name=f"image {result.capture.id}",
+            resolution=resolutions[result.key],
+            reason=result.reason,
+            modality=likely_modality(target, result.day, results),
+            result=result.key,
+        )
+
+
+def _dismissal(result: Result, visit: Visit | None) -> str | None:
+    """A grader who saw that the image is unusable, and decided against a retake, has the last word."""
+    grading = visit.decision.grading if visit else None
+    if grading is None or (grading.retakes and result.eye):
+        return None
+    if any(each.key == result.key and each.status != "measured" for each in grading.results):
+        return f"The visit was signed as {grading.decision} by {grading.grader}."
+    return None
+
+
+def _retake_key(day: str, target: RetakeTarget) -> FollowUpKey:
+    return FollowUpKey("retake", day, target.eye or "", target.examination)
+
+
+def _good_image(result: Result) -> str:
+    return f"A good image is in the record for {result.day} (capture {result.capture.id})."

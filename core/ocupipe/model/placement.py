@@ -1,0 +1,88 @@
+"""Decides which visit a capture joins, and whether it contradicts what is known about its patient.
+
+A capture is placed once, when its patient and day are first known. It is placed again only if one of those changes,
+so a later file can never move it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+
+from ocupipe.model.identity import PERSON_FIELDS
+
+
+@dataclass(frozen=True)
+class Newcomer:
+    """A capture of one patient, as far as its placement depends on it."""
+
+    capture_id: int
+    day: str
+    """The day of capture if it is `dated`, and otherwise the day of arrival."""
+    dated: bool
+    source_id: int
+    batch: str | None
+    modality: str | None = None
+
+    def competes_with(self, other: Newcomer) -> bool:
+        """Whether both are undated files of one camera that were saved apart, so only one can be of today's visit."""
+        if self.dated or other.dated or other.batch in (None, self.batch):
+            return False
+        same_modality = len({self.modality, other.modality} - {None}) < 2
+        return same_modality and (self.source_id, self.day) == (other.source_id, other.day)
+
+
+def joins_visit(
+    capture: Newcomer, members: Sequence[Newcomer], unplaced: Sequence[Newcomer], waiting: Sequence[Newcomer]
+) -> bool | None:
+    """Return whether a capture joins the visit of its day, or None if that cannot be decided yet.
+
+    `members` are the patient's captures that are in a visit, `unplaced` are those that were analysed and are in none,
+    and `waiting` are those that have arrived and are not analysed yet.
+    """
+    if capture.dated:
+        return True
+    if capture.batch is None:
+        return False
+    if any(not each.dated and each.batch == capture.batch and each.day == capture.day for each in members):
+        return True
+    if any(map(capture.competes_with, members)):
+        return False
+    if any(capture.competes_with(each) and _recency(each) >= _recency(capture) for each in unplaced):
+        return False
+    if any(capture.competes_with(each) and _recency(each) >= _recency(capture) for each in waiting):
+        return None
+    return True
+
+
+def _recency(capture: Newcomer) -> tuple[str, int]:
+    """Files that were saved later, or else nearer the top of the folder, are more likely to be of today's visit."""
+    saved_on, *folders = (capture.batch or "").split("/")
+    return saved_on, -len(folders)
+
+
+PersonClaims = Mapping[str, Sequence[str]]
+"""The values that a capture's header gives for each of `PERSON_FIELDS`, in the order in which they were claimed."""
+
+
+def person_conflicts(
+    claims: Mapping[int, PersonClaims], witnesses: Sequence[int], registered: Mapping[str, Collection[str]]
+) -> dict[int, str]:
+    """Return a conflict for each capture whose header describes another person than the one known under this ID.
+
+    The person is known from the patient register if it has the field, and otherwise from the first of `witnesses` that
+    has it. So a later image with another name is in conflict, and the earlier images are not.
+    """
+    known = dict(registered)
+    for capture_id in witnesses:
+        for name, values in claims.get(capture_id, {}).items():
+            known.setdefault(name, values[:1])
+    conflicts = {}
+    for capture_id, claimed in claims.items():
+        differing = [name for name in sorted(claimed) if name in known and not set(claimed[name]) <= set(known[name])]
+        if differing:
+            plurals = " and ".join(PERSON_FIELDS[name] for name in differing)
+            conflicts[capture_id] = f"this ID is used with different {plurals}"
+            if registered.keys() & differing:
+                conflicts[capture_id] += " in the header and in the patient register"
+    return conflicts

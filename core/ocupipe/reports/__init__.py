@@ -1,0 +1,1 @@
+"""What is made from the record for people and other programs: the PDF, exports and statistics."""

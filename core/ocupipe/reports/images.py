@@ -1,0 +1,78 @@
+"""A result's pixels, mask and close-up, read from the file store."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from PIL import Image
+
+from ocupipe.config import Limits
+from ocupipe.errors import Unreadable, UsageError
+from ocupipe.model.findings import Finding
+from ocupipe.model.image import Array
+from ocupipe.model.quantities import Measurement
+from ocupipe.model.results import Analysis, Result, StoredImage
+from ocupipe.model.shapes import shape_from_json
+from ocupipe.store.file_store import FileStore
+
+
+def artifact_file(result: Result, name: str, files: FileStore) -> Path | None:
+    """Return the path of a result's `overlay`, `mask` or other drawn file, or None if it has none."""
+    stored = result.analysis.artifacts.get(name) if result.analysis else None
+    return files.root / stored if stored and (files.root / stored).is_file() else None
+
+
+def image_pixels(image: StoredImage | None, files: FileStore, original: bytes | None = None) -> Array:
+    """Return RGB at the image's own size, so that its shapes and masks fit. A preview is enlarged to that size."""
+    import cv2
+
+    from ocupipe.imaging.decoding import decode
+    from ocupipe.imaging.video import first_frame, is_video
+
+    stored = (files.read(name) for name in (image.original, image.preview) if name) if image else ()
+    data = original or next(filter(None, stored), None)
+    if image is None or data is None:
+        raise UsageError("the store holds no valid image of this capture; `ocupipe verify` may repair that")
+    limits = Limits(megapixels=image.width * image.height / 1e6 + 1, video_minutes=1e6)  # it passed the limits once
+    pixels = first_frame(data, limits) if is_video(data) else decode(data, limits, only_to_show=True)
+    return cv2.resize(pixels, (image.width, image.height), interpolation=cv2.INTER_CUBIC)
+
+
+def pixels_of(result: Result, files: FileStore) -> Array:
+    """Return the pixels that a result's shapes lie on: those of its image, or of the frame chosen from its video."""
+    from ocupipe.imaging.decoding import read_pixels
+
+    if result.analysis is None or "frame" not in result.analysis.artifacts:
+        return image_pixels(result.capture.image, files)
+    try:
+        return read_pixels(files.root / result.analysis.artifacts["frame"])
+    except (OSError, Unreadable):
+        raise UsageError("the store has lost this video's frame; `ocupipe verify` can draw it again") from None
+
+
+def close_up(result: Result, files: FileStore) -> Image.Image | None:
+    """Return the square half of a result's overlay that shows the outlines."""
+    if (file := artifact_file(result, "overlay", files)) is None:
+        return None
+    with Image.open(file) as overlay:
+        side = overlay.width // 2
+        return overlay.crop((side, 0, 2 * side, side))
+
+
+def stored_finding(analysis: Analysis, files: FileStore) -> Finding:
+    """Return a measured analysis as its method gave it. It has no mask if the store has lost that."""
+    import cv2
+    import numpy as np
+
+    mask = files.read(analysis.artifacts["mask"]) if "mask" in analysis.artifacts else None
+    return Finding(
+        subject=analysis.modality or "",
+        measurements=[Measurement(name, value) for name, value in analysis.values.items()],
+        shapes={name: shape and shape_from_json(shape) for name, shape in analysis.shapes.items()},
+        mask=cv2.imdecode(np.frombuffer(mask, np.uint8), cv2.IMREAD_GRAYSCALE) if mask else None,
+        confidence=analysis.confidence,
+        apparent_eye=analysis.apparent_eye,
+        position=analysis.position or None,
+        categories=analysis.categories,
+        quality=analysis.quality,
+    )

@@ -1,0 +1,67 @@
+"""Sentences about a patient's record that the pages, the PDF and the commands share."""
+
+from __future__ import annotations
+
+from datetime import date, datetime
+from typing import Literal, NamedTuple
+
+from ocupipe.model.identity import EYE_NAMES
+from ocupipe.model.patient_record import PatientRecord
+from ocupipe.model.results import Result
+from ocupipe.model.visits import VisitStatus
+
+_AWAITED = {"second reading": "a second reading", "arbitration": "a third grader, because two readings differ"}
+
+
+class ComparisonRemark(NamedTuple):
+    day: str
+    kind: Literal["rise", "obstacle"]
+    sentence: str
+
+
+def comparison_remarks(record: PatientRecord) -> list[ComparisonRemark]:
+    """Return what comparing a patient's results shows: each rise, and each comparison that is impossible."""
+    catalogue = record.settings.catalogue
+    remarks: dict[object, ComparisonRemark] = {}
+    for each in record.comparisons:
+        quantity = catalogue.quantity(each.quantity)
+        if each.obstacle:
+            what = "Some visits" if each.test == "rise" else f"The two eyes of {each.day}"
+            remedy = f" To make them comparable, run: {each.remedy}" if each.remedy else ""
+            remark = ComparisonRemark(each.day, "obstacle", f"{what} cannot be compared: {each.obstacle}.{remedy}")
+            remarks[remark] = remark
+        elif each.flagged and each.eye:
+            earlier = quantity.text(each.other_value, catalogue.extra_places(quantity, each.other_value))
+            later = quantity.text(each.value, catalogue.extra_places(quantity, each.value))
+            sentence = (
+                f"{EYE_NAMES[each.eye]}: {quantity.label.lower()} went from {earlier} on {each.other_day} "
+                f"to {later} on {each.day}, which is more than noise."
+            )
+            # The comparisons are in order of size, so the largest rise is kept.
+            remarks[each.day, each.eye, each.quantity, each.pipeline] = ComparisonRemark(each.day, "rise", sentence)
+    return list(remarks.values())
+
+
+def review_in_words(result: Result) -> str:
+    if (verdict := result.verdict) is None:
+        return "Not reviewed"
+    words = f"{verdict.review.capitalize()} by {verdict.reviewer} on {local_day(verdict.reviewed_at)}"
+    if verdict.review == "corrected" and verdict.accepted_by:
+        words += f", accepted by {verdict.accepted_by}"
+    return f"{words}: {verdict.note}" if verdict.note else words
+
+
+def decision_in_words(visit: VisitStatus) -> str:
+    awaited = _AWAITED.get(visit.state)
+    if visit.decision is None or visit.signed_at is None:
+        return f"Waiting for {awaited}" if awaited else "Not signed yet"
+    words = f"{visit.decision}, signed by {visit.signed_by} on {local_day(visit.signed_at)}"
+    if visit.decision_note:
+        words += f": {visit.decision_note}"
+    if visit.reopened:
+        return f"Reopened: {visit.reopened}. The decision before that was {words}"
+    return f"Decision: {words}. The visit also waits for {awaited}" if awaited else f"Decision: {words}"
+
+
+def local_day(moment: str) -> date:
+    return datetime.fromisoformat(moment).astimezone().date()
