@@ -5,16 +5,16 @@ from __future__ import annotations
 import threading
 import time
 from collections.abc import Iterable
-from contextlib import suppress
 
 from flask import current_app, g, request, session
-from ocupipe.records.auditing import enter
 
+from ocupipe.clinic import Clinic
+from ocupipe.clinic.health import refuse_config
 from ocupipe.config import load_config
 from ocupipe.errors import UsageError
 from ocupipe.files import signature
-from ocupipe.records import Records
-from ocupipe.store.audit import Actor, Whom
+from ocupipe.model.audit import Concerning
+from ocupipe.model.people import Actor
 from ocupipe_daemon.health import STOPPED, is_running, read_problems
 from ocupipe_daemon.web.accounts import any_account
 from ocupipe_daemon.web.exposure import Exposure
@@ -23,53 +23,68 @@ from ocupipe_daemon.web.logins import Logins
 from ocupipe_daemon.web.presence import Presence
 
 _SECONDS_BETWEEN_HEALTH_CHECKS = 10
-_SECONDS_OF_ONE_LOOK = 600
+_SECONDS_BETWEEN_EQUAL_AUDIT_ENTRIES = 600
 
 
 class Site:
-    def __init__(self, records: Records, token: str | None, exposure: Exposure) -> None:
-        self.records, self.token, self.exposure = records, token, exposure
-        self.logins, self.guesses, self.presence = Logins(records), Guesses(), Presence()
+    def __init__(self, clinic: Clinic, token: str | None, exposure: Exposure) -> None:
+        self.clinic, self.token, self.exposure = clinic, token, exposure
+        self.logins = Logins(clinic)
+        self.guesses = Guesses()
+        self.presence = Presence()
         self._by_accounts, self._config_stamp = exposure.to_network, ""
         self._problems: list[str] = []
-        self._checked_at = self._looks_since = float("-inf")
-        self._looks: dict[tuple[Actor, Whom], set[str]] = {}
+        self._checked_at = self._audited_since = float("-inf")
+        self._audited: dict[tuple[Actor, Concerning], set[str]] = {}
         self._following = threading.Lock()
 
     @property
     def by_accounts(self) -> bool:
         """Once true it stays so: removing the last account must not open the pages to everyone."""
-        self._by_accounts = self._by_accounts or any_account(self.records.database)
+        self._by_accounts = self._by_accounts or any_account(self.clinic)
         return self._by_accounts
 
     def follow_config(self) -> None:
-        records, file = self.records, self.records.config.source.file
-        # A config that is being edited must not take the pages down.
-        with self._following, suppress(UsageError, OSError):
-            if file and (stamp := signature(file.stat())) != self._config_stamp:
-                config = load_config(file)
-                if config != records.config and config.database == records.config.database:
-                    records.follow(config)
-                self._config_stamp = stamp
+        """Apply the config file if it has changed. One that cannot be used turns health red, and the pages stay up."""
+        clinic, file = self.clinic, self.clinic.config.source.file
+        if file is None:
+            return
+        with self._following:
+            try:
+                stamp = signature(file.stat())
+            except OSError:
+                stamp = "missing"
+            if stamp == self._config_stamp:
+                return
+            try:
+                config = load_config(file, required=True)
+                if config.database == clinic.config.database:
+                    clinic.follow(config)
+            except UsageError as error:
+                refuse_config(clinic.config, str(error))
+            self._config_stamp, self._checked_at = stamp, float("-inf")
 
     def problems(self, *, afresh: bool) -> list[str]:
-        """Those of `ocupipe status`. Looking at a folder may take seconds, so a page does not wait for it."""
+        """Those of `ocupipe status`. Checking a folder may take seconds, so a page does not wait for it."""
         if afresh and time.monotonic() - self._checked_at > _SECONDS_BETWEEN_HEALTH_CHECKS:
             self._checked_at = time.monotonic()
-            self._problems = read_problems(self.records.config)
+            self._problems = read_problems(self.clinic.config)
         others = [problem for problem in self._problems if problem != STOPPED]
-        return others if is_running(self.records.config) else [STOPPED, *others]
+        return others if is_running(self.clinic.config) else [STOPPED, *others]
 
-    def saw(self, what: str, concerned: Iterable[Whom], *, as_part: bool = False) -> None:
-        """Enter a look in the audit trail, once in some minutes. A picture is mostly `as_part` of a page."""
-        if time.monotonic() - self._looks_since > _SECONDS_OF_ONE_LOOK:
-            self._looks, self._looks_since = {}, time.monotonic()
+    def saw(self, what: str, concerning: Iterable[Concerning], *, as_part: bool = False) -> None:
+        """Add to the audit trail that the user saw something, at most once in ten minutes.
+
+        What is shown `as_part` of a page, such as an image, is not entered if the page itself was.
+        """
+        if time.monotonic() - self._audited_since > _SECONDS_BETWEEN_EQUAL_AUDIT_ENTRIES:
+            self._audited, self._audited_since = {}, time.monotonic()
         who = actor()
-        looks = {whom: self._looks.setdefault((who, whom), set()) for whom in concerned}
-        if new := [whom for whom, seen in looks.items() if not (seen if as_part else what in seen)]:
-            enter(self.records, who, "saw", what, new)
-        for whom in new:
-            looks[whom].add(what)
+        audited = {each: self._audited.setdefault((who, each), set()) for each in concerning}
+        if new := [each for each, seen in audited.items() if not (seen if as_part else what in seen)]:
+            self.clinic.audit(who, "saw", what, new)
+        for each in new:
+            audited[each].add(what)
 
 
 def site() -> Site:
@@ -90,3 +105,8 @@ def reviewing_actor() -> Actor:
         session["reviewer"] = request.form.get("reviewer", "").strip()[:100]
         return Actor(session["reviewer"], None, request.remote_addr)
     return actor()
+
+
+def possible_reader() -> str | None:
+    """The user's name, if the user may make a second reading and so must not see a first one. A viewer cannot."""
+    return None if g.get("role") == "viewer" else actor().name

@@ -1,7 +1,7 @@
 // A key presses the control that names it in data-key, unless the grader is typing.
 
 import { all } from "./dom.js";
-import { inTurn, mustWait } from "./turns.js";
+import { enqueue, mustWait } from "./request_queue.js";
 
 export const isTyping = (event) => event.target.matches("input:not([type=radio], [type=checkbox]), select, textarea");
 
@@ -28,5 +28,5 @@ document.addEventListener("keydown", (event) => {
   if (controls.length) event.preventDefault();
   // One that is not there yet may be once the save is done, as Undo is.
   if (controls.length && !controls.some(mustWait)) pressKey(key);
-  else if (key.length === 1) inTurn(() => pressKey(key));
+  else if (key.length === 1) enqueue(() => pressKey(key));
 });

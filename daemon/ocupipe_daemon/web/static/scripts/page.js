@@ -1,9 +1,9 @@
 // What every page has: its keys, its pulse, and a reminder of unsaved work.
 
 import "./keys.js";
-import "./pulse.js";
+import "./heartbeat.js";
 import "./reminder.js";
-import { reload } from "./turns.js";
+import { reload } from "./request_queue.js";
 
 document.addEventListener("submit", (event) => {
   const question = event.submitter?.dataset.ask ?? event.target.dataset.ask;

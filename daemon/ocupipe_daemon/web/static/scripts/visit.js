@@ -1,6 +1,6 @@
 // A visit's page. A signature covers what is saved, so unsaved work on its pictures is settled first.
 
-import { complain, resume } from "./acts.js";
+import { showProblem, resume } from "./actions.js";
 import { byId } from "./dom.js";
 import { allDrafts } from "./drafts.js";
 
@@ -9,7 +9,7 @@ document.addEventListener("submit", (event) => {
   const unsaved = allDrafts().find((draft) => draft.visit === visit && draft.address !== address);
   if (event.submitter?.id !== "sign" || !unsaved) return;
   event.preventDefault();
-  complain(`Not signed: you have unsaved work on ${unsaved.title}. Save or discard it first.`);
+  showProblem(`Not signed: you have unsaved work on ${unsaved.title}. Save or discard it first.`);
 });
 
 resume();

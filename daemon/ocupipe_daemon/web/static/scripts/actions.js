@@ -1,17 +1,17 @@
-// Sends the form #act without leaving the page, and puts the server's answer in the place of each data-region.
+// Sends the form #action-form without leaving the page, and puts the server's answer in the place of each data-region.
 
 import { all, byId, make, parsePage } from "./dom.js";
 import { catchUp, ownDraft } from "./drafts.js";
 import { changedFields, restoreFields } from "./fields.js";
 import "./page.js";
-import { takePulse } from "./pulse.js";
-import { dropTurns, holdTurn, leave, reload } from "./turns.js";
+import { sendHeartbeat } from "./heartbeat.js";
+import { clearQueue, runExclusively, leave, reload } from "./request_queue.js";
 
 const UNSENT = "unsent";
 const PATIENCE_SECONDS = 60;
 
-export function complain(words) {
-  dropTurns();
+export function showProblem(words) {
+  clearQueue();
   byId("notices").replaceChildren(make("p", { className: "notice bad", role: "alert" }, words));
   byId("notices").scrollIntoView({ block: "nearest" });
 }
@@ -20,7 +20,7 @@ function show(page, act, saved) {
   const { id, selectionStart, selectionEnd } = document.activeElement;
   const name = byId("reviewer")?.value;
   for (const region of all("[data-region]", page)) byId(region.id)?.replaceWith(region);
-  document.body.dataset.pulse = page.body.dataset.pulse;
+  document.body.dataset.heartbeat = page.body.dataset.heartbeat;
   if (name && byId("reviewer")) byId("reviewer").value = name;
   restoreFields(saved);
   document.dispatchEvent(new CustomEvent("shown", { detail: act }));
@@ -33,8 +33,8 @@ function show(page, act, saved) {
 async function post(address, body) {
   const attempt = () => fetch(address, { method: "POST", body, signal: AbortSignal.timeout(1000 * PATIENCE_SECONDS) });
   const response = await attempt();
-  if (response.status !== 403 || !(await takePulse({ quick: true }))) return response;
-  body.set("csrf", byId("act").elements.csrf.value); // the login was renewed in another tab
+  if (response.status !== 403 || !(await sendHeartbeat({ quick: true }))) return response;
+  body.set("csrf", byId("action-form").elements.csrf.value); // the login was renewed in another tab
   return attempt();
 }
 
@@ -49,7 +49,7 @@ async function send(form, button) {
     response = await post(form.getAttribute("action"), body);
     page = parsePage(await response.text());
   } catch {
-    complain("The server did not answer, so this may not be saved. What you drew or typed is kept; try again.");
+    showProblem("The server did not answer, so this may not be saved. What you drew or typed is kept; try again.");
     return false;
   }
   if (response.status === 401) {
@@ -59,26 +59,26 @@ async function send(form, button) {
   else if (response.ok) {
     leave();
     location.assign(response.url);
-  } else complain(`${page.querySelector("[role=alert]")?.textContent ?? "The server refused."} What you drew or typed is kept.`);
+  } else showProblem(`${page.querySelector("[role=alert]")?.textContent ?? "The server refused."} What you drew or typed is kept.`);
   return response.ok;
 }
 
 addEventListener("submit", (event) => {
-  if (event.target.id !== "act") return;
-  if (event.defaultPrevented) return dropTurns();
+  if (event.target.id !== "action-form") return;
+  if (event.defaultPrevented) return clearQueue();
   event.preventDefault();
-  holdTurn(() => send(event.target, event.submitter));
+  runExclusively(() => send(event.target, event.submitter));
 });
-document.addEventListener("invalid", dropTurns, { capture: true });
+document.addEventListener("invalid", clearQueue, { capture: true });
 
 // A draft from before the last change is given back with word of that change.
 export function resume() {
   const draft = ownDraft();
   restoreFields();
-  if (sessionStorage.getItem(UNSENT) !== null) complain("Your login had ended, so what you last pressed was not saved.");
+  if (sessionStorage.getItem(UNSENT) !== null) showProblem("Your login had ended, so what you last pressed was not saved.");
   sessionStorage.removeItem(UNSENT);
   if (!draft || draft.revision === byId("heading").dataset.revision) return;
-  holdTurn(async () => {
+  runExclusively(async () => {
     const address = new URL(location);
     address.searchParams.set("seen", draft.seen);
     show(parsePage(await (await fetch(address)).text()), null, {});

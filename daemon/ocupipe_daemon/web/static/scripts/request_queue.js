@@ -6,7 +6,7 @@ let leaving = false;
 
 export const isBusy = () => busy;
 
-export function inTurn(act) {
+export function enqueue(act) {
   // What is pressed on the way out is meant for a page that nobody has seen yet.
   if (leaving) return;
   if (busy) waiting.push(act);
@@ -14,19 +14,19 @@ export function inTurn(act) {
 }
 
 // `work` gives whether it succeeded.
-export async function holdTurn(work) {
+export async function runExclusively(work) {
   let succeeded = false;
   document.body.classList.toggle("saving", (busy = true));
   try {
     succeeded = await work();
   } finally {
     document.body.classList.toggle("saving", (busy = false));
-    if (!succeeded) dropTurns();
-    while (waiting.length && !busy) inTurn(waiting.shift());
+    if (!succeeded) clearQueue();
+    while (waiting.length && !busy) enqueue(waiting.shift());
   }
 }
 
-export function dropTurns() {
+export function clearQueue() {
   waiting.length = 0;
 }
 
@@ -61,6 +61,6 @@ document.addEventListener("click", (event) => {
   if (busy || secondOfDoubleClick || (leaving && !control.href)) {
     event.preventDefault();
     event.stopPropagation();
-    if (!secondOfDoubleClick) inTurn(() => successorOf(control)?.click());
+    if (!secondOfDoubleClick) enqueue(() => successorOf(control)?.click());
   } else if (control.href) leave();
 }, { capture: true });

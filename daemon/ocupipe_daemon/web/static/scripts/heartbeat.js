@@ -1,7 +1,7 @@
 // Asks the server now and then how the daemon is, who else is here, and whether this login still holds.
 
 import { all, byId } from "./dom.js";
-import { isBusy, reload } from "./turns.js";
+import { isBusy, reload } from "./request_queue.js";
 
 const SECONDS = 5;
 
@@ -11,8 +11,8 @@ function showProblems(words) {
 }
 
 // Gives false if the login has ended. It throws if the server does not answer.
-export async function takePulse({ quick = false } = {}) {
-  const address = new URL(document.body.dataset.pulse, location);
+export async function sendHeartbeat({ quick = false } = {}) {
+  const address = new URL(document.body.dataset.heartbeat, location);
   if (quick) address.searchParams.set("quick", "");
   const response = await fetch(address);
   if (response.status === 401) return false;
@@ -30,7 +30,7 @@ export async function takePulse({ quick = false } = {}) {
 async function beat() {
   try {
     // The same address then shows the form to sign in, and no longer the patient.
-    if (!document.hidden && !(await takePulse()) && !isBusy()) reload();
+    if (!document.hidden && !(await sendHeartbeat()) && !isBusy()) reload();
   } catch {
     showProblems("The server does not answer, so this page may be out of date. Is ocupipe serve still running?");
   }
