@@ -13,24 +13,36 @@ import typer
 from ocupipe.config import load_config
 from ocupipe.console import ConfigOption, JsonOption, say, say_rows
 from ocupipe.errors import UsageError
+from ocupipe.model.accounts import ADMIN, ROLES, VIEWER
+from ocupipe.model.people import Actor
 
 if TYPE_CHECKING:
-    from ocupipe_daemon.web.accounts import Accounts
+    from ocupipe.clinic.accounts import Accounts
 
-users = typer.Typer(help="Add, list, change and remove the pages' accounts.", no_args_is_help=True)
+users = typer.Typer(help="Add, list, change and remove the accounts for the pages.", no_args_is_help=True)
 Name = Annotated[str, typer.Argument(metavar="NAME")]
 FromStdin = Annotated[bool, typer.Option("--password-stdin", help="Read the password from standard input.")]
-_ROLES = "viewer|grader|admin"
+_ROLES = "|".join(ROLES)
 
 
 @contextmanager
 def _accounts(config: Path | None, *, create: bool = False) -> Iterator[Accounts]:
-    from ocupipe.store.audit import Actor
-    from ocupipe.store.opening import open_database
-    from ocupipe_daemon.web.accounts import Accounts
+    from ocupipe.clinic import Clinic  # slow to import
+    from ocupipe.clinic.accounts import Accounts
 
-    with open_database(load_config(config, required=True), create=create) as database:
-        yield Accounts(database, Actor.at_terminal())
+    with Clinic(load_config(config, required=True), create=create) as clinic:
+        yield Accounts(clinic, Actor.at_terminal())
+
+
+def _warn_if_no_admin(accounts: Accounts) -> None:
+    roles = {account.role for account in accounts.all()}
+    if not roles:
+        problem = "no account is left, so nobody can sign in, and `ocupipe serve` will next start with a token"
+    elif ADMIN not in roles:
+        problem = "no account is an admin, so nobody can manage accounts or read the audit trail on the pages"
+    else:
+        return
+    print(f"Warning: {problem}. Add an admin with `ocupipe users add NAME --role admin`.", file=sys.stderr)
 
 
 def _password(from_stdin: bool) -> str:
@@ -44,14 +56,15 @@ def _password(from_stdin: bool) -> str:
 @users.command()
 def add(
     name: Name,
-    role: Annotated[str, typer.Option(metavar=_ROLES)] = "viewer",
+    role: Annotated[str, typer.Option(metavar=_ROLES)] = VIEWER,
     from_stdin: FromStdin = False,
     config: ConfigOption = None,
 ) -> None:
-    """Make an account. From the first on, everyone must sign in."""
+    """Add an account. Once there is an account, everyone must sign in."""
     with _accounts(config, create=True) as accounts:
         accounts.add(name, role, _password(from_stdin))
-    say(f"Added {name} as {role}.")
+        say(f"Added {name} as {role}.")
+        _warn_if_no_admin(accounts)
 
 
 @users.command("list")
@@ -63,10 +76,10 @@ def list_(as_json: JsonOption = False, config: ConfigOption = None) -> None:
 
 @users.command()
 def role(name: Name, role: Annotated[str, typer.Argument(metavar=_ROLES)], config: ConfigOption = None) -> None:
-    """Change an account's role, also for its present logins."""
+    """Change an account's role. The change applies at once to its current logins."""
     with _accounts(config) as accounts:
         accounts.set_role(name, role)
-    say(f"{name} is now {role}.")
+    say(f"{name} now has the role {role}.")
 
 
 @users.command()
@@ -79,7 +92,8 @@ def password(name: Name, from_stdin: FromStdin = False, config: ConfigOption = N
 
 @users.command()
 def remove(name: Name, config: ConfigOption = None) -> None:
-    """End an account and its logins. Its reviews and signatures keep its name."""
+    """Remove an account and end its logins. Its reviews and signatures keep its name."""
     with _accounts(config) as accounts:
         accounts.remove(name)
-    say(f"Removed {name}.")
+        say(f"Removed {name}.")
+        _warn_if_no_admin(accounts)

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterable
+from datetime import UTC, date, datetime, time, timedelta
 
 from sqlalchemy import Connection
 
-from ocupipe.model.audit import AuditAction, Concerning
-from ocupipe.model.people import Actor
-from ocupipe.store.database import now
+from ocupipe.model.audit import IN_A_LIST, AuditAction, AuditEntry, AuditFilter, Concerning
+from ocupipe.model.people import Actor, folded
+from ocupipe.store.database import fetch, keys, now
 
 # A read is entered in a later transaction, and must not bring back the ID of a patient who was erased in between.
 _ADD = """
@@ -19,6 +21,19 @@ FROM (
         OR EXISTS (SELECT 1 FROM captures WHERE patient = ?7) AS known
 )
 """
+# This steps from one name to the next in the index, where DISTINCT would read every entry.
+_NAMES = """
+WITH RECURSIVE names (who) AS (
+    SELECT min(who) FROM audit_entries
+    UNION ALL SELECT (SELECT min(who) FROM audit_entries WHERE who > names.who) FROM names WHERE who IS NOT NULL
+) SELECT who FROM names WHERE who IS NOT NULL
+"""
+# An urgent first decision is sent and followed up at once, so the entries about its visit would reveal it.
+_NOT_BLIND = """NOT EXISTS (
+    SELECT 1 FROM current_visits v
+    WHERE v.patient = e.patient AND v.day = coalesce(e.visit_day, v.day) AND v.state = 'second reading'
+        AND ? NOT IN (SELECT value FROM json_each(v.readers))
+)"""
 
 
 def add_entries(
@@ -29,3 +44,49 @@ def add_entries(
     subjects = dict.fromkeys([Concerning()] if concerning is None else concerning)
     if rows := [(*entry, each.patient, each.visit_day, each.capture_id) for each in subjects]:
         connection.exec_driver_sql(_ADD, rows)
+
+
+def find_entries(
+    connection: Connection, wanted: AuditFilter, reader: str, before: int | None, limit: int
+) -> list[AuditEntry]:
+    """Return at most `limit` entries, the newest first, of those whose ID is less than `before`.
+
+    Entries about a visit whose second reading `reader` may still make are left out.
+    """
+    conditions: list[tuple[str, list[object]]] = [(_NOT_BLIND, [folded(reader)])]
+    if wanted.patient:
+        conditions.append(("patient >= ? AND patient < ?", [wanted.patient, wanted.patient + chr(sys.maxunicode)]))
+    if wanted.who:
+        names = [row.who for row in fetch(connection, _NAMES) if folded(wanted.who) in folded(row.who)]
+        conditions.append(("who IN KEYS", [keys(names)]))
+    if wanted.action:
+        conditions.append(("action = ?", [wanted.action]))
+    if wanted.since:
+        conditions.append(("time >= ?", [_start_of(wanted.since)]))
+    if wanted.until:
+        conditions.append(("time < ?", [_start_of(wanted.until + timedelta(days=1))]))
+    if not wanted.with_lists:
+        conditions.append(("what != ?", [IN_A_LIST]))
+    if before is not None:
+        conditions.append(("id < ?", [before]))
+    where = " AND ".join(sql for sql, _ in conditions)
+    values = [value for _, listed in conditions for value in listed]
+    rows = fetch(connection, f"SELECT * FROM audit_entries e WHERE {where} ORDER BY id DESC LIMIT ?", *values, limit)
+    return [
+        AuditEntry(
+            id=row.id,
+            time=row.time,
+            who=row.who,
+            account_id=row.account_id,
+            address=row.address,
+            action=row.action,
+            what=row.what,
+            concerning=Concerning(row.patient, row.visit_day, row.capture_id),
+        )
+        for row in rows
+    ]
+
+
+def _start_of(day: date) -> str:
+    """Return the start of a local day in UTC, as entries are stored."""
+    return datetime.combine(day, time()).astimezone(UTC).isoformat(timespec="seconds")

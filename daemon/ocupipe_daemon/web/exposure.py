@@ -1,4 +1,4 @@
-"""How far the pages can be reached, and what that calls for."""
+"""From where the pages can be reached, and what protection that requires."""
 
 from __future__ import annotations
 

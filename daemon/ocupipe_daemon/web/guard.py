@@ -1,28 +1,26 @@
-"""Admits a request, or does not. A route that does not say whom it is for is for nobody."""
+"""Decides whether a request is admitted. A route that does not name the role it needs admits nobody."""
 
 from __future__ import annotations
 
 import hashlib
-import hmac
 import secrets
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import TypeVar
 from urllib.parse import urlencode, urlsplit
 
 from flask import Flask, Response, abort, current_app, g, redirect, render_template, request, session
 from flask.typing import ResponseReturnValue
-from flask_login import LoginManager, current_user
-from sqlalchemy import select
+from flask_login import LoginManager, UserMixin, current_user
 from werkzeug.middleware.proxy_fix import ProxyFix
 
-from ocupipe.store.schema import clinic
-from ocupipe_daemon.web.accounts import ADMIN, ROLES
+from ocupipe.model.accounts import ADMIN, ROLES, Login
 from ocupipe_daemon.web.exposure import ip_address, is_loopback
 from ocupipe_daemon.web.site import Site, site
 
 ANYONE = "anyone"
 _View = TypeVar("_View", bound=Callable[..., object])
-_FOREIGN_FORM = "That form did not come from these pages, or was out of date. Try again from a fresh page."
+_FOREIGN_FORM = "The form is out of date, or did not come from these pages. Reload the page and try again."
 _HEADERS = {
     "Content-Security-Policy": "default-src 'self'; frame-ancestors 'none'; form-action 'self'; base-uri 'none'",
     "X-Content-Type-Options": "nosniff",
@@ -31,8 +29,18 @@ _HEADERS = {
 }
 
 
+@dataclass(eq=False)
+class SignedInUser(UserMixin):  # type: ignore[misc]
+    """A login in the form that Flask-Login needs."""
+
+    login: Login
+
+    def get_id(self) -> str:
+        return self.login.secret
+
+
 def needs(role: str, *, is_activity: bool = True) -> Callable[[_View], _View]:
-    """What a page fetches by itself is no activity, or an open page would keep its login for ever."""
+    """Requests that a page makes by itself are not activity, or an open page would keep its login for ever."""
 
     def mark(view: _View) -> _View:
         vars(view).update(role=role, is_activity=is_activity)
@@ -46,26 +54,28 @@ def may(role: str) -> bool:
 
 
 def guard(app: Flask, own: Site, port: int) -> None:
-    with own.records.database.reading() as connection:
-        salt = connection.execute(select(clinic.c.salt)).scalar_one()
     app.config.update(
-        # It outlasts a restart. Knowing it admits nobody, as a cookie must also hold a login's secret or the token.
-        SECRET_KEY=hmac.digest(salt.encode(), b"cookies", "sha256"),
+        SECRET_KEY=own.logins.cookie_key(),
         SESSION_COOKIE_NAME=f"ocupipe-{port}",  # cookies ignore ports
         SESSION_COOKIE_SAMESITE="Lax",
         SESSION_COOKIE_SECURE=own.exposure.encrypted,
         SESSION_PROTECTION=None,
         MAX_CONTENT_LENGTH=500_000,
     )
-    LoginManager(app, add_context_processor=False).user_loader(own.logins.find)
+    LoginManager(app, add_context_processor=False).user_loader(_signed_in_user)
     if own.exposure.proxy:
         app.wsgi_app = ProxyFix(app.wsgi_app, x_for=1, x_proto=1, x_host=1)  # type: ignore[method-assign]
-    app.before_request(_check_route_taken)
+    app.before_request(_check_connection)
     app.before_request(_admit)
-    app.after_request(_harden)
+    app.after_request(_add_security_headers)
 
 
-def _check_route_taken() -> Response | None:
+def _signed_in_user(secret: str) -> SignedInUser | None:
+    login = site().logins.find(secret)
+    return SignedInUser(login) if login else None
+
+
+def _check_connection() -> Response | None:
     exposure, refusal = site().exposure, None
     if exposure.proxy:
         if ip_address(request.environ["werkzeug.proxy_fix.orig"]["REMOTE_ADDR"]) != ip_address(exposure.proxy):
@@ -84,8 +94,8 @@ def _admit() -> ResponseReturnValue | None:
     own, marks = site(), vars(current_app.view_functions.get(request.endpoint or "", _admit))
     own.follow_config()
     session.setdefault("csrf", secrets.token_urlsafe(24))
-    if not own.by_accounts and (offered := request.values.get("token")) is not None:
-        return _take_token(offered)
+    if not own.by_accounts and (given := request.values.get("token")) is not None:
+        return _check_token(given)
     _identify(own)
     if g.role is None and marks.get("role") != ANYONE:
         return ask_to_sign_in(request.full_path.rstrip("?"))
@@ -94,36 +104,37 @@ def _admit() -> ResponseReturnValue | None:
     if request.method not in ("GET", "HEAD") and not _is_our_form():
         if marks.get("role") != ANYONE:
             abort(403, _FOREIGN_FORM)
-        place = request.form.get("next", "/")  # mostly a second tab, which was left at the form to sign in
+        place = request.form.get("next", "/")  # usually a second tab that was left on the sign-in form
         return go_on_to(place) if g.role else ask_to_sign_in(place, _FOREIGN_FORM, 403)
     if marks.get("role") != ANYONE and not (marks.get("role") and may(marks["role"])):
-        abort(403, f"This needs the role {marks.get('role')}, and yours is {g.role}.")
-    if g.account and marks["is_activity"] and "X-Background" not in request.headers:
-        own.logins.keep_alive(current_user)
+        abort(403, f"This needs the role {marks.get('role')}, and your role is {g.role}.")
+    if g.login and marks["is_activity"] and "X-Background" not in request.headers:
+        own.logins.keep_alive(g.login)
     return None
 
 
 def _identify(own: Site) -> None:
-    g.account = g.role = None
+    g.login = g.account = g.role = None
     if own.by_accounts:
         if current_user.is_authenticated:
-            g.account, g.role = current_user.account, current_user.account.role
+            g.login = current_user.login
+            g.account, g.role = g.login.account, g.login.account.role
     elif own.token is None or _same(session.get("token"), _digest(own.token)):
         g.role = ADMIN
 
 
-def _take_token(offered: str) -> ResponseReturnValue:
-    """The whole address that was printed will do too."""
+def _check_token(given: str) -> ResponseReturnValue:
+    """The whole address that `ocupipe serve` printed is accepted too."""
     rest = urlencode([(name, value) for name, value in request.args.items(multi=True) if name != "token"])
     token, place = site().token, request.form.get("next") or f"{request.path}?{rest}".rstrip("?")
-    if token and not _same(offered.rpartition("token=")[2].strip(), token):
-        return ask_to_sign_in(place, "That is not the token.")
+    if token and not _same(given.rpartition("token=")[2].strip(), token):
+        return ask_to_sign_in(place, "The token is wrong.")
     session["token"] = _digest(token or "")
     return go_on_to(place)
 
 
 def ask_to_sign_in(place: str, problem: str | None = None, status: int = 401) -> tuple[str, int]:
-    """At the address that was asked for, so that the place is not lost."""
+    """The form is shown at the address that was requested, so that the user returns there."""
     return render_template("sign_in.html", place=place, problem=problem, by_accounts=site().by_accounts), status
 
 
@@ -133,13 +144,13 @@ def go_on_to(place: str) -> ResponseReturnValue:
 
 
 def _is_our_form() -> bool:
-    # A proxy may not pass on the name by which the browser knows us; the browser's own word then does.
+    # A proxy may not pass on the host name that the browser used. The browser's own header then decides.
     ours = request.origin in (None, request.host_url.rstrip("/"))
     ours = ours or request.headers.get("Sec-Fetch-Site") == "same-origin"
     return ours and _same(request.form.get("csrf"), session["csrf"])
 
 
-def _harden(response: Response) -> Response:
+def _add_security_headers(response: Response) -> Response:
     response.headers.update(_HEADERS)
     response.headers["Cache-Control"] = "no-cache" if request.endpoint == "static" else "no-store"
     return response
@@ -149,5 +160,5 @@ def _digest(token: str) -> str:
     return hashlib.sha256(token.encode()).hexdigest()
 
 
-def _same(offered: str | None, secret: str) -> bool:
-    return offered is not None and secrets.compare_digest(offered.encode(), secret.encode())
+def _same(given: str | None, secret: str) -> bool:
+    return given is not None and secrets.compare_digest(given.encode(), secret.encode())
