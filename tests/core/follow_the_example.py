@@ -7,13 +7,13 @@ import sys
 from pathlib import Path
 
 import pypdf
+from ocupipe.records.exporting import export
+from ocupipe.records.report import write_report
 from ocupipe_example.stain import drawn_stain
 from PIL import Image
 from skimage import data
 
 from ocupipe.records import Records
-from ocupipe.records.exporting import export
-from ocupipe.records.report import write_report
 from ocupipe_daemon.web.server import build_app
 
 NAMES = r"name_pattern: '(?P<patient>\d+)_(?P<date>\d{8})_(?P<eye>O.)', date_format: '%Y%m%d'"

@@ -6,14 +6,14 @@ from pathlib import Path
 import numpy as np
 import pypdf
 import pytest
+from ocupipe.records.exporting import export
+from ocupipe.records.report import write_report
 
 from ocupipe import Curve, Finding, Measurement, Method, Outline, Photo, Point, UsageError, measure, model_folder
 from ocupipe.config import Config, load_config
 from ocupipe.errors import WrongAnswer
 from ocupipe.plugin.pipelines import PipelineCatalogue
 from ocupipe.plugin.registry import Registry
-from ocupipe.records.exporting import export
-from ocupipe.records.report import write_report
 from ocupipe.testing import check_plugin
 from support.bench import Bench
 from support.clinic import plugin_with

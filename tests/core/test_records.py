@@ -8,11 +8,11 @@ from datetime import date
 import openpyxl
 import pypdf
 import pytest
+from ocupipe.records.exporting import export
+from ocupipe.records.report import write_report
 
 from ocupipe import UsageError
 from ocupipe.records import Filters
-from ocupipe.records.exporting import export
-from ocupipe.records.report import write_report
 from support.clinic import json_lines
 from support.pictures import cup_file
 from support.screening import FILES, ODD_ID, listed, result_for

@@ -2,13 +2,13 @@
 
 import numpy as np
 import pytest
+from ocupipe.records.exporting import export
+from ocupipe.records.forgetting import forget
+from ocupipe.records.reviewing import Reviewer
 
 from ocupipe import UsageError
 from ocupipe.geometry import overlap
 from ocupipe.records import Records
-from ocupipe.records.exporting import export
-from ocupipe.records.forgetting import forget
-from ocupipe.records.reviewing import Reviewer
 from ocupipe.training.labelled import read_labelled
 from ocupipe_plugins.infrared.synthetic import synthetic_eye, synthetic_mask
 from support.clinic import eventually

@@ -97,7 +97,7 @@ class Snapshot:
             if gap.result:
                 flags = f" Flagged for review: {', '.join(gap.result.flag_labels)}." if gap.result.flagged else ""
                 reason = f"{gap.result.reason}{flags}"
-            found.append(UnmeasuredEye(gap.target.eye or "", gap.target.modality, reason))
+            found.append(UnmeasuredEye(gap.target.eye or "", gap.modality, reason))
         return tuple(found)
 
     @cached_property

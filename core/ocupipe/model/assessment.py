@@ -139,7 +139,7 @@ def _obstacle_to_checking(
         and each.quantity in rule.needs
     ]
     if repeated:
-        return repeated[0].obstacle
+        return repeated[0].obstacle if all(each.obstacle for each in repeated) else None
     if result.conflict or other.conflict:
         return IDENTITY_IN_CONFLICT
     return None if result.measured and other.measured else NO_LONGER_MEASURED

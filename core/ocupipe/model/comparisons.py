@@ -73,6 +73,11 @@ class Comparison:
     flagged: bool
 
     @property
+    def is_of_unplaced_image(self) -> bool:
+        """A visit has one selected image for each eye, so a second on the same day is in no visit."""
+        return self.test == "rise" and self.day == self.other_day
+
+    @property
     def remedy(self) -> str | None:
         return f"ocupipe reprocess --pipeline {self.pipeline}" if self.obstacle == ANOTHER_FINGERPRINT else None
 
@@ -108,7 +113,8 @@ def assess(images: Sequence[EyeImage], catalogue: QuantityCatalogue) -> Assessme
     for image in selectable:
         visit = image.day if image.in_visit else image.key
         rivals[image.key.pipeline, image.modality, image.eye, visit].append(image)
-    selected = sorted((_select(assessment, group, catalogue) for group in rivals.values()), key=lambda each: each.day)
+    selected = [_select(assessment, group, catalogue) for group in rivals.values()]
+    selected.sort(key=lambda image: (image.day, not image.in_visit))
     for rule in (rule for rule in catalogue.rules if rule.test in ("asymmetry", "rise")):
         testable = [image for image in selected if rule.read(image.shown.values)]
         pairs = _right_and_left(testable) if rule.test == "asymmetry" else _later_and_earlier(testable)

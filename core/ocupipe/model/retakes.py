@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ocupipe.model.clinic_settings import ClinicSettings
 from ocupipe.model.identity import EYES
@@ -35,6 +35,8 @@ class Gap:
     target: RetakeTarget
     result: Result | None
     """The unusable result, or None if the eye has no image."""
+    modality: str | None
+    """That of the target or, if that is unknown, the likely one."""
 
 
 def is_main_result(result: Result, settings: ClinicSettings) -> bool:
@@ -75,12 +77,18 @@ def replacement_for(unusable: Result, results: Sequence[Result], settings: Clini
     for good in (each for each in results if each.measured and each.counts):
         if (good.capture.id, good.position) == (unusable.capture.id, unusable.position):
             # A grader who rejects the main result of an image is not overruled by a second pipeline.
-            relevant = unusable.review != "rejected" or settings.is_supplementary(modality)
+            relevant = unusable.review != "rejected" or _is_extra(unusable, settings)
         else:
             relevant = _is_later_image_of_eye(good, unusable)
         if relevant and (unusable.refusal_cause == "modality" or satisfies(good, target, modality, settings)):
             return good
     return None
+
+
+def _is_extra(rejected: Result, settings: ClinicSettings) -> bool:
+    if rejected.machine_status != "measured":
+        return settings.is_supplementary(rejected.modality)
+    return not is_main_result(replace(rejected, analysis=rejected.machine), settings)
 
 
 def _is_later_image_of_eye(good: Result, unusable: Result) -> bool:
@@ -114,16 +122,18 @@ def gaps_of(results: Sequence[Result], settings: ClinicSettings) -> list[Gap]:
     gaps: dict[tuple[str | None, str], Gap] = {}
     for result in one_for_each_image(unusable, settings):
         target = RetakeTarget.of(result)
-        gaps[target.eye, likely_modality(target, result.day, results) or target.camera] = Gap(target, result)
+        modality = likely_modality(target, result.day, results)
+        gaps[target.eye, modality or target.camera] = Gap(target, result, modality)
     measured = [each for each in results if each.measured]
     examined = {(each.eye, name) for each in measured for name in (each.modality, each.capture.camera)} | gaps.keys()
     expected = [gap.result for gap in gaps.values() if gap.result and gap.result.refusal_cause != "modality"]
     for result in [*main_results(measured, settings), *expected]:
+        modality = likely_modality(RetakeTarget.of(result), result.day, results)
         for eye in EYES if result.eye else ():
-            target = RetakeTarget.of(result, eye)
-            key = eye, likely_modality(RetakeTarget.of(result), result.day, results) or target.camera
-            if key not in examined:
-                gaps.setdefault(key, Gap(target, None))
+            if (eye, modality or result.capture.camera) not in examined:
+                gaps.setdefault(
+                    (eye, modality or result.capture.camera), Gap(RetakeTarget.of(result, eye), None, modality)
+                )
     return sorted(gaps.values(), key=lambda gap: (gap.target.eye or "~", gap.target.examination))
 
 
@@ -141,18 +151,13 @@ def retake_targets(
     Without a `modality`, that is each eye's unmeasured examinations or, if it has none, all examinations of the visit.
     """
     gaps = gaps_of(results, settings)
-    examples = [*main_results([each for each in results if each.measured], settings)]
-    examples += [gap.result for gap in gaps if gap.result]
+    measured = main_results([each for each in results if each.measured], settings)
+    examinations = [*gaps, *(Gap(RetakeTarget.of(each), each, each.modality) for each in measured)]
     targets: dict[tuple[str, str], RetakeTarget] = {}
     for eye in eyes:
-        unmeasured = [gap.target for gap in gaps if gap.target.eye == eye]
-        everything = [*unmeasured, *(RetakeTarget.of(each, eye) for each in examples)]
-        for target in everything if modality or not unmeasured else unmeasured:
-            likely = likely_modality(target, results[0].day, results) or _measured_modality(target, results)
-            if modality in (None, likely):
-                targets.setdefault((eye, likely or target.camera), target)
+        unmeasured = [gap for gap in gaps if gap.target.eye == eye]
+        for each in unmeasured if unmeasured and modality is None else [*unmeasured, *examinations]:
+            if modality in (None, each.modality):
+                own = each.target if each in unmeasured else replace(each.target, eye=eye, modality=each.modality)
+                targets.setdefault((eye, each.modality or own.camera), own)
     return list(targets.values())
-
-
-def _measured_modality(target: RetakeTarget, results: Sequence[Result]) -> str | None:
-    return likely_modality(RetakeTarget(None, None, target.pipeline, target.camera), results[0].day, results)

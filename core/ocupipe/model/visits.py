@@ -145,7 +145,7 @@ def status_of(
 def describe_gap(gap: Gap, settings: ClinicSettings) -> str:
     """Return a phrase such as `OD is not measured (optic disc)`."""
     target = gap.target
-    examination = settings.catalogue.subject(target.modality).label.lower() if target.modality else target.pipeline
+    examination = settings.catalogue.subject(gap.modality).label.lower() if gap.modality else target.pipeline
     if gap.result is None:
         return f"there is no image of {target.eye} ({examination})"
     return f"{target.eye or 'an image of an unknown eye'} is not measured ({examination})"
@@ -187,7 +187,7 @@ def _remarks(
         needs_grader = gap.result is not None and gap.result.refusal_cause == "unmeasurable"
         yield Remark(describe_gap(gap, settings), Tier.UNCERTAIN if needs_grader else Tier.INCOMPLETE)
     yield from _missing_pipelines(visit.results, {gap.target.eye for gap in gaps}, unfinished)
-    for comparison in (each for each in comparisons if each.obstacle):
+    for comparison in (each for each in comparisons if each.obstacle and not each.is_of_unplaced_image):
         what = f"{comparison.eye} cannot be compared with an earlier image" if comparison.eye else None
         yield Remark(f"{what or 'the two eyes cannot be compared'} ({comparison.obstacle})", Tier.INCOMPLETE)
 

@@ -3,10 +3,10 @@
 from dataclasses import replace
 
 import pytest
-
-from ocupipe.model.catalogue import ModalityInfo
 from ocupipe.records.patient import trends_of, visits_of
 from ocupipe.records.side_by_side import side_by_side
+
+from ocupipe.model.catalogue import ModalityInfo
 from support.clinic import DATED, PATTERN
 from support.pictures import cup_file, cup_pixels, dicom, probe_file, probe_pixels
 from support.plugins.probe import LOOKS_LEFT, RAISE
@@ -33,9 +33,9 @@ def test_two_people_under_one_id_are_a_conflict_and_have_no_trend(bench, tag, fi
     assert bench.rows("SELECT DISTINCT conflict, flags FROM results") == [
         (f"this ID is used with different {words}", None)
     ]
-    assert trends_of(visits_of(bench.records, "7"), bench.records.quantity_catalogue) == {}
+    assert trends_of(visits_of(bench.clinic, "7"), bench.clinic.quantity_catalogue) == {}
     assert bench.rows("SELECT value FROM claims WHERE value LIKE '%secret%' OR value LIKE '1984-%'") == []
-    bench.review("mend", "b.dcm", "8")
+    bench.review("correct_identity", "b.dcm", "8")
     assert bench.rows("SELECT DISTINCT conflict FROM results") == [(None,)]
 
 
@@ -49,12 +49,12 @@ def test_one_name_as_two_devices_write_it_is_no_conflict(bench):
 
 
 @pytest.mark.parametrize("day", ["19700101", "20000103", "20990301"])
-def test_an_implausible_date_is_a_conflict_until_it_is_mended(bench, day):
+def test_an_implausible_date_is_a_conflict_until_it_is_corrected(bench, day):
     bench.drop_all({"1_20240301_OD.png": cup_file(1, 0.3), f"1_{day}_OD.png": cup_file(2, 0.6)})
     ((problem,),) = bench.rows("SELECT problem FROM identity_problems WHERE is_conflict")
     assert day[:4] in problem
     assert bench.rows("SELECT obstacle FROM incomparable_visits") == [("identity in conflict",)]
-    bench.review("mend", f"{day}_OD.png", taken="2025-03-01")
+    bench.review("correct_identity", f"{day}_OD.png", taken="2025-03-01")
     assert bench.rows("SELECT day, rise FROM rises") == [("2025-03-01", 0.3)]
 
 
@@ -83,13 +83,13 @@ def test_a_cameras_new_naming_orphans_no_older_capture(bench):
     assert bench.rows("SELECT patient, eye FROM results") == [("0819", "OD"), ("0700", "OS")]
 
 
-def test_mending_the_patient_leaves_the_warning_about_the_eye(bench):
+def test_correcting_the_patient_leaves_the_warning_about_the_eye(bench):
     bench.drop("1_OD.png", probe_file(1, LOOKS_LEFT))
-    bench.review("mend", "OD.png", "2")
+    bench.review("correct_identity", "OD.png", "2")
     assert bench.rows("SELECT patient, conflict FROM results") == [
-        ("2", "eye is OD in the name, but the picture looks like OS")
+        ("2", "eye is OD in the name, but the image looks like OS")
     ]
-    bench.review("mend", "OD.png", "", "OD")
+    bench.review("correct_identity", "OD.png", "", "OD")
     assert bench.rows("SELECT patient, eye, conflict FROM results") == [(None, "OD", None)]
 
 
@@ -97,11 +97,11 @@ def test_a_renamed_typo_is_listed_under_both_ids_and_counts_for_neither(bench):
     bench.drop("3012_OD.png", cup_file(1, 0.3))
     bench.rename("3012_OD.png", "3021_OD.png")
     for patient in ("3012", "3021"):
-        assert [(each["patient"], bool(each["conflict"])) for each in bench.records.find(patient=patient)] == [
+        assert [(each["patient"], bool(each["conflict"])) for each in bench.clinic.find(patient=patient)] == [
             (None, True)
         ]
-        assert len(list(bench.records.listing("identities", patient=patient))) == 1
-        assert [each.pairs for each in visits_of(bench.records, patient)] == [{}]
+        assert len(list(bench.clinic.listing("identities", patient=patient))) == 1
+        assert [each.pairs for each in visits_of(bench.clinic, patient)] == [{}]
 
 
 def test_a_dicom_keeps_its_patient_whatever_becomes_of_its_pixels(bench):
@@ -121,7 +121,7 @@ def test_a_move_changes_nothing(bench, tmp_path, what):
             "3_OD.png": cup_file(3, 0.3),
         }
     )
-    bench.review("mend", "2_20250301_OD.png", "1")
+    bench.review("correct_identity", "2_20250301_OD.png", "1")
     bench.review("reject", "3_OD.png")
     before = bench.rows(sql)
     bench.stop()
@@ -145,7 +145,7 @@ def test_two_names_can_be_declared_one_camera(bench):
 
 def test_two_devices_that_are_declared_one_camera_have_one_trend_and_a_change(bench):
     def compared():
-        visits, quantity_catalogue = visits_of(bench.records, "7"), bench.records.quantity_catalogue
+        visits, quantity_catalogue = visits_of(bench.clinic, "7"), bench.clinic.quantity_catalogue
         lines = trends_of(visits, quantity_catalogue)[quantity_catalogue.quantity("vcdr")]
         beside = side_by_side(
             visits, replace(quantity_catalogue, subjects={"fundus": ModalityInfo("", side_by_side=True)})

@@ -26,16 +26,16 @@ from hypothesis.stateful import (
     rule,
     run_state_machine_as_test,
 )
+from ocupipe.records.backup import back_up
+from ocupipe.records.forgetting import forget
+from ocupipe.records.restoring import restore
+from ocupipe.records.reviewing import Reviewer
 
 from ocupipe.engine import analysis
 from ocupipe.errors import Stale, UsageError
 from ocupipe.model import visits
 from ocupipe.plugin.registry import Registry
 from ocupipe.records import Records, backup
-from ocupipe.records.backup import back_up
-from ocupipe.records.forgetting import forget
-from ocupipe.records.restoring import restore
-from ocupipe.records.reviewing import Reviewer
 from ocupipe.store.derived import results
 from support import bench
 from support.bench import Bench

@@ -11,18 +11,18 @@ import threading
 from contextlib import closing
 
 import pytest
-
-from ocupipe import UsageError
-from ocupipe.config import load_config
-from ocupipe.records import Records, backup
 from ocupipe.records.backup import back_up
 from ocupipe.records.forgetting import forget, readmit_file
 from ocupipe.records.restoring import restore
 from ocupipe.records.signing import Signer
 from ocupipe.records.verifying import verify
+from ocupipe.store.ledger import Ledger
+
+from ocupipe import UsageError
+from ocupipe.config import load_config
+from ocupipe.records import Records, backup
 from ocupipe.store.audit import Actor
 from ocupipe.store.database import Database
-from ocupipe.store.ledger import Ledger
 from ocupipe.store.opening import open_database
 from ocupipe_daemon.web.accounts import Accounts
 from support.clinic import ocupipe

@@ -4,10 +4,10 @@ import time
 
 import pypdf
 import pytest
+from ocupipe.records.report import write_report
 
 from ocupipe import UsageError
 from ocupipe.records import Records
-from ocupipe.records.report import write_report
 from ocupipe.store.callers import Instance
 from ocupipe_plugins.infrared.synthetic import synthetic_eye
 from support.clinic import json_lines, ocupipe, plugin_with
@@ -16,7 +16,7 @@ from support.plugins.probe import REFUSE
 
 
 def report(bench, patient="1"):
-    write_report(bench.records, patient, bench.root / "r.pdf")
+    write_report(bench.clinic, patient, bench.root / "r.pdf")
     return " ".join(" ".join(page.extract_text() for page in pypdf.PdfReader(bench.root / "r.pdf").pages).split())
 
 
@@ -55,19 +55,19 @@ def test_an_accepted_refusal_comes_back_for_review_once_it_is_measured(bench):
     assert bench.rows("SELECT vcdr, review, urgency FROM results") == [(0.76, None, 2)]
 
 
-def test_an_overwritten_name_cannot_hide_a_flagged_picture(bench):
+def test_an_overwritten_name_cannot_hide_a_flagged_image(bench):
     bench.drop("1_OS.png", cup_file(1, 0.54, confidence=0.9))
     bench.drop("1_OS.png", cup_file(2, 0.78, confidence=0.5))
-    told = "the 2 shots of this eye differ by more than noise: vertical cup/disc from 0.54 to 0.78"
+    told = "the 2 images of this eye differ by more than noise: vertical cup/disc from 0.54 to 0.78"
     assert bench.rows("SELECT vcdr, disagreement FROM history") == [(0.78, told)]
     assert all(
         phrase in report(bench) for phrase in (told, "Flagged for review: large cup", "Another shot (OS, quick)")
     )
 
 
-def test_a_choice_holds_only_among_the_shots_that_were_seen(bench):
+def test_a_choice_holds_only_among_the_images_that_were_seen(bench):
     bench.drop_all({"1_OS_a.png": cup_file(1, 0.3), "1_OS_b.png": cup_file(2, 0.75)})
-    bench.review("choose", "a.png")
+    bench.review("select", "a.png")
     assert bench.rows("SELECT vcdr FROM history") == [(0.3,)]
     assert "0.75. Flagged for review: large cup" in report(bench)
     bench.drop("1_OS_c.png", cup_file(3, 0.5))
@@ -110,10 +110,10 @@ def test_under_auto_only_the_same_subject_clears_a_retake(bench):
     assert bench.rows("SELECT path FROM retakes") == []
 
 
-def test_a_corrected_copy_that_is_mended_to_its_patient_makes_one_corrected_result(bench):
+def test_a_corrected_copy_that_is_corrected_to_its_patient_makes_one_corrected_result(bench):
     bench.drop_all({"1_OD.png": cup_file(1, 0.75), "2_OD.png": cup_file(1, 0.75)})
     bench.review("correct", "2_OD.png", HALF)
-    bench.review("mend", "2_OD.png", "1")
+    bench.review("correct_identity", "2_OD.png", "1")
     assert bench.rows("SELECT patient, vcdr, review, conflict FROM history") == [("1", 0.5, "corrected", None)]
     assert bench.rows("SELECT vcdr, review FROM results WHERE duplicate_of IS NULL") == [(0.5, "corrected")]
 
@@ -122,9 +122,9 @@ def test_a_copy_that_takes_a_correction_keeps_its_author_when_the_copies_are_par
     bench.drop("1_OD.png", cup_file(1, 0.75))
     bench.review("correct", "1_OD.png", HALF)
     bench.drop("3_OD_copy.png", cup_file(1, 0.75))
-    bench.review("mend", "copy.png", "1", by="Dr B")
+    bench.review("correct_identity", "copy.png", "1", by="Dr B")
     bench.review("accept", "copy.png", by="Dr B")
-    bench.review("mend", "copy.png", "", by="Dr B")
+    bench.review("correct_identity", "copy.png", "", by="Dr B")
     shown = "SELECT vcdr, review, reviewer, accepted_by FROM results WHERE path = '3_OD_copy.png'"
     assert bench.rows(shown) == [(0.5, "corrected", "Dr A", "Dr B")]
 
@@ -172,7 +172,7 @@ def test_another_config_reads_with_its_own_settings_and_follows_new_results(benc
 def test_a_scale_that_is_set_while_the_daemon_is_down_applies(bench):
     bench.drop("1_OD.png", cup_file(1, 0.3))
     with pytest.raises(UsageError, match="no result has a scale"):
-        list(bench.records.find(where="disc_height_mm>1"))
+        list(bench.clinic.find(where="disc_height_mm>1"))
     config = bench.root / "config.yaml"
     config.write_text(config.read_text().replace("  path: in", "  mm_per_pixel: 0.05\n  path: in"))
     with Records.open(config) as records:
@@ -181,10 +181,10 @@ def test_a_scale_that_is_set_while_the_daemon_is_down_applies(bench):
 
 def test_a_callers_scale_that_is_set_while_the_daemon_is_down_applies_too(bench):
     bench.configure(receivers=[{"callers": {"CAMERA1": {"pipeline": "other"}}}])
-    assert list(bench.records.find(pipeline="other")) == []
+    assert list(bench.clinic.find(pipeline="other")) == []
     bench.configure(receivers=[{"callers": {"CAMERA1": {"pipeline": "quick"}}}])
     sent = Instance("1.2.3", "1.2.840.10008.1.2.1", "pixels", dicom(cup_pixels(1, 0.3)))
-    bench.ledger.receive(bench.ledger.callers["CAMERA1"], sent)
+    bench.ingest.receive(bench.ingest.callers["CAMERA1"], sent)
     bench.work()
     config = bench.root / "config.yaml"
     config.write_text(config.read_text().replace("pipeline: quick", "{pipeline: quick, mm_per_pixel: 0.05}"))
@@ -222,7 +222,7 @@ def test_the_review_command_does_what_the_page_does(bench):
     assert "--pipeline: other or quick" in review("accept").stderr
     assert json_lines(review("accept", "--pipeline", "quick", "--revision", seen))[0]["review"] == "accepted"
     assert review("reject", "--pipeline", "quick", "--revision", seen).returncode == 2
-    assert review("mend", "--patient", "0042", "--eye", "os").returncode == 0
+    assert review("correct_identity", "--patient", "0042", "--eye", "os").returncode == 0
     assert bench.rows("SELECT patient, eye, review FROM results ORDER BY pipeline") == [
         ("0042", "OS", None),
         ("0042", "OS", "accepted"),

@@ -5,10 +5,10 @@ import json
 
 import pytest
 from fhir.resources.R4B.bundle import Bundle
-from pypdf import PdfReader
-
 from ocupipe.records.exporting import export
 from ocupipe.records.sending.export import output_writers
+from pypdf import PdfReader
+
 from ocupipe_plugins.outputs.encapsulated_pdf import encapsulate
 from support.network import Office, Recorder, dataset_of, photograph
 from support.pictures import cup_file

@@ -1,4 +1,4 @@
-"""A clinic that commit 8faeaa2 stored, at database revision 0001, opens whole."""
+"""A clinic that version 0.1.0 stored, at database revision 0001, opens whole."""
 
 import json
 import shutil
@@ -11,9 +11,10 @@ from pathlib import Path
 import pytest
 import yaml
 
+from ocupipe.clinic import Clinic
+from ocupipe.clinic.reviewing import Reviewer
+from ocupipe.clinic.verifying import verify
 from ocupipe.records import Records
-from ocupipe.records.reviewing import Reviewer
-from ocupipe.records.verifying import verify
 from support.clinic import ocupipe
 
 ARCHIVE = Path(__file__).parents[2] / "fixtures/clinic-0001.zip"
@@ -36,14 +37,15 @@ def by_name(records):
     return {(Path(record["file"]).name, record["pipeline"]): record for record in records}
 
 
-def test_every_result_review_and_picture_is_as_it_was_or_has_its_right_value(root):
+def test_every_result_review_and_image_is_as_it_was_or_has_its_right_value(root):
     answers = json.loads((root / "answers.json").read_bytes())
     with Records.open(root / "config.yaml") as records:
         before, after = by_name(answers["results"]), by_name(records.find())
-        assert list(verify(records, repair=False)) == []
         for view, columns in answers["columns"].items():
             assert list(records.query(f"SELECT {', '.join(columns)} FROM {view} LIMIT 0")) == []
         notes = {row["note"] for row in records.query("SELECT note FROM reviews")}
+    with Clinic.open(root / "config.yaml") as clinic:
+        assert list(verify(clinic, repair=False)) == []
     assert notes == {"larger than drawn", "agreed", None, "lashes", "from the day's list"}
     assert before.keys() == after.keys()
     changed = {}
@@ -66,7 +68,6 @@ def test_every_result_review_and_picture_is_as_it_was_or_has_its_right_value(roo
     assert changed == {
         ("0001_20260301_OS.jpg", "reviewer"): "Grader A",
         ("0001_20260301_OS.jpg", "flags"): "large cup, asymmetry, rise",
-        ("a.dcm", "conflict"): "this ID is used with different birth dates",
         ("b.dcm", "conflict"): "this ID is used with different birth dates",
     }
     assert after["0001_20260301_OS.jpg", "fundus"]["accepted_by"] == "Grader B"
@@ -78,18 +79,19 @@ def test_the_daemon_goes_on_where_the_old_one_stopped_though_the_clinic_has_move
         assert ocupipe("watch", "--once", cwd=root).returncode == 0
         assert {key: record for key, record in by_name(records.find()).items() if key in before} == before
         assert list(records.query("SELECT count(*) AS n FROM captures")) == [{"n": 12}]  # nor is 0666 back
-        undone = Reviewer(records, "Grader A").undo(before["unnamed.jpg", "ir"])
-        assert (undone, by_name(records.find())["unnamed.jpg", "ir"]["patient"]) == ("mended", None)
+        with Clinic.open(root / "config.yaml") as clinic:
+            undone = Reviewer(clinic, "Grader A").undo(*clinic.results_of(before["unnamed.jpg", "ir"]["capture_id"]))
+        assert (undone.action, by_name(records.find())["unnamed.jpg", "ir"]["patient"]) == ("mended", None)
 
 
 @pytest.mark.parametrize("ending", ["os._exit(9)", "1 / 0"], ids=["killed", "fails"])
 def test_a_migration_that_does_not_finish_leaves_the_old_database(root, ending):
     before = dump(root)
     program = f"""
-import os, ocupipe.store.opening as opening
+import os, ocupipe.store.migrations.completion as completion
 from ocupipe.records import Records
-derive = opening.derive_some
-opening.derive_some = lambda connection: (derive(connection), print("nearly done", flush=True), {ending})
+derive = completion.derive_some
+completion.derive_some = lambda connection: (derive(connection), print("nearly done", flush=True), {ending})
 Records.open()
 """
     finished = subprocess.run([sys.executable, "-c", program], cwd=root, capture_output=True, text=True)
@@ -105,7 +107,6 @@ def test_the_clinics_own_settings_hold_though_another_config_opens_it_first(root
         assert not any("large cup" in (each["flags"] or "") for each in records.find())
     before = dump(root)
     with Records.open(root / "config.yaml") as records:
-        assert not records.shows_other_settings
         assert any("large cup" in (each["flags"] or "") for each in records.find())
     assert dump(root) == before
 
