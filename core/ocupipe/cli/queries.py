@@ -101,8 +101,13 @@ def export(
     out: Annotated[Path, typer.Option(metavar="FILE", help="The file to write; for `labelled`, a new folder.")],
     form: Annotated[
         str | None,
-        typer.Option("--format", metavar="NAME", help="csv, json, xlsx, fhir or labelled; default: by FILE's ending."),
+        typer.Option(
+            "--format", metavar="NAME", help="csv, xlsx, parquet, json, fhir or labelled. [default: FILE's suffix]"
+        ),
     ] = None,
+    wide: Annotated[
+        bool, typer.Option("--wide", help="Write one row for each image and eye, with all its pipelines.")
+    ] = False,
     patient: PatientFilter = None,
     eye: EyeFilter = None,
     since: SinceFilter = None,
@@ -116,13 +121,13 @@ def export(
     config: ConfigOption = None,
 ) -> None:
     """Write results to a file, or reviewed images to a labelled folder for `train`."""
-    from ocupipe.records import exporting
-    from ocupipe.records.sending.export import output_writers
+    from ocupipe.clinic import Clinic, reporting
 
     with Clinic.open(config) as clinic:
-        form = (form or out.suffix[1:]).lower()
-        count = exporting.export(records, out, form, _filters(context), output_writers(records))
-    say(f"Wrote {count} result(s) to {out}")
+        exported = reporting.export(clinic, out, (form or out.suffix[1:]).lower(), _filters(context), wide=wide)
+    for what, count in exported.left_out.items():
+        typer.echo(f"Left out {count} {what}.", err=True)
+    say(f"Wrote {exported.count} result(s) to {out}")
 
 
 def report(
@@ -130,12 +135,12 @@ def report(
     out: Annotated[Path, typer.Option(metavar="FILE", help="The PDF to write.")],
     config: ConfigOption = None,
 ) -> None:
-    """Write a patient's report, with a page for each visit."""
+    """Write a patient's report as a PDF, with the latest visit first."""
     from ocupipe.clinic import Clinic
-    from ocupipe.records.report import write_report
+    from ocupipe.clinic.reporting import write_report
 
     with Clinic.open(config) as clinic:
-        visits, without_font = write_report(records, patient, out)
+        visits, without_font = write_report(clinic, patient, out)
     say(f"Wrote {visits} visit(s) to {out}")
     if without_font:
         say(f"No installed font has {''.join(sorted(without_font))}, so their code points are printed beside them.")

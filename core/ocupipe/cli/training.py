@@ -89,11 +89,13 @@ def adapt(
 @contextmanager
 def _reviewed(config: Path | None, subject: str, camera: str | None) -> Iterator[Path]:
     """The database's accepted and corrected outlines, as a labelled folder that lasts no longer than it is needed."""
-    from ocupipe.records import Filters, Records, exporting
+    from ocupipe.clinic import Clinic
+    from ocupipe.clinic.reporting import export
+    from ocupipe.model.filters import Filters
 
     with tempfile.TemporaryDirectory(prefix="ocupipe-") as scratch:
-        with Records.open(config) as records:
-            exporting.export(records, Path(scratch, "reviewed"), "labelled", Filters(subject=subject, folder=camera))
+        with Clinic.open(config) as clinic:
+            export(clinic, Path(scratch, "reviewed"), "labelled", Filters(subject=subject, folder=camera))
         yield Path(scratch, "reviewed")
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 from pathlib import Path
 
 from PIL import Image
@@ -14,6 +15,9 @@ from ocupipe.model.quantities import Measurement
 from ocupipe.model.results import Analysis, Result, StoredImage
 from ocupipe.model.shapes import shape_from_json
 from ocupipe.store.file_store import FileStore
+
+_JPEG_STEPS = ((1200, 85), (1000, 78), (800, 72), (560, 70), (440, 62), (320, 55))
+"""The longest side and the quality of a JPEG in a PDF, from the best to the smallest."""
 
 
 def artifact_file(result: Result, name: str, files: FileStore) -> Path | None:
@@ -57,6 +61,26 @@ def close_up(result: Result, files: FileStore) -> Image.Image | None:
     with Image.open(file) as overlay:
         side = overlay.width // 2
         return overlay.crop((side, 0, 2 * side, side))
+
+
+def whole_image(result: Result, files: FileStore) -> Image.Image | None:
+    """Return a result's image without outlines, or None if the store has no valid copy."""
+    try:
+        return Image.fromarray(pixels_of(result, files))
+    except (UsageError, Unreadable):
+        return None
+
+
+def small_jpeg(image: Image.Image, most_bytes: int) -> bytes:
+    """Return the best JPEG of this size, or else the smallest one that is still of use."""
+    image = image.convert("RGB")
+    for longest_side, quality in _JPEG_STEPS:
+        image.thumbnail((longest_side, longest_side))
+        stream = io.BytesIO()
+        image.save(stream, "JPEG", quality=quality, subsampling="4:4:4", optimize=True)  # or thin outlines would fade
+        if stream.tell() <= most_bytes:
+            break
+    return stream.getvalue()
 
 
 def stored_finding(analysis: Analysis, files: FileStore) -> Finding:

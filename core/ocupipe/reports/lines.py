@@ -5,12 +5,12 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
-from ocupipe.model.results import Result
+from ocupipe.model.results import Capture, Result, ResultKey
 from ocupipe.model.visits import VisitStatus
 
 
 def result_line(result: Result, visit: VisitStatus | None, store: Path) -> dict[str, Any]:
-    """Return the keys of `ocupipe run --json`, and those that only the record has. `store` is the file store's folder."""
+    """Return the keys of `ocupipe run --json`, and those that only the record has. `store` is the store's folder."""
     capture, analysis, machine, verdict = result.capture, result.analysis, result.machine, result.verdict
     signed = visit if visit and visit.state == "signed" else None
     return {
@@ -69,6 +69,22 @@ def result_line(result: Result, visit: VisitStatus | None, store: Path) -> dict[
         "shapes": dict(analysis.shapes) if analysis else {},
         "artifacts": {name: str(store / stored) for name, stored in analysis.artifacts.items()} if analysis else {},
     }
+
+
+def _scalar_keys() -> tuple[str, ...]:
+    """A table needs its header even if there is no result, so the keys are taken from a blank one."""
+    capture = Capture(id=0, source_id=0, file="", sha256=None, image=None, camera="", camera_name="", arrived_at="")
+    absent: dict[str, Any] = dict.fromkeys(
+        ("reason", "fingerprint", "modality", "analysis", "machine", "patient", "eye")
+    )
+    blank = Result(
+        ResultKey(0, ""), capture, "skipped", machine_status="skipped", time="", dated=False, revision="", **absent
+    )
+    return tuple(key for key, value in result_line(blank, None, Path()).items() if not isinstance(value, dict))
+
+
+SCALAR_KEYS = _scalar_keys()
+"""The keys of `result_line` that each hold one value."""
 
 
 def visit_line(visit: VisitStatus) -> dict[str, Any]:

@@ -1,217 +1,309 @@
-"""A patient's report: a PDF with a page for each visit."""
+"""Lays out a report as a PDF: for each visit the summary, then the images and figures, and then the trend."""
 
 from __future__ import annotations
 
 import io
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
 from datetime import date
 from importlib.metadata import version
-from pathlib import Path
+from typing import NamedTuple
 
-from ocupipe.errors import UsageError
-from ocupipe.model.catalogue import QuantityCatalogue
+from PIL import Image
+
+from ocupipe.config import Config
 from ocupipe.model.findings import DISCLAIMER
-from ocupipe.model.identity import plain_text
-from ocupipe.records.auditing import enter
-from ocupipe.records.exporting import private_output
-from ocupipe.records.patient import (
-    EYE_NAMES,
-    Visit,
-    decision_in_words,
-    remarks_on,
-    review_in_words,
-    trends_of,
-    visits_of,
-)
-from ocupipe.records.reading import Record, Records
-from ocupipe.records.side_by_side import SideBySide, side_by_side
-from ocupipe.records.stored_images import close_up
-from ocupipe.records.trend_plot import ROW_HEIGHT_OVER_WIDTH, plot_trends, rows_of
-from ocupipe.records.unicode_pdf import UnicodePdf
-from ocupipe.store.audit import Actor
+from ocupipe.model.identity import EYE_NAMES
+from ocupipe.model.messages import SCOPE, Report
+from ocupipe.model.patient_record import PatientRecord
+from ocupipe.model.results import Result
+from ocupipe.model.visits import Visit
+from ocupipe.reports.figures import INTERVAL_NOTE, FigureText, figures_of, has_interval
+from ocupipe.reports.images import artifact_file, close_up, small_jpeg, whole_image
+from ocupipe.reports.side_by_side import SideBySide
+from ocupipe.reports.trends import trends_of
+from ocupipe.reports.unicode_pdf import UnicodePdf
+from ocupipe.reports.visit_pages import Examination, VisitPage, examinations_of, page_of_report, pages_of_patient
+from ocupipe.reports.wording import local_day, review_in_words
+from ocupipe.store.file_store import FileStore
 
-_LEFT, _WIDTH, _COLUMN, _TOP, _BOTTOM = 14, 182, 88, 34, 280
-_PAIR_HEIGHT, _FIGURE_HEIGHT = 30, 4.4
-_PICTURE, _PLOT_HEIGHT = 38, 50
-_CHARACTER_WIDTH = 1.75
+
+class _Style(NamedTuple):
+    size: float
+    bold: bool = False
+    colour: tuple[int, int, int] = (20, 24, 30)
+    align: str = "L"
+
+
+_FAINT, _ALERT = (92, 98, 108), (170, 45, 10)
+_BODY, _SMALL, _HEADING = _Style(9), _Style(7), _Style(11, bold=True)
+_NOTE, _WARNING = _Style(7, colour=_FAINT), _Style(8, bold=True, colour=_ALERT)
+# Lengths are in millimetres on A4 paper.
+_LEFT, _WIDTH, _BOTTOM, _COLUMN, _LABEL = 14, 182, 282, 88, 32
+_WHOLE_HEIGHT, _CLOSE_UP, _PLOT_HEIGHT, _LINE = 62, 38, 50, 4.4
 _MOST_FIGURES = 40
-_INK, _FAINT, _ALERT = (20, 24, 30), (100, 106, 116), (180, 60, 10)
+# Receivers limit the size of an attachment, so the images of one visit share a number of bytes.
+_BYTES_FOR_ONE_VISIT, _BYTES_FOR_LATEST_VISIT = 400_000, 300_000
+_BYTES_FOR_EARLIER_VISITS, _LEAST_BYTES_FOR_A_VISIT = 150_000, 50_000
 
 
-def write_report(records: Records, patient: str, target: Path) -> tuple[int, set[str]]:
-    """Returns the number of visits, and the characters for which no font was found."""
-    visits = visits_of(records, patient)
-    if not visits:
-        raise UsageError(f"there is no result for the patient {patient!r}; IDs are text, so leading zeros count")
-    pdf = report_on(records, patient, visits, visits, side_by_side(visits, records.quantity_catalogue))
-    with private_output(target, records.config) as output:
-        enter(records, Actor.at_terminal(), "exported", "the report", [(plain_text(patient), None)])
-        pdf.output(output)
-    return len(visits), pdf.without_font
-
-
-def report_on(
-    records: Records, patient: str, wanted: Sequence[Visit], visits: Sequence[Visit], compared: SideBySide | None = None
-) -> UnicodePdf:
-    """A page for each of the `wanted` among the patient's `visits`, and one for two that are `compared`."""
-    report, remarks = _Report(patient, records.quantity_catalogue), remarks_on(records, patient)
-    for visit in wanted:
-        own = [sentence for day, _, sentence in remarks if day == visit.day]
-        report.visit(visit, [each for each in visits if each.day <= visit.day], own)
+def patient_pdf(record: PatientRecord, compared: SideBySide | None, files: FileStore, config: Config) -> UnicodePdf:
+    """Return the report on all of a patient's visits."""
+    document = _Document(record, files, config.clinic_name, date.today())
+    latest, *earlier = pages_of_patient(record)
+    document.visit(latest, _BYTES_FOR_LATEST_VISIT if earlier else _BYTES_FOR_ONE_VISIT)
+    document.trend(record)
+    for page in earlier:
+        document.visit(page, max(_BYTES_FOR_EARLIER_VISITS // len(earlier), _LEAST_BYTES_FOR_A_VISIT))
     if compared and compared.eyes:
-        report.side_by_side(compared)
-    return report.pdf
+        document.side_by_side(compared)
+    return document.pdf
 
 
-def _has_further_notes(record: Record) -> bool:
-    """Beyond that of its verdict, which stands beside its figures: on a mend, a choice or an earlier verdict."""
-    return record["review_notes"] not in (None, f"{record['review']} by {record['reviewer']}: {record['note']}")
+def delivered_pdf(report: Report, record: PatientRecord, visit: Visit, files: FileStore, config: Config) -> bytes:
+    """Return one version of the report on one visit. `visit` has only the results that this version holds."""
+    document = _Document(record, files, config.clinic_name, local_day(report.made_at))
+    page = page_of_report(report, record, visit)
+    document.visit(page, _BYTES_FOR_ONE_VISIT)
+    if page.results:
+        document.trend(replace(record, visits=(*(each for each in record.visits if each.day < visit.day), visit)))
+    return bytes(document.pdf.output())
 
 
-class _Report:
-    def __init__(self, patient: str, quantity_catalogue: QuantityCatalogue) -> None:
-        self._glossary = quantity_catalogue
-        self.pdf, self._patient, self._day, self._y = UnicodePdf(), patient, "", 0.0
-        self.pdf.set_title(f"ocupipe report: {patient}")
+class _Document:
+    def __init__(self, record: PatientRecord, files: FileStore, clinic_name: str | None, made_on: date) -> None:
+        self._patient, self._settings, self._catalogue = record.patient, record.settings, record.settings.catalogue
+        self._files, self._clinic_name, self._made_on = files, clinic_name, made_on
+        self._title, self._y = "", 0.0
+        self._bytes_per_image = _LEAST_BYTES_FOR_A_VISIT
+        self._shown_captures: set[int] = set()
+        self.pdf = UnicodePdf()
+        self.pdf.set_title(f"Eye report: {record.patient.id}")
         self.pdf.set_auto_page_break(False)
 
-    def visit(self, visit: Visit, so_far: Sequence[Visit], remarks: Sequence[str]) -> None:
-        self._day = visit.title
-        self._page()
-        if visit.standing:
-            colour = _ALERT if visit.standing["reopened"] else _INK
-            self._y = self._write(decision_in_words(visit.standing), _LEFT, self._y - 2, _WIDTH, 11, colour=colour) + 3
-        for (subject, pipeline), pair in sorted(visit.pairs.items()):
-            self._room(_PAIR_HEIGHT + _FIGURE_HEIGHT * max(9, *(self._figure_lines(each) for each in pair.values())))
-            heading = f"{self._glossary.subject(subject).label} ({pipeline})"
-            top = self._write(heading, _LEFT, self._y, _WIDTH, 11, "B") + 1
-            columns = zip(EYE_NAMES.items(), (_LEFT, _LEFT + _WIDTH - _COLUMN), strict=True)
-            self._y = max(self._eye(name, pair.get(eye), x, top) for (eye, name), x in columns) + 3
-            self._plots(pair[eye] for eye in sorted(pair))
-        for record in visit.others:
-            self._line(self._other(record), _ALERT if record["flagged"] or record["conflict"] else _INK)
-        for record in (each for each in visit.results if each["patient"] and _has_further_notes(each)):
-            self._line(f"Notes ({record['eye'] or 'eye unknown'}): {record['review_notes']}", _INK)
-        for remark in remarks:
-            self._line(remark, _ALERT)
-        if visit.pairs:
-            self._trend(so_far)
+    def visit(self, page: VisitPage, image_bytes: int) -> None:
+        self._title = page.title
+        self._new_page()
+        self._summary(page)
+        if not page.results:
+            return
+        examinations = examinations_of(page.results, self._settings)
+        examined = [result for examination in examinations for result in examination.eyes.values()]
+        plots = [result for result in examined if artifact_file(result, "plot", self._files)]
+        captures = {result.capture.id for result in page.results}
+        self._bytes_per_image = image_bytes // (len(captures) + len(examined) + len(plots))
+        for examination in examinations:
+            self._examination(examination, is_signed=page.is_signed)
+        for result in plots:
+            self._trace(result)
+        for result in (each for each in page.results if each not in examined):
+            self._further_image(result, is_signed=page.is_signed)
+        self._notes(page.results)
+
+    def trend(self, record: PatientRecord) -> None:
+        if not (trends := trends_of(record)):
+            return
+        from ocupipe.reports.plots import plot_trends  # slow to import
+
+        plot = Image.open(io.BytesIO(plot_trends(trends, self._catalogue))).convert("RGB").quantize(32)
+        height = _WIDTH * plot.height / plot.width
+        self._make_room(height + 7)
+        self._paragraph("Trend", _HEADING)
+        self.pdf.image(plot, _LEFT, self._y, _WIDTH)
+        self._y += height
 
     def side_by_side(self, compared: SideBySide) -> None:
-        self._day = f"{compared.before} and {compared.after}"
-        self._page()
-        self._y = self._write("Two visits side by side", _LEFT, self._y - 2, _WIDTH, 13, "B") + 2
+        self._title = f"{compared.before} and {compared.after}"
+        self._bytes_per_image = _LEAST_BYTES_FOR_A_VISIT // (2 * len(compared.eyes))
+        self._new_page()
+        self._paragraph("Two visits side by side", _Style(13, bold=True))
         for eye in compared.eyes:
-            self._room(20 + max(_PICTURE + 12, _FIGURE_HEIGHT * len(eye.rows)))
-            top = y = self._write(eye.title, _LEFT, self._y, _WIDTH, 11, "B") + 1
-            for x, record in ((_LEFT, eye.before), (_LEFT + _PICTURE + 2, eye.after)):
-                if picture := close_up(record):
-                    self.pdf.image(picture, x + 1, top, _PICTURE)
-                below = self._write(record["time"][:10], x, top + _PICTURE + 1, _PICTURE, 8, "B")
-                self._write(record["flags"] or "", x, below, _PICTURE, 7, colour=_ALERT)
-            for place, (label, *texts) in enumerate([("", "Before", "After", "Change"), *eye.rows]):
-                for column, text in enumerate(texts):
-                    self._write(text, 145 + 17 * column, y, 18, 7, "B" if column == 2 or not place else "", "R")
-                y = self._write(label or " ", _LEFT + 2 * _PICTURE + 5, y, 52, 7) + 1
-            self._y = max(y, top + _PICTURE + 12) + 2
+            self._make_room(20 + max(_CLOSE_UP + 12, _LINE * (len(eye.rows) + 1)))
+            self._paragraph(eye.title, _HEADING)
+            top = y = self._y
+            for x, result in ((_LEFT, eye.before), (_LEFT + _CLOSE_UP + 2, eye.after)):
+                self._image(close_up(result, self._files), x, top, _CLOSE_UP, _CLOSE_UP)
+                below = self._write(result.day, x, top + _CLOSE_UP + 1, _CLOSE_UP, _Style(8, bold=True))
+                self._write(", ".join(result.flag_labels), x, below, _CLOSE_UP, _Style(7, colour=_ALERT))
+            for label, *cells in [(" ", "Before", "After", "Change"), *eye.rows]:
+                ends = [self._write(label, _LEFT + 2 * _CLOSE_UP + 4, y, 44, _SMALL)]
+                for column, text in enumerate(cells):
+                    ends.append(self._write(text, 138 + 19 * column, y, 20, _Style(7, bold=column == 2, align="R")))
+                y = max(ends) + 1
+            self._y = max(y, top + _CLOSE_UP + 12) + 2
             if eye.obstacle:
-                self._line(f"No change is given: {eye.obstacle}.", _ALERT)
+                self._paragraph(f"No change is given: {eye.obstacle}.", _WARNING)
 
-    def _plots(self, records: Iterable[Record]) -> None:
-        for record in (each for each in records if Path(each["artifacts"].get("plot", "")).is_file()):
-            self._room(_PLOT_HEIGHT + 6)
-            y = self._write(EYE_NAMES[record["eye"]], _LEFT, self._y, _WIDTH, 9, "B")
-            self.pdf.image(io.BytesIO(Path(record["artifacts"]["plot"]).read_bytes()), _LEFT, y, h=_PLOT_HEIGHT)
-            self._y = y + _PLOT_HEIGHT + 2
-
-    def _figures(self, record: Record) -> list[tuple[str, str]]:
-        return self._glossary.figures(record["measurements"])[:_MOST_FIGURES]
-
-    def _figure_lines(self, record: Record) -> int:
-        """A long label wraps, to keep clear of its value."""
-        return sum(1 + (len(label + value) > 32) for label, value in self._figures(record))
-
-    def _other(self, record: Record) -> str:
-        """A picture that may be another patient's gets no figure."""
-        eye = record["eye"] or "eye unknown"
-        if record["patient"] is None:
-            return f"Not used ({eye}): it is in dispute whose picture this is. See capture {record['capture_id']}."
-        if record["status"] != "measured":
-            return f"Not used ({eye}): {record['reason']}"
-        figures = ", ".join(
-            f"{label.lower()} {value}" for label, value in self._glossary.figures(record["measurements"], "lead")
-        )
-        flags = f" Flagged for review: {record['flags']}." if record["flagged"] else ""
-        return f"Another shot ({eye}, {record['pipeline']}): {figures}.{flags} {review_in_words(record)}."
-
-    def _line(self, text: str, colour: tuple[int, int, int]) -> None:
-        self._room(12)
-        self._y = self._write(text, _LEFT, self._y, _WIDTH, 8, colour=colour) + 1
-
-    def _page(self) -> None:
+    def _new_page(self) -> None:
+        """Every page names the patient, because printed pages get separated."""
         self.pdf.add_page()
-        self._write("Patient", _LEFT, 11, 120, 8, colour=_FAINT)
-        self._y = max(_TOP, self._write(self._patient, _LEFT, 15, 125, 16) + 6)
-        self._write("Visit", 140, 11, 56, 8, align="R", colour=_FAINT)
-        self._write(self._day, 140, 15, 56, 16 if len(self._day) <= 10 else 10, align="R")
+        patient = self._patient
+        heading = f"{self._clinic_name}: eye report" if self._clinic_name else "Eye report"
+        top = self._write(heading, _LEFT, 10, _WIDTH, _Style(10, bold=True, colour=_FAINT)) + 1
+        details = [f"Patient ID {patient.id}"] if patient.name else []
+        if patient.birth_date:
+            details.append(f"Born {patient.birth_date}")
+        y = self._write(patient.name or f"Patient ID {patient.id}", _LEFT, top, 125, _Style(14, bold=True))
+        if details:
+            y = self._write(", ".join(details), _LEFT, y, 125, _Style(10))
+        is_day = len(self._title) == len("2026-03-01")
+        self._write(f"Visit {self._title}" if is_day else self._title, 140, top + 1, 56, _Style(10, True, align="R"))
+        self._y = y + 2
+        self._rule()
+        self._write(f"{DISCLAIMER} A flag asks for review, and is not a diagnosis.", _LEFT, 286, 135, _NOTE)
+        made = f"ocupipe {version('ocupipe')}, {self._made_on}, page {self.pdf.page}"
+        self._write(made, 141, 286, 55, _NOTE._replace(align="R"))
+
+    def _summary(self, page: VisitPage) -> None:
+        if page.caution:
+            self._paragraph(page.caution, _Style(10, bold=True, colour=_ALERT))
+        self._paragraph(page.headline, _Style(14, True, _ALERT) if page.needs_attention else _Style(14, True))
+        for statement in page.statements:
+            style = _Style(9, bold=True) if statement.needs_attention else _BODY
+            for place, line in enumerate(statement.lines):
+                self._make_room(self._height_of(line, _WIDTH - _LABEL, style))
+                if place == 0:
+                    self._write(statement.label, _LEFT, self._y, _LABEL, _Style(9, colour=_FAINT))
+                self._y = self._write(line, _LEFT + _LABEL, self._y, _WIDTH - _LABEL, style) + 0.4
+        if page.results:
+            self._y += 1
+            self._paragraph(SCOPE, _Style(8))
+            self._rule()
+
+    def _examination(self, examination: Examination, *, is_signed: bool) -> None:
+        results = examination.eyes.values()
+        new_captures = {result.capture.id for result in results} - self._shown_captures
+        self._shown_captures |= new_captures
+        rows = max(len(self._figures(result)) for result in results)
+        self._make_room(30 + (_WHOLE_HEIGHT if new_captures else 0) + max(_CLOSE_UP, _LINE * rows))
+        label = self._catalogue.subject(examination.modality).label if examination.modality else "Images"
+        self._paragraph(label, _HEADING)
+        ends = []
+        for (eye, name), x in zip(EYE_NAMES.items(), (_LEFT, _LEFT + _WIDTH - _COLUMN), strict=True):
+            y = self._write(name, x, self._y, _COLUMN, _Style(9, bold=True)) + 0.5
+            if (result := examination.eyes.get(eye)) is None:
+                ends.append(self._write("This report has no measurement of this eye.", x, y, _COLUMN, _BODY))
+                continue
+            if result.capture.id in new_captures:
+                y = self._whole_image(result, x, y, _COLUMN, _WHOLE_HEIGHT) + 1
+            y = self._measurements(result, x, y)
+            ends.append(self._remarks(result, x, y, _COLUMN, is_signed=is_signed))
+        self._y = max(ends) + 3
+
+    def _whole_image(self, result: Result, x: float, y: float, width: float, height: float) -> float:
+        if result.review == "rejected":  # it may show somebody else
+            return y
+        if (image := whole_image(result, self._files)) is None:
+            return self._write("The image cannot be shown.", x, y, width, _NOTE)
+        return self._image(image, x, y, width, height)
+
+    def _figures(self, result: Result) -> list[FigureText]:
+        return figures_of(result, self._catalogue)[:_MOST_FIGURES] if result.measured else []
+
+    def _measurements(self, result: Result, x: float, y: float) -> float:
+        """The first figure has a line of its own. The others stand beside the close-up."""
+        if not (figures := self._figures(result)):
+            return y
+        first, *others = figures
+        y = bottom = self._figure(first, x, y, _COLUMN, _Style(9, bold=True)) + 1
+        indent = 0
+        if result.analysis and (result.analysis.shapes or "mask" in result.analysis.artifacts):
+            bottom = self._image(close_up(result, self._files), x, y, _CLOSE_UP, _CLOSE_UP)
+            indent = _CLOSE_UP + 2
+        for figure in others:
+            y = self._figure(figure, x + indent, y, _COLUMN - indent, _SMALL) + 1
+        return max(y, bottom) + 1
+
+    def _figure(self, figure: FigureText, x: float, y: float, width: float, style: _Style) -> float:
+        self.pdf.set_font("text", "B", style.size)
+        of_value = min(self.pdf.get_string_width(figure.text) + 2.5, width / 2)
+        label_end = self._write(figure.label, x, y, width - of_value, style)
+        value_style = style._replace(bold=True, align="R")
+        return max(label_end, self._write(figure.text, x + width - of_value, y, of_value, value_style))
+
+    def _remarks(self, result: Result, x: float, y: float, width: float, *, is_signed: bool) -> float:
+        warnings = {
+            "Not measured": None if result.measured else result.reason,
+            "Flagged for review": ", ".join(result.flag_labels),
+            "Check the images": result.disagreement,
+            "Check the identity": result.conflict,
+        }
+        for label, text in warnings.items():
+            if text:
+                y = self._write(f"{label}: {text}", x, y, width, _WARNING)
+        if result.verdict or not is_signed:  # a signature covers the results that have no review of their own
+            y = self._write(review_in_words(result), x, y, width, _NOTE)
+        when = "Taken" if result.dated else "Capture time unknown; arrived"
+        return self._write(
+            f"{when} {result.time[:16].replace('T', ' ')}, {result.capture.camera_name}", x, y, width, _NOTE
+        )
+
+    def _trace(self, result: Result) -> None:
+        if file := artifact_file(result, "plot", self._files):
+            self._make_room(_PLOT_HEIGHT + 6)
+            self._paragraph(EYE_NAMES[result.eye or ""], _Style(9, bold=True))
+            with Image.open(file) as plot:
+                self._y = self._image(plot, _LEFT, self._y, _WIDTH, _PLOT_HEIGHT) + 2
+
+    def _further_image(self, result: Result, *, is_signed: bool) -> None:
+        """A second image of an eye, an image of an unknown eye, or another pipeline's refusal."""
+        is_new = result.capture.id not in self._shown_captures
+        if not is_new and result.refusal_cause == "modality":
+            return
+        self._shown_captures.add(result.capture.id)
+        self._make_room(_CLOSE_UP + 2 if is_new else 20)
+        bottom = self._whole_image(result, _LEFT, self._y, 54, _CLOSE_UP) if is_new else self._y
+        x = _LEFT + 57 if bottom > self._y else _LEFT
+        width = _LEFT + _WIDTH - x
+        title = f"{'Another image' if is_new else 'Also examined'} ({result.eye or 'eye unknown'}, {result.pipeline})"
+        if result.measured:
+            figures = figures_of(result, self._catalogue, "lead")
+            title += ": " + ", ".join(f"{figure.label.lower()} {figure.text}" for figure in figures)
+        y = self._write(f"{title}.", x, self._y, width, _Style(8))
+        self._y = max(bottom, self._remarks(result, x, y, width, is_signed=is_signed)) + 2
+
+    def _notes(self, results: Sequence[Result]) -> None:
+        for result in filter(_has_further_notes, results):
+            self._paragraph(f"Notes ({result.eye or 'eye unknown'}): {result.review_notes}", _Style(8))
+        measured = [result for result in results if result.measured]
+        pipelines = dict.fromkeys(f"{result.pipeline} (fingerprint {result.fingerprint})" for result in measured)
+        if pipelines:
+            shows_interval = any(has_interval(name, each.values) for each in measured for name in each.values)
+            self._paragraph(
+                f"{INTERVAL_NOTE if shows_interval else ''} Measured by {', '.join(pipelines)}.".strip(), _NOTE
+            )
+
+    def _image(self, image: Image.Image | None, x: float, y: float, width: float, height: float) -> float:
+        """Fit an image into a box, and return the height at which it ends."""
+        if image is None:
+            return y
+        scale = min(width / image.width, height / image.height)
+        jpeg = small_jpeg(image, self._bytes_per_image)
+        self.pdf.image(io.BytesIO(jpeg), x + 1, y, image.width * scale, image.height * scale)
+        return y + image.height * scale
+
+    def _rule(self) -> None:
         self.pdf.set_draw_color(200)
-        self.pdf.line(_LEFT + 1, self._y - 4, _LEFT + _WIDTH - 1, self._y - 4)
-        made = f"ocupipe {version('ocupipe')}, {date.today()}, page {self.pdf.page}"
-        self._write(f"{DISCLAIMER} A flag asks for review; it is no diagnosis.", _LEFT, 286, 130, 7, colour=_FAINT)
-        self._write(made, 136, 286, 60, 7, align="R", colour=_FAINT)
+        self.pdf.line(_LEFT + 1, self._y, _LEFT + _WIDTH - 1, self._y)
+        self._y += 2
 
-    def _room(self, height: float) -> None:
-        if self._y + height > _BOTTOM + 4:
-            self._page()
+    def _make_room(self, height: float) -> None:
+        if self._y + height > _BOTTOM:
+            self._new_page()
 
-    def _eye(self, title: str, record: Record | None, x: float, y: float) -> float:
-        y = self._write(title, x, y, _COLUMN, 9, "B")
-        if record is None:
-            return self._write("No measured image in this visit.", x, y, _COLUMN, 9, colour=_FAINT)
-        top, beside, narrow = y + 1, x + 41, _COLUMN - 41
-        if picture := close_up(record):
-            self.pdf.image(picture, x + 1, top, 39)
-        for label, value in self._figures(record):
-            self._write(value, beside, y + 1, narrow, 7, "B", "R")
-            y = self._write(label, beside, y + 1, narrow - _CHARACTER_WIDTH * len(value), 7)
-        y = max(y, top + 39) + 1
-        if record["flagged"]:
-            y = self._write(f"Flagged for review: {record['flags']}", x, y, _COLUMN, 8, "B", colour=_ALERT)
-        if record["disagreement"]:
-            y = self._write(f"Check the shots: {record['disagreement']}", x, y, _COLUMN, 8, colour=_ALERT)
-        if record["conflict"]:
-            y = self._write(f"Check the identity: {record['conflict']}", x, y, _COLUMN, 8, colour=_ALERT)
-        review = review_in_words(record)
-        if record["confidence"] is not None:
-            review += f". Confidence {record['confidence']:.2f}"
-        happened = "Taken" if record["time_source"] == "capture" else "Capture time unknown; arrived"
-        when = f"{happened} {record['time'].replace('T', ' ')}"
-        for line in (review, f"{when}, {record['camera_name']}", f"Fingerprint {record['fingerprint']}"):
-            y = self._write(line, x, y, _COLUMN, 7, colour=_FAINT)
-        return y
+    def _paragraph(self, text: str, style: _Style) -> None:
+        self._make_room(self._height_of(text, _WIDTH, style))
+        self._y = self._write(text, _LEFT, self._y, _WIDTH, style) + 1
 
-    def _trend(self, visits: Sequence[Visit]) -> None:
-        trends = trends_of(visits, self._glossary)
-        height = 7 + _WIDTH * ROW_HEIGHT_OVER_WIDTH * rows_of(trends)
-        self._room(max(height, 12))
-        y = self._write("Trend up to this visit", _LEFT, self._y, _WIDTH, 11, "B")
-        if trends:
-            self.pdf.image(io.BytesIO(plot_trends(trends, self._glossary)), _LEFT, y, _WIDTH)
-            self._y += height
-        else:
-            none = "None: that needs images with a capture time, and no conflict."
-            self._y = self._write(none, _LEFT, y, _WIDTH, 9, colour=_FAINT) + 2
+    def _height_of(self, text: str, width: float, style: _Style) -> float:
+        return self.pdf.height_of(text, width, style.size, "B" if style.bold else "")
 
-    def _write(
-        self,
-        text: str,
-        x: float,
-        y: float,
-        width: float,
-        size: float,
-        style: str = "",
-        align: str = "L",
-        colour: tuple[int, int, int] = _INK,
-    ) -> float:
-        self.pdf.set_text_color(*colour)
-        return self.pdf.line_of(text, x, y, width, size, style, align)
+    def _write(self, text: str, x: float, y: float, width: float, style: _Style) -> float:
+        self.pdf.set_text_color(*style.colour)
+        return self.pdf.line_of(text, x, y, width, style.size, "B" if style.bold else "", style.align)
+
+
+def _has_further_notes(result: Result) -> bool:
+    """Whether it has notes besides that of its verdict, which stands under its figures."""
+    verdict = result.verdict
+    return result.review_notes not in (None, verdict and f"{verdict.review} by {verdict.reviewer}: {verdict.note}")

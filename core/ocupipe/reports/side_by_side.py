@@ -1,26 +1,37 @@
-"""Two of a patient's visits side by side, as before and after surgery."""
+"""Two of a patient's visits side by side, for example before and after surgery."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from ocupipe.errors import UsageError
-from ocupipe.model.catalogue import QuantityCatalogue
-from ocupipe.model.visits import Shot, obstacle_to
-from ocupipe.records.patient import EYE_NAMES, Visit
-from ocupipe.records.reading import Record
+from ocupipe.model.assessment import obstacle_to_change
+from ocupipe.model.clinic_settings import ClinicSettings
+from ocupipe.model.identity import EYE_NAMES
+from ocupipe.model.patient_record import PatientRecord
+from ocupipe.model.quantities import Quantity
+from ocupipe.model.results import Result
+from ocupipe.reports.figures import figure_text, figures_of
+
+
+class ChangeRow(NamedTuple):
+    label: str
+    before: str
+    after: str
+    change: str
+    """Empty for a category, for a missing value, and if the two results cannot be compared."""
 
 
 @dataclass(frozen=True)
 class EyeChange:
-    """Each of `rows` is a label, the figures before and after, and the change, which an `obstacle` leaves empty."""
-
     title: str
-    before: Record
-    after: Record
-    rows: list[tuple[str, str, str, str]]
+    before: Result
+    after: Result
+    rows: list[ChangeRow]
     obstacle: str | None
+    """Why no change is given."""
 
 
 @dataclass(frozen=True)
@@ -30,17 +41,30 @@ class SideBySide:
     eyes: list[EyeChange]
 
 
-def days_to_compare(visits: Sequence[Visit], quantity_catalogue: QuantityCatalogue) -> list[str]:
-    return [visit.day for visit in visits if _results(visit, quantity_catalogue)]
+class _Examination(NamedTuple):
+    modality: str
+    pipeline: str
+    eye: str
+
+
+def days_to_compare(record: PatientRecord) -> list[str]:
+    return list(_results_by_day(record))
 
 
 def side_by_side(
-    visits: Sequence[Visit], quantity_catalogue: QuantityCatalogue, before: str | None = None, after: str | None = None
+    record: PatientRecord,
+    before: str | None = None,
+    after: str | None = None,
+    modalities: Collection[str] | None = None,
 ) -> SideBySide | None:
-    """By default the last visit, beside the last before it that has one of its eyes. None if there is no such pair."""
-    by_day = {visit.day: results for visit in visits if (results := _results(visit, quantity_catalogue))}
-    if strange := [day for day in (before, after) if day and day not in by_day]:
-        raise UsageError(f"there is no visit of {strange[0]} to compare; the patient has {', '.join(by_day) or 'none'}")
+    """Return the visits of two days, or None if there is no pair.
+
+    The default is the last visit, beside the last one before it that examined one of the same eyes.
+    """
+    by_day = _results_by_day(record, modalities)
+    for day in (before, after):
+        if day and day not in by_day:
+            raise UsageError(f"there is no visit of {day} to compare; the patient has {', '.join(by_day) or 'none'}")
     if not by_day:
         return None
     after = after or max(by_day)
@@ -49,43 +73,38 @@ def side_by_side(
         return None
     before, after = sorted((before, after))
     shared = sorted(by_day[before].keys() & by_day[after]) if before != after else []
-    return SideBySide(
-        before, after, [_change(by_day[before][key], by_day[after][key], quantity_catalogue) for key in shared]
-    )
+    eyes = [_eye_change(each, by_day[before][each], by_day[after][each], record.settings) for each in shared]
+    return SideBySide(before, after, eyes)
 
 
-def _results(visit: Visit, quantity_catalogue: QuantityCatalogue) -> dict[tuple[str, str, str], Record]:
-    return {
-        (subject, pipeline, eye): record
-        for (subject, pipeline), pair in visit.pairs.items()
-        for eye, record in pair.items()
-        if visit.together and quantity_catalogue.subject(subject).side_by_side
-    }
+def _results_by_day(
+    record: PatientRecord, modalities: Collection[str] | None = None
+) -> dict[str, dict[_Examination, Result]]:
+    by_day: dict[str, dict[_Examination, Result]] = {}
+    for visit in record.visits:
+        for result in visit.results:
+            is_wanted = modalities is None or result.modality in modalities
+            if is_wanted and result.selected and result.modality and result.eye:
+                by_day.setdefault(visit.day, {})[_Examination(result.modality, result.pipeline, result.eye)] = result
+    return by_day
 
 
-def _change(before: Record, after: Record, quantity_catalogue: QuantityCatalogue) -> EyeChange:
-    obstacle, rows = obstacle_between(before, after), []
-    both = {name: value for name, value in after["measurements"].items() if name in before["measurements"]}
-    for quantity in quantity_catalogue.shown(both, "listed"):
-        old, new = (record["measurements"][quantity.name] for record in (before, after))
-        texts = [quantity.text(value, quantity_catalogue.extra_places(quantity, value)) for value in (old, new)]
-        change = ""
-        if not (obstacle or quantity.words or old is None or new is None):
-            change = "+" * (float(quantity.number(new - old)) > 0) + quantity.text(new - old)
-        if old is not None or new is not None:
-            rows.append((quantity.label, texts[0], texts[1], change))
-    title = (
-        f"{EYE_NAMES[after['eye']]}: {quantity_catalogue.subject(after['subject']).label.lower()} ({after['pipeline']})"
-    )
-    return EyeChange(title, before, after, rows, obstacle)
+def _eye_change(examination: _Examination, before: Result, after: Result, settings: ClinicSettings) -> EyeChange:
+    catalogue = settings.catalogue
+    obstacle = obstacle_to_change(before, after, settings)
+    rows = []
+    for name, label, text in figures_of(after, catalogue):
+        old, new = before.values.get(name), after.values.get(name)
+        is_in_both = name in before.values and (old is not None or new is not None)
+        if is_in_both or name in before.categories:
+            change = "" if obstacle else _change_text(catalogue.quantity(name), old, new)
+            rows.append(ChangeRow(label, figure_text(before, name, catalogue), text, change))
+    modality = catalogue.subject(examination.modality).label.lower()
+    return EyeChange(f"{EYE_NAMES[examination.eye]}: {modality} ({after.pipeline})", before, after, rows, obstacle)
 
 
-def obstacle_between(before: Record, after: Record) -> str | None:
-    """Why the difference between two results from `visits_of` is not to be read as a change."""
-    return obstacle_to(_as_shot(before), _as_shot(after), over_time=True)
-
-
-def _as_shot(record: Record) -> Shot:
-    alike = {name: record[name] for name in ("pipeline", "subject", "eye", "camera", "device", "fingerprint")}
-    dated, in_conflict = record["time_source"] == "capture", bool(record["conflict"])
-    return Shot(record, values={}, day=record["time"][:10], dated=dated, in_conflict=in_conflict, **alike)
+def _change_text(quantity: Quantity, old: float | None, new: float | None) -> str:
+    if old is None or new is None or quantity.words or quantity.period:
+        return ""
+    sign = "+" if float(quantity.number(new - old)) > 0 else ""
+    return sign + quantity.text(new - old)

@@ -1,7 +1,8 @@
-"""A PDF that can write any script that this computer has a font for, and loses no character that it has not."""
+"""A PDF that writes any script for which this computer has a font, and gives the code point of any other character."""
 
 from __future__ import annotations
 
+import math
 from contextlib import suppress
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from fpdf import FPDF
 from matplotlib import font_manager, ft2font
 
 _BUNDLED = Path(matplotlib.get_data_path(), "fonts/ttf")
+_LINE_HEIGHT = 0.48  # in millimetres for each point of the font's size
 
 
 class UnicodePdf(FPDF):
@@ -31,8 +33,13 @@ class UnicodePdf(FPDF):
         text += "".join(f" U+{ord(c):04X}" for c in text if c in self.without_font)
         self.set_font("text", style, size)
         self.set_xy(x, y)
-        self.multi_cell(width, size * 0.48, text, align=align)
+        self.multi_cell(width, size * _LINE_HEIGHT, text, align=align)
         return self.get_y()
+
+    def height_of(self, text: str, width: float, size: float, style: str = "") -> float:
+        """Return an estimate of the height that `line_of` needs. An exact one would lay the text out twice."""
+        letter_width = size * (0.25 if style else 0.22)
+        return size * _LINE_HEIGHT * math.ceil(len(text) * letter_width / width)
 
     def _find_fonts(self, wanted: set[str]) -> None:
         # The last of them has a placeholder for every character, which keeps the text there to be copied.

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from datetime import date, datetime
 from typing import Literal, NamedTuple
 
+from ocupipe.model.follow_ups import FollowUp
 from ocupipe.model.identity import EYE_NAMES
+from ocupipe.model.messages import GraderFinding
 from ocupipe.model.patient_record import PatientRecord
+from ocupipe.model.people import Patient
 from ocupipe.model.results import Result
 from ocupipe.model.visits import VisitStatus
 
@@ -61,6 +65,28 @@ def decision_in_words(visit: VisitStatus) -> str:
     if visit.reopened:
         return f"Reopened: {visit.reopened}. The decision before that was {words}"
     return f"Decision: {words}. The visit also waits for {awaited}" if awaited else f"Decision: {words}"
+
+
+def findings_in_words(findings: Iterable[GraderFinding]) -> list[str]:
+    """Return a line for each eye that has findings, such as `Right eye (OD): retinopathy, maculopathy`."""
+    by_eye: dict[str, list[str]] = {}
+    for finding in sorted(findings):
+        by_eye.setdefault(finding.eye, []).append(finding.name)
+    return [f"{EYE_NAMES[eye]}: {', '.join(names)}" for eye, names in by_eye.items()]
+
+
+def follow_up_in_words(follow_up: FollowUp) -> str:
+    """Return a phrase such as `Retake of OD from the visit of 2026-03-01` or `Recall, due 2027-03-01`."""
+    key, status = follow_up.key, follow_up.status
+    words = f"Urgent {key.kind}" if status.urgent else key.kind.capitalize()
+    if key.eye:
+        words += f" of {key.eye}"
+    return f"{words}, due {status.due}" if status.due else f"{words} from the visit of {key.day}"
+
+
+def fields_of(patient: Patient, day: str | None = None) -> dict[str, str]:
+    """Return a patient's further fields from the register: those without a date, and those of this day."""
+    return {**patient.fields, **patient.fields_by_day.get(day or "", {})}
 
 
 def local_day(moment: str) -> date:

@@ -1,10 +1,12 @@
-"""The plot of a patient's measurements over time."""
+"""The plots of a patient's trends and of the clinic's statistics, as PNG files."""
 
 from __future__ import annotations
 
 import io
+import math
 import textwrap
-from collections.abc import Mapping, Sequence, Sized
+import threading
+from collections.abc import Mapping, Sequence
 from datetime import timedelta
 from typing import Any
 
@@ -14,39 +16,43 @@ from matplotlib.figure import Figure
 
 from ocupipe.model.catalogue import QuantityCatalogue
 from ocupipe.model.quantities import Quantity
-from ocupipe.records.patient import Series
+from ocupipe.reports.trends import Series
 
 _COLOURS = {"OD": "#c2410c", "OS": "#1d63d8"}
 _MARKERS = "osD^vP"
 _ACROSS = 3
 _LEAST_VISIBLE_SHARE = 0.05
-ROW_HEIGHT_OVER_WIDTH = 2.5 / 9
+_ROW_HEIGHT_OVER_WIDTH = 2.5 / 9
+_MATPLOTLIB = threading.Lock()  # it is not safe in threads, and pages and outputs have several
 
 
-def rows_of(trends: Sized) -> int:
-    return -(-len(trends) // _ACROSS)
-
-
-def plot_trends(trends: Mapping[Quantity, Sequence[Series]], quantity_catalogue: QuantityCatalogue) -> bytes:
-    """A PNG with a panel for each quantity. A line joins only readings that may be compared."""
-    figure = Figure((9, 9 * ROW_HEIGHT_OVER_WIDTH * rows_of(trends)), dpi=180, layout="constrained")
-    across = min(len(trends), _ACROSS)
+def plot_trends(trends: Mapping[Quantity, Sequence[Series]], catalogue: QuantityCatalogue) -> bytes:
+    """Return a PNG with a panel for each quantity. A line joins only values that may be compared."""
+    across, down = min(len(trends), _ACROSS), math.ceil(len(trends) / _ACROSS)
     setups = list(dict.fromkeys((line.camera, line.fingerprint) for lines in trends.values() for line in lines))
-    legend: dict[str, Any] = {}
-    for place, (quantity, lines) in enumerate(trends.items(), 1):
-        axes = figure.add_subplot(rows_of(trends), across, place)
-        _panel(axes, quantity, lines, setups, 7 // across)
-        for rule in quantity_catalogue.thresholds(quantity.name):
-            axes.axhline(rule.threshold or 0, color="#8a8f98", linestyle=":", label="flagged from here")
-        legend |= {label: handle for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)}
-    key = figure.legend(handles=list(legend.values()), loc="outside right upper", frameon=False, fontsize=9)
-    for label in key.get_texts():
-        label.set_parse_math(False)
-    figure.savefig(stream := io.BytesIO(), format="png")
+    with _MATPLOTLIB:
+        figure = Figure((9, 9 * _ROW_HEIGHT_OVER_WIDTH * down), dpi=180, layout="constrained")
+        legend: dict[str, Any] = {}
+        for place, (quantity, lines) in enumerate(trends.items(), 1):
+            axes = figure.add_subplot(down, across, place)
+            _trend_panel(axes, quantity, lines, setups, 7 // across)
+            for rule in catalogue.thresholds(quantity.name):
+                axes.axhline(rule.threshold or 0, color="#8a8f98", linestyle=":", label="flag threshold")
+            legend |= {label: handle for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)}
+        return _png(figure, legend)
+
+
+def _png(figure: Figure, legend: Mapping[str, Any]) -> bytes:
+    if legend:
+        key = figure.legend(list(legend.values()), list(legend), loc="outside right upper", frameon=False, fontsize=9)
+        for label in key.get_texts():
+            label.set_parse_math(False)  # a dollar sign in a name is text
+    stream = io.BytesIO()
+    figure.savefig(stream, format="png")
     return stream.getvalue()
 
 
-def _panel(
+def _trend_panel(
     axes: Axes, quantity: Quantity, lines: Sequence[Series], setups: Sequence[tuple[str, str]], most_dates: int
 ) -> None:
     axes.set_ylabel(textwrap.fill(f"{quantity.label}, {quantity.unit}".rstrip(", "), 26), parse_math=False)
