@@ -32,12 +32,23 @@ def delivery_worker(
 
 
 def outstanding(
-    clinic: Clinic, output: str | None = None, patient: str | None = None, *, with_sent: bool = False
+    clinic: Clinic,
+    output: str | None = None,
+    patient: str | None = None,
+    *,
+    with_sent: bool = False,
+    state: str | None = None,
+    most: int | None = None,
 ) -> list[OutboxItem]:
-    """Return what is misfiled, has failed, waits or is held."""
+    """Return what is misfiled, has failed, waits or is held; or only what is in one `state`."""
+    states = ["misfiled", "failed", "waiting", "held"]
+    if with_sent:
+        states += ["sent", "replaced", "dismissed"]
     with clinic.reading() as transaction:
         _named(stored_outputs(transaction), output)
-        return deliveries.outbox_items(transaction, output, patient and plain_text(patient), with_sent=with_sent)
+        return deliveries.outbox_items(
+            transaction, [state] if state else states, output, patient and plain_text(patient), most
+        )
 
 
 def sending_problems(clinic: Clinic, patient: str, day: str) -> list[str]:

@@ -45,7 +45,7 @@ class PatientRecord:
             self,
             visits=tuple(replace(visit, gradings=()) if visit.day in blind else visit for visit in self.visits),
             statuses=statuses,
-            follow_ups=tuple(each for each in self.follow_ups if not (each.key.day in blind and each.status.decision)),
+            follow_ups=tuple(each for each in self.follow_ups if each.key.day not in blind),
         )
 
 

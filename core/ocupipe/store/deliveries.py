@@ -34,11 +34,10 @@ FROM outputs o CROSS JOIN deliveries d ON d.output_id = o.id LEFT JOIN outbox x 
 WHERE {{which}}
 """
 _VISIT_ITEMS = f"""
-SELECT NULL, o.name, CASE WHEN x.changes THEN 'waiting' ELSE 'held' END, 'visit', p.patient, v.day, NULL, 0,
-    CASE WHEN x.changes THEN 'the visit has changed, and its report is being prepared' ELSE x.held END, NULL
-FROM outputs o CROSS JOIN outbox x ON x.output_id = o.id {_OF_VISIT}
-WHERE o.place IS NOT NULL AND (x.changes > 0 OR x.held IS NOT NULL)
+SELECT NULL, o.name, {{state}}, 'visit', p.patient, v.day, NULL, 0, {{reason}}, NULL
+FROM outputs o CROSS JOIN outbox x ON x.output_id = o.id {_OF_VISIT} WHERE o.place IS NOT NULL AND {{which}}
 """
+_BEING_PREPARED = "'the visit has changed, and its report is being prepared'"
 _MISFILED = "'an image in it may be of another patient; have it removed at the receiver, and then dismiss it here'"
 _SUMMARIES = """
 SELECT name, plugin, hears, problem,
@@ -185,18 +184,22 @@ def dismiss_deliveries(connection: Connection, ids: Collection[int]) -> dict[int
 
 
 def outbox_items(
-    connection: Connection, output: str | None = None, patient: str | None = None, *, with_sent: bool = False
+    connection: Connection, states: Collection[str], output: str | None, patient: str | None, most: int | None
 ) -> list[OutboxItem]:
-    """Return what is misfiled, has failed, waits or is held."""
-    states = "'waiting', 'failed', 'sent', 'replaced', 'dismissed'" if with_sent else "'waiting', 'failed'"
+    """Return the lines in these states, which are those of a delivery, `misfiled` and `held`."""
     reason = "CASE WHEN d.state = 'waiting' THEN coalesce(o.problem, d.problem) ELSE d.problem END"
     parts = [
-        _DELIVERY_ITEMS.format(state="'misfiled'", reason=_MISFILED, which="d.misfiled = 'open'"),
-        _DELIVERY_ITEMS.format(state="d.state", reason=reason, which=f"d.state IN ({states})"),
-        _VISIT_ITEMS,
+        _DELIVERY_ITEMS.format(state="d.state", reason=reason, which="d.state IN (SELECT value FROM json_each(?3))")
     ]
-    sql = f"SELECT * FROM ({' UNION ALL '.join(parts)}) WHERE (?1 IS NULL OR output = ?1) AND (?2 IS NULL OR patient = ?2)"
-    return [OutboxItem(*row) for row in fetch(connection, sql, output, patient)]
+    if "misfiled" in states:
+        parts.insert(0, _DELIVERY_ITEMS.format(state="'misfiled'", reason=_MISFILED, which="d.misfiled = 'open'"))
+    if "held" in states:
+        parts.append(_VISIT_ITEMS.format(state="'held'", reason="x.held", which="x.held IS NOT NULL AND x.changes = 0"))
+    if "waiting" in states:
+        parts.append(_VISIT_ITEMS.format(state="'waiting'", reason=_BEING_PREPARED, which="x.changes > 0"))
+    wanted = "(?1 IS NULL OR output = ?1) AND (?2 IS NULL OR patient = ?2)"
+    sql = f"SELECT * FROM ({' UNION ALL '.join(parts)}) WHERE {wanted} LIMIT ?4"
+    return [OutboxItem(*row) for row in fetch(connection, sql, output, patient, keys(states), most or -1)]
 
 
 def output_summaries(connection: Connection) -> list[OutputSummary]:

@@ -56,7 +56,7 @@ def write_follow_up_statuses(
             vars(status)
             | (status.result._asdict() if status.result else dict.fromkeys(ResultKey._fields))
             | {"follow_up_id": follow_up.id, "patient": follow_up.patient, "causes": json.dumps(status.causes)}
-            | {"wanted_on": status.due or follow_up.key.day}
+            | {"kind": follow_up.key.kind, "day": follow_up.key.day, "wanted_on": status.due or follow_up.key.day}
         )
     return replace_rows(connection, current_follow_ups, "patient", patients, rows)
 

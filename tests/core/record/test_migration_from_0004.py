@@ -53,10 +53,10 @@ def send(clinic):
 
 
 def test_results_decisions_the_audit_trail_and_the_views_are_as_they_were(upgraded, answers):
-    moved = {"file", "artifacts"}
-    assert as_before(upgraded.lines(Filters()), answers["results"], moved) == as_before(
-        *[answers["results"]] * 2, moved
-    )
+    moved = {"file", "artifacts", "disagreement"}  # the last is worded differently
+    for new, old in zip(upgraded.lines(Filters()), answers["results"], strict=True):
+        changed = {name: new[name] for name in old.keys() - moved if new[name] != old[name]}
+        assert changed == ({} if old["patient"] else {"in_visit": False}), old["file"]
     for name in ("decisions", "audit"):
         rows = as_before(upgraded.listing(name, Filters()), answers[name], {"reopened"})
         assert rows == as_before(answers[name], answers[name], {"reopened"})

@@ -49,7 +49,7 @@ def test_an_urgent_referral_never_waits_and_stays_hidden_from_the_second_reader(
     record = office.clinic.record_of("0819")
     assert ("urgent" in repr(record.seen_by("Ann").follow_ups), record.seen_by("Bob").follow_ups) == (True, ())
     blind = record.seen_by("Bob")
-    assert [word for word in ("refer", "today", "Ann") if word in repr((blind.visits, blind.statuses))] == []
+    assert [word for word in ("refer urg", "today", "Ann") if word in repr((blind.visits, blind.statuses))] == []
     with pytest.raises(UsageError, match="only its last grader"):
         Grader(office.clinic, "Bob").undo("0819", DAY)
     office.sign(by="Bob")

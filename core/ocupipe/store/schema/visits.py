@@ -187,6 +187,8 @@ current_follow_ups = Table(
     metadata,
     Column("follow_up_id", Integer, primary_key=True),
     Column("patient", Text, nullable=False),
+    Column("kind", Text, nullable=False),
+    Column("day", Text, nullable=False),
     Column("state", Text, nullable=False),
     Column("wanted_on", Text, nullable=False),  # the due date, or else the day of the visit: the order of the list
     Column("causes", Text, nullable=False),  # JSON
@@ -202,6 +204,8 @@ current_follow_ups = Table(
     Column("position", Text),
     Index("follow_ups_by_patient", "patient"),
     Index("follow_ups_in_order", "state", "wanted_on", "follow_up_id"),
+    Index("follow_ups_by_kind", "state", "kind", "wanted_on", "follow_up_id"),
+    Index("urgent_follow_ups", "state", "kind", "wanted_on", "follow_up_id", sqlite_where=text("urgent")),
 )
 
 listed_results = Table(

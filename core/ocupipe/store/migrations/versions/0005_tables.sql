@@ -377,6 +377,8 @@ CREATE INDEX visits_in_queue ON current_visits (rank, time, patient) WHERE state
 CREATE TABLE current_follow_ups (
     follow_up_id INTEGER NOT NULL,
     patient TEXT NOT NULL,
+    kind TEXT NOT NULL,
+    day TEXT NOT NULL,
     state TEXT NOT NULL,
     wanted_on TEXT NOT NULL,
     causes TEXT NOT NULL,
@@ -392,6 +394,10 @@ CREATE TABLE current_follow_ups (
     position TEXT,
     PRIMARY KEY (follow_up_id)
 );
+
+CREATE INDEX follow_ups_by_kind ON current_follow_ups (state, kind, wanted_on, follow_up_id);
+
+CREATE INDEX urgent_follow_ups ON current_follow_ups (state, kind, wanted_on, follow_up_id) WHERE urgent;
 
 CREATE INDEX follow_ups_by_patient ON current_follow_ups (patient);
 
