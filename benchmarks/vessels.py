@@ -39,12 +39,13 @@ def repeats(pipeline: Pipeline, folder: Path) -> None:
             eyes[row["subject"], row["eye"]].append(finding.values)
     print(f"\nThe same eye twice: {sum(map(len, eyes.values()))} of {len(rows)} photographs were measured.")
     print_header("Measurement", "Eyes", "Mean", "SD of the difference", "99% limit", "Intraclass correlation")
-    for name in NAMES:
+    for name in [quantity.name for measurer in Vessels.own_measurers for quantity in measurer.quantities]:
         values = both_given([shots[:2] for shots in eyes.values() if len(shots) > 1], name)
         if len(values) > 2:
             within, between = np.mean(np.diff(values) ** 2) / 2, 2 * values.mean(axis=1).var(ddof=1)
             spread, correlation = np.sqrt(2 * within), (between - within) / (between + within)
-            print_row([name, len(values), values.mean(), f"{spread:.4f}", f"{LIMIT_99 * spread:.4f}", correlation])
+            figures = [f"{each:.4g}" for each in (values.mean(), spread, LIMIT_99 * spread)]
+            print_row([name, len(values), *figures, correlation])
 
 
 def against_labels(pipeline: Pipeline, folders: list[Path]) -> None:

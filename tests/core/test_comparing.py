@@ -9,7 +9,8 @@ from PIL import Image
 
 from ocupipe.engine.flagging import flags_across_images
 from ocupipe.model.catalogue import QuantityCatalogue
-from ocupipe.training.comparison.page import agreements
+from ocupipe.training.comparison import Pair
+from ocupipe.training.comparison.differences import measurement_differences
 from ocupipe_plugins.infrared.synthetic import synthetic_eye
 from support.clinic import json_lines, ocupipe
 from support.pictures import cup_file, drawn_eye, encoded, labelled_folder, probe_file, retina
@@ -25,10 +26,12 @@ def test_the_page_gives_agreement_changed_flags_and_the_largest_disagreements(cl
     for serial, (name, vcdr) in enumerate({"1_OD": 0.4, "2_OD_&lt;b": 0.65, "3_OD": 0.72, "3_OS": 0.3}.items()):
         clinic.drop(f"{name}.png", cup_file(serial, vcdr))
     clinic.drop("notes.txt", b"not an image")
-    assert clinic.command("compare", "quick", "wider", "in").returncode == 0
+    lines = {line["name"]: line for line in json_lines(clinic.command("compare", "quick", "wider", "in", "--json"))}
+    assert [lines["vcdr"][key] for key in ("difference", "low", "high", "people")] == pytest.approx([0.1, 0.1, 0.1, 3])
+    assert 0.8 < lines["vcdr"]["icc"] < 0.95
     text = text_of(clinic.root / "compare.html")
     assert "quick and wider on 4 images" in text
-    assert "vcdr 4 +0.100 +0.100 +0.100 0.100" in text
+    assert "vcdr 4 +0.100 +0.100 to +0.100 +0.100 +0.100 0.100" in text
     assert "Flags that would change: 2" in text
     assert "2_OD_&amp;lt;b.png Vertical cup/disc 0.65 not flagged Vertical cup/disc 0.75 large cup" in text
     assert "0.72 large cup, asymmetry Vertical cup/disc 0.82 large cup, thin rim, asymmetry" in text
@@ -39,9 +42,8 @@ def test_the_page_gives_agreement_changed_flags_and_the_largest_disagreements(cl
 
 def test_limits_of_agreement_lie_1_96_deviations_from_the_bias():
     pairs = [[{"measurements": {"x": a, "y": None}}, {"measurements": {"x": b, "y": 1}}] for a, b in ((1, 2), (4, 7))]
-    (agreement,) = agreements(pairs, QuantityCatalogue())
-    assert (agreement.bias, *agreement.limits) == pytest.approx((2, 2 - 1.96 * 2**0.5, 2 + 1.96 * 2**0.5))
-    assert agreement.means.tolist() == [1.5, 5.5]
+    (bias,) = measurement_differences([Pair(lines, "one person") for lines in pairs], QuantityCatalogue())
+    assert (bias.estimate.value, *bias.limits) == pytest.approx((2, 2 - 1.96 * 2**0.5, 2 + 1.96 * 2**0.5))
 
 
 @pytest.mark.parametrize(
@@ -54,19 +56,22 @@ def test_limits_of_agreement_lie_1_96_deviations_from_the_bias():
 )
 def test_two_eyes_are_flagged_together_as_in_the_database(shipped, eyes):
     record = dict.fromkeys(("patient", "eye", "position", "captured_at", "confidence", "conflict"))
-    record |= {"status": "measured", "pipeline": "ir", "subject": "ir"}
+    record |= {"file": "", "status": "measured", "pipeline": "ir", "subject": "ir"}
     pair = [record | eye | {"measurements": {"pupil_diameter_mm": mm}} for eye, mm in zip(eyes, (3, 6), strict=True)]
     assert flags_across_images(pair, shipped.quantity_catalogue) == [["unequal pupils"]] * 2
 
 
 def test_a_labelled_folder_adds_accuracy_by_split_as_evaluate_has_it(tmp_path):
     labelled_folder(tmp_path / "eyes", drawn_eye, 4)
-    assert ocupipe("compare", "ir", "fundus", "eyes", "--out", "page.html", cwd=tmp_path).returncode == 0
+    (tmp_path / "config.yaml").write_text("pipelines: {other: {extends: ir, ellipse: ransac}}")
+    lines = json_lines(ocupipe("compare", "ir", "other", "eyes", "--out", "page.html", "--json", cwd=tmp_path))
     (figures,) = json_lines(ocupipe("evaluate", "ir", "eyes", "--json", cwd=tmp_path))
+    train, test = (line for line in lines if line["name"] == "iris_iou")
+    assert (test["split"], test["a"], test["low"]) == ("test", pytest.approx(figures["iris_iou"]), None)
+    assert train["low"] <= train["difference"] == pytest.approx(train["b"] - train["a"])
     text = text_of(tmp_path / "page.html")
     assert "on 4 images" in text
-    assert f"eyes, test: 1 images A: ir B: fundus measured 1.000 0.000 iris_iou {figures['iris_iou']:.3f}" in text
-    assert "Outcomes that would change: 4" in text
+    assert f"iris_iou 1 {figures['iris_iou']:.3f}" in text.partition("eyes, test: 1 images")[2]
 
 
 @pytest.mark.parametrize(

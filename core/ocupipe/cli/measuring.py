@@ -12,7 +12,16 @@ from typing import Annotated
 import typer
 
 from ocupipe.config import Config, load_config
-from ocupipe.console import ConfigOption, JsonOption, SchedulerOption, WorkersOption, open_catalogue, say, say_result
+from ocupipe.console import (
+    ConfigOption,
+    JsonOption,
+    SchedulerOption,
+    WorkersOption,
+    open_catalogue,
+    say,
+    say_result,
+    say_rows,
+)
 from ocupipe.engine.lines import ResultLine
 from ocupipe.errors import UsageError
 from ocupipe.files import lies_in
@@ -116,13 +125,14 @@ def _replacing(file: Path) -> Iterator[Path]:
 
 def compare(
     first: Annotated[str, typer.Argument(metavar="A", help="A pipeline, such as the one in use.")],
-    second: Annotated[str, typer.Argument(metavar="B", help="The pipeline to hold against it.")],
+    second: Annotated[str, typer.Argument(metavar="B", help="The pipeline to compare with it.")],
     paths: PathsArgument,
     out: Annotated[Path, typer.Option(metavar="FILE", help="The page to write.")] = Path("compare.html"),
+    as_json: JsonOption = False,
     workers: WorkersOption = None,
     config: ConfigOption = None,
 ) -> None:
-    """Run two pipelines on the same images, and write a page on how they differ."""
+    """Run two pipelines on the same images, and report how they differ, with 95% intervals."""
     settings = load_config(config)
     catalogue = open_catalogue(settings)
     pipelines = catalogue.ready(first), catalogue.ready(second)
@@ -131,11 +141,13 @@ def compare(
         raise UsageError(f"--out {out} must name a file that ends in .html")
     out.parent.mkdir(0o700, parents=True, exist_ok=True)
     from ocupipe.training.comparison import compare_paths
-    from ocupipe.training.comparison.page import write_page
+    from ocupipe.training.comparison.report import write_report
 
     comparison = compare_paths(paths, pipelines, settings, workers)
-    write_page(comparison, catalogue.quantity_catalogue, out)
-    say(f"Compared {comparison.images} image(s). Wrote {out}")
+    differences = write_report(comparison, out)
+    if as_json:
+        say_rows(differences, as_json=True)
+    typer.echo(f"Compared {comparison.images} image(s). Wrote {out}", err=as_json)
 
 
 def _keep_out_of_watched_folders(config: Config, *outputs: Path | None) -> None:

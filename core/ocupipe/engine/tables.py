@@ -26,6 +26,10 @@ _ROWS_PER_SHEET = 1_048_575
 _ROWS_PER_PARQUET_GROUP = 10_000
 
 
+class MissingColumn(UsageError):
+    """A CSV file lacks a column that it must have."""
+
+
 class HasRecords(Protocol):
     def records(self) -> Iterable[Mapping[str, Any]]: ...
 
@@ -190,6 +194,6 @@ def read_csv(file: Path, required: Sequence[str]) -> list[tuple[int, dict[str, s
     columns = [name.lower() for name in rows[0][1]] if rows else []
     for name in required:
         if name not in columns:
-            raise UsageError(f"{file} needs the column {name!r} in its first line")
+            raise MissingColumn(f"{file} needs the column {name!r} in its first line")
     empty_row = dict.fromkeys(columns, "")
     return [(line, empty_row | dict(zip(columns, cells, strict=False))) for line, cells in rows[1:]]

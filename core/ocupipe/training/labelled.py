@@ -2,38 +2,106 @@
 
 from __future__ import annotations
 
-import csv
-import io
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from ocupipe.errors import UsageError
+from ocupipe.engine.tables import MissingColumn, read_csv
+from ocupipe.errors import UsageError, unknown
 from ocupipe.model.identity import Eye
+from ocupipe.model.quantities import Quantity
 from ocupipe.plugin.registry import Registry
 from ocupipe.plugin.subject import Subject
 from ocupipe.plugin.training_data import Example, LabelledSet
 
-_REQUIRED = ("image", "mask", "split")
+DEFAULT_DIAGNOSIS = "glaucoma"
 _EYES: dict[str, Eye | None] = {"od": "OD", "os": "OS", "": None}
-_DIAGNOSES = {"1": True, "0": False, "1.0": True, "0.0": False, "true": True, "false": False, "": None}
+_DIAGNOSES = {
+    **dict.fromkeys(("1", "1.0", "true", "yes"), True),
+    **dict.fromkeys(("0", "0.0", "false", "no"), False),
+    "": None,
+}
 
 
-def read_labelled(folder: Path, split: str, subjects: Mapping[str, Subject] | None = None) -> LabelledSet:
-    """The labelled images of `split`, or of every split for "all". `subjects` are by default the installed ones."""
-    listed = _read_rows(folder / "labels.csv")
-    examples = [example for example in listed if example.mask and split in ("all", example.split)]
-    if not examples:
-        splits = ", ".join(sorted({example.split for example in listed if example.mask})) or "none"
-        raise UsageError(f"{folder / 'labels.csv'} lists no mask in the split {split!r} (splits with masks: {splits})")
-    subject = _subject_of(examples[:: max(1, len(examples) // 5)], subjects or Registry().subjects)
+class NoLabels(UsageError):
+    """A `labels.csv` has none of the labels that are needed."""
+
+
+def read_labelled(
+    folder: Path, split: str, subjects: Mapping[str, Subject] | None = None, label_columns: Collection[str] = ()
+) -> LabelledSet:
+    """Read the images of `split`, or of every split for "all", that have a mask or a value in one of `label_columns`.
+
+    `subjects` are the modalities that the masks may be of; by default the installed ones. With `label_columns`, the
+    columns `mask` and `split` are optional, and without `split` every row is in the test split.
+    """
+    table = folder / "labels.csv"
+    try:
+        rows = read_csv(table, required=("image",) if label_columns else ("image", "mask", "split"))
+    except MissingColumn as error:
+        raise NoLabels(str(error)) from None
+    listed = [(line, _example(table, line, row)) for line, row in rows if any(map(row.get, ("mask", *label_columns)))]
+    chosen = [(line, example) for line, example in listed if split in ("all", example.split)]
+    if not chosen:
+        wanted = " or ".join(("mask", *dict.fromkeys(label_columns)))
+        labels = "labels" if label_columns else "masks"
+        splits = ", ".join(sorted({example.split for _, example in listed})) or "none"
+        raise NoLabels(f"{table} lists no {wanted} in the split {split!r} (splits with {labels}: {splits})")
+    for line, example in chosen:
+        if not example.image.is_file():
+            raise UsageError(f"{table}, line {line}: there is no file {example.labels['image']}")
+        diagnosis = example.labels.get(DEFAULT_DIAGNOSIS, "")
+        if DEFAULT_DIAGNOSIS not in label_columns and diagnosis.lower() not in _DIAGNOSES:
+            raise UsageError(f"{table}, line {line}: {_invalid_diagnosis(DEFAULT_DIAGNOSIS, diagnosis)}")
+    examples = [example for _, example in chosen]
+    masked = [example for example in examples if example.mask]
+    if not masked:
+        return LabelledSet(folder.resolve().name, "", examples)
+    subject = _subject_of(masked[:: max(1, len(masked) // 5)], subjects or Registry().subjects)
+    replace(masked[0], mask_values=tuple(subject.mask_values)).load_mask()  # so that other masks are refused at once
     examples = [replace(example, mask_values=tuple(subject.mask_values)) for example in examples]
-    examples[0].load_mask()  # so that a folder of other pictures is refused at once
     return LabelledSet(folder.resolve().name, subject.name, examples)
 
 
+def label_of(example: Example, category: Quantity) -> str | None:
+    """Return the label in the column that is named after a category. A cell holds a label, or its position from 0."""
+    cell = example.labels.get(category.name, "")
+    if not cell:
+        return None
+    by_spelling = {label.casefold(): label for label in category.categories}
+    if not any(label.isdecimal() for label in category.categories):
+        by_spelling |= {str(index): label for index, label in enumerate(category.categories)}
+    label = by_spelling.get(cell.casefold()) or by_spelling.get(cell.removesuffix(".0"))
+    if label is None:
+        raise UsageError(f"{example.image} has an {unknown(f'label of {category.name}', cell, category.categories)}")
+    return label
+
+
+def diagnosis_of(example: Example, column: str, categories: Sequence[Quantity] = ()) -> bool | None:
+    """Return the 1 or 0 in a column.
+
+    If the column holds the two labels of a category, the positive one is that with the column's name, or the second.
+    """
+    for category in categories:
+        if category.name == column:
+            label = label_of(example, category)
+            if label is None or len(category.categories) > 2:
+                return None
+            return label == next(
+                (each for each in category.categories if each.lower() == column), category.categories[1]
+            )
+    cell = example.labels.get(column, "")
+    if cell.lower() not in _DIAGNOSES:
+        raise UsageError(f"{example.image}: {_invalid_diagnosis(column, cell)}")
+    return _DIAGNOSES[cell.lower()]
+
+
+def _invalid_diagnosis(column: str, cell: str) -> str:
+    return f"{column} is {cell!r}; write 1 or 0, or leave it empty"
+
+
 def _subject_of(examples: Sequence[Example], subjects: Mapping[str, Subject]) -> Subject:
-    """The one that owns most of the masks. Of several, the last to be offered, as it knew of the others."""
+    """The modality that owns the most masks. In a tie, the last to be registered, as its author knew of the others."""
     masks = [example.load_mask() for example in examples]
     votes = {name: sum(map(subject.owns, masks)) for name, subject in subjects.items()}
     if not any(votes.values()):
@@ -41,34 +109,19 @@ def _subject_of(examples: Sequence[Example], subjects: Mapping[str, Subject]) ->
     return subjects[max(reversed(votes), key=votes.__getitem__)]
 
 
-def _read_rows(table: Path) -> list[Example]:
-    try:
-        text = table.read_text(encoding="utf-8-sig")
-    except OSError as error:
-        raise UsageError(f"{table} cannot be read: {error.strerror}") from None
-    except UnicodeDecodeError:
-        raise UsageError(f"{table} is not UTF-8; save it as 'CSV UTF-8'") from None
-    # Spreadsheets in much of Europe separate with semicolons.
-    delimiter = max(",;\t", key=text.lstrip().partition("\n")[0].count)
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
-    rows = [(reader.line_num, [cell.strip() for cell in row]) for row in reader if "".join(row).strip()]
-    columns = [name.lower() for name in rows[0][1]] if rows else []
-    if missing := [name for name in _REQUIRED if name not in columns]:
-        raise UsageError(f"{table} needs the column {missing[0]!r} in its first line")
-    return [_example(table, line, dict(zip(columns, cells, strict=False))) for line, cells in rows[1:]]
-
-
 def _example(table: Path, line: int, row: dict[str, str]) -> Example:
-    image, mask, split = (row.get(name, "").replace("\\", "/") for name in _REQUIRED)
-    eye, glaucoma = row.get("eye", "").lower(), row.get("glaucoma", "").lower()
+    image, mask = (row.get(name, "").replace("\\", "/") for name in ("image", "mask"))
+    split, eye = row.get("split", "test").lower(), row.get("eye", "").lower()
     if not image or not split:
         raise UsageError(f"{table}, line {line}: every row needs an image and a split")
     if eye not in _EYES:
         raise UsageError(f"{table}, line {line}: eye is {row['eye']!r}; write OD or OS, or leave it empty")
-    if glaucoma not in _DIAGNOSES:
-        raise UsageError(f"{table}, line {line}: glaucoma is {row['glaucoma']!r}; write 1 or 0, or leave it empty")
-    mask_path = table.parent / mask if mask else None
-    if mask_path and not (table.parent / image).is_file():
-        raise UsageError(f"{table}, line {line}: there is no file {image}")
-    person = row.get("subject") or image
-    return Example(table.parent / image, mask_path, split.lower(), person, _EYES[eye], _DIAGNOSES[glaucoma], labels=row)
+    return Example(
+        image=table.parent / image,
+        mask=table.parent / mask if mask else None,
+        split=split,
+        person=row.get("subject") or image,
+        eye=_EYES[eye],
+        glaucoma=_DIAGNOSES.get(row.get(DEFAULT_DIAGNOSIS, "").lower()),
+        labels=row,
+    )

@@ -1,4 +1,4 @@
-"""A third subject: a patch of cornea that fluorescein has stained green. It is an example, fit for drawings only."""
+"""A third modality: a patch of cornea that fluorescein has stained green. It is an example, fit for drawings only."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ class StainSize(Measurer):
     subject = "stain"
     quantities = (
         Quantity("stain_width_px", "Stain width", "px", precision=0, noise=8),
-        Quantity("stain_share", "Stained share of the picture", precision=3, prominence="listed"),
+        Quantity("stain_share", "Stained share of the image", precision=3, prominence="listed"),
     )
     flag_rules = (FlagRule("stain_growth", "growing stain", "stain_width_px", "rise", 8),)
 
@@ -81,6 +81,7 @@ class GreenestPatch(Method):
     """Outlines the largest patch in which green outshines red and blue by `margin` levels."""
 
     name = "greenest-patch"
+    modalities = ("stain",)
 
     margin: float = Field(default=40, gt=0)
 

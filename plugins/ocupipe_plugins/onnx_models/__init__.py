@@ -137,7 +137,8 @@ class OnnxModel(Method):
 
 def _default_stages(card: Card, pipelines: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:
     if card.image_modality is None:
-        return {"splitter": pipelines["auto"]["splitter"], "gates": ["blank", "quality"]}
+        shared = {name: choice for name, choice in pipelines["fundus"].items() if name in ("splitter", "assessor")}
+        return shared | {"gates": ["blank", "quality"]}
     # The limit of the gate `confidence` is tuned to the shipped network, so it means nothing for another.
     unsuited_gates = {"confidence"}
     if card.output.mask:

@@ -9,7 +9,9 @@ from skimage.morphology import skeletonize
 from ocupipe import Array
 
 _LONGEST_SPUR = 8
-_SIGMA, _REACH = 2.0, 6
+_HOOK_LENGTH = 10
+_LENGTH_SIGMA = 2.0
+_CURVATURE_SIGMA = 6.0  # a second derivative needs more smoothing
 
 
 def skeleton_of(vessels: Array) -> Array:
@@ -36,12 +38,26 @@ def segments_of(skeleton: Array) -> list[Array]:
     return segments
 
 
-def smoothed(segment: Array) -> Array:
-    """Without the pixels' staircase, which would make a slanting line up to 8% too long."""
-    # Mirrored through each end, which therefore stays where it is.
-    before, after = 2 * segment[0] - segment[_REACH:0:-1], 2 * segment[-1] - segment[-2 : -_REACH - 2 : -1]
+def smoothed(segment: Array, sigma: float = _LENGTH_SIGMA) -> Array:
+    """Return (n, 2) points without the pixels' staircase, which would make a slanting line up to 8% too long."""
+    reach = min(round(3 * sigma), len(segment) - 1)
+    # The line is mirrored through each end, which therefore stays where it is.
+    before, after = 2 * segment[0] - segment[reach:0:-1], 2 * segment[-1] - segment[-2 : -reach - 2 : -1]
     padded = np.concatenate([before, segment, after], dtype=float)
-    return cv2.GaussianBlur(padded, (1, 2 * _REACH + 1), sigmaX=0, sigmaY=_SIGMA)[len(before) : -len(after)]
+    return cv2.GaussianBlur(padded, (1, 2 * reach + 1), sigmaX=0, sigmaY=sigma)[reach:-reach]
+
+
+def curvature(line: Array) -> Array:
+    """Return the signed curvature at each of a smoothed line's (n, 2) points, in radians per pixel.
+
+    A centreline hooks where it meets a junction, so each end takes the curvature from a little further along.
+    """
+    points = smoothed(line, _CURVATURE_SIGMA)
+    steps = np.diff(points[:, 0] + 1j * points[:, 1])
+    turns = np.angle(steps[1:] * steps[:-1].conj())
+    lengths = np.abs(steps)
+    curvatures = 2 * turns / np.maximum(lengths[1:] + lengths[:-1], 1e-6)
+    return np.asarray(curvatures[np.arange(-1, len(line) - 1).clip(_HOOK_LENGTH, len(curvatures) - 1 - _HOOK_LENGTH)])
 
 
 def _neighbours(lines: Array) -> Array:
