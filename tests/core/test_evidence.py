@@ -1,12 +1,18 @@
 """The statistics of `evaluate` and `compare`, against values that are published or worked by hand."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 from sklearn.metrics import cohen_kappa_score, roc_auc_score
 
+from ocupipe import Example, Quantity
+from ocupipe.model.catalogue import QuantityCatalogue
 from ocupipe.training import statistics
 from ocupipe.training.comparison import compare_lines
 from ocupipe.training.comparison.report import write_report
+from ocupipe.training.labelled import diagnosis_of, label_of
+from ocupipe.training.screening import choose_criterion
 from support.clinic import json_lines
 from support.pictures import cup_file, probe_file
 from support.plugins.probe import REFUSE
@@ -69,6 +75,18 @@ def test_evaluate_gives_thresholds_and_the_flags_accuracy_from_diagnoses_alone(c
     assert accuracy(figures["flags"], "flag", "asymmetry") == (1 / 3, 1)
     assert accuracy(figures["flags"], "flag", "any flag") == (1, 1)
     assert (clinic.root / figures["plots"][0]).read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize("labels", [("normal", "glaucoma"), ("glaucoma", "normal"), ("yes", "no"), ("well", "ill")])
+def test_a_one_means_disease_in_whichever_order_a_classifier_has_its_two_labels(labels):
+    category = Quantity("glaucoma", "Glaucoma", categories=labels)
+    (diseased,) = {"glaucoma", "yes", "ill"} & set(labels)
+    for cell in ("1", diseased.upper()):
+        example = Example(Path("a.png"), None, "test", "a", labels={"glaucoma": cell})
+        assert (label_of(example, category), diagnosis_of(example, "glaucoma", [category])) == (diseased, True)
+    line = {"measurements": {"glaucoma": labels[0]} | {f"glaucoma_probability_{label}": 0.5 for label in labels}}
+    criterion = choose_criterion([line], "glaucoma", None, QuantityCatalogue())
+    assert criterion.measurement == f"glaucoma_probability_{diseased}"
 
 
 def test_stored_results_are_scored_against_the_graders_corrections(shipped, tmp_path):

@@ -35,25 +35,7 @@ def read_labelled(
     `subjects` are the modalities that the masks may be of; by default the installed ones. With `label_columns`, the
     columns `mask` and `split` are optional, and without `split` every row is in the test split.
     """
-    table = folder / "labels.csv"
-    try:
-        rows = read_csv(table, required=("image",) if label_columns else ("image", "mask", "split"))
-    except MissingColumn as error:
-        raise NoLabels(str(error)) from None
-    listed = [(line, _example(table, line, row)) for line, row in rows if any(map(row.get, ("mask", *label_columns)))]
-    chosen = [(line, example) for line, example in listed if split in ("all", example.split)]
-    if not chosen:
-        wanted = " or ".join(("mask", *dict.fromkeys(label_columns)))
-        labels = "labels" if label_columns else "masks"
-        splits = ", ".join(sorted({example.split for _, example in listed})) or "none"
-        raise NoLabels(f"{table} lists no {wanted} in the split {split!r} (splits with {labels}: {splits})")
-    for line, example in chosen:
-        if not example.image.is_file():
-            raise UsageError(f"{table}, line {line}: there is no file {example.labels['image']}")
-        diagnosis = example.labels.get(DEFAULT_DIAGNOSIS, "")
-        if DEFAULT_DIAGNOSIS not in label_columns and diagnosis.lower() not in _DIAGNOSES:
-            raise UsageError(f"{table}, line {line}: {_invalid_diagnosis(DEFAULT_DIAGNOSIS, diagnosis)}")
-    examples = [example for _, example in chosen]
+    examples = _read_examples(folder / "labels.csv", split, label_columns)
     masked = [example for example in examples if example.mask]
     if not masked:
         return LabelledSet(folder.resolve().name, "", examples)
@@ -63,6 +45,38 @@ def read_labelled(
     return LabelledSet(folder.resolve().name, subject.name, examples)
 
 
+def _read_examples(table: Path, split: str, label_columns: Collection[str]) -> list[Example]:
+    try:
+        rows = read_csv(table, required=("image",) if label_columns else ("image", "mask", "split"))
+    except MissingColumn as error:
+        raise NoLabels(str(error)) from None
+    wanted = dict.fromkeys(("mask", *label_columns))
+    examples, splits = [], set()
+    for line, row in rows:
+        if not any(row.get(column) for column in wanted):
+            continue
+        example = _example(table, line, row)
+        splits.add(example.split)
+        if split not in ("all", example.split):
+            continue
+        if not example.image.is_file():
+            raise UsageError(f"{table}, line {line}: there is no file {row['image']}")
+        # Where the column is asked for by name, it may hold a category's labels. `diagnosis_of` checks it then.
+        if DEFAULT_DIAGNOSIS not in wanted and row.get(DEFAULT_DIAGNOSIS, "").lower() not in _DIAGNOSES:
+            raise UsageError(f"{table}, line {line}: {_invalid_diagnosis(DEFAULT_DIAGNOSIS, row[DEFAULT_DIAGNOSIS])}")
+        examples.append(example)
+    if not examples:
+        others = f"splits with {'labels' if label_columns else 'masks'}: {', '.join(sorted(splits)) or 'none'}"
+        raise NoLabels(f"{table} lists no {' or '.join(wanted)} in the split {split!r} ({others})")
+    return examples
+
+
+def positive_label(labels: Sequence[str], diagnosis: str) -> str:
+    """Return the label that means disease: one such as "yes" or the diagnosis's own name, or else the last."""
+    named = [label for label in labels if label.lower() == diagnosis or _DIAGNOSES.get(label.lower())]
+    return named[0] if named else labels[-1]
+
+
 def label_of(example: Example, category: Quantity) -> str | None:
     """Return the label in the column that is named after a category. A cell holds a label, or its position from 0."""
     cell = example.labels.get(category.name, "")
@@ -70,7 +84,10 @@ def label_of(example: Example, category: Quantity) -> str | None:
         return None
     by_spelling = {label.casefold(): label for label in category.categories}
     if not any(label.isdecimal() for label in category.categories):
-        by_spelling |= {str(index): label for index, label in enumerate(category.categories)}
+        labels = list(category.categories)
+        if len(labels) == 2 and labels[0] == positive_label(labels, category.name):
+            labels.reverse()  # 1 means disease, in whichever order the model has its labels
+        by_spelling |= {str(index): label for index, label in enumerate(labels)}
     label = by_spelling.get(cell.casefold()) or by_spelling.get(cell.removesuffix(".0"))
     if label is None:
         raise UsageError(f"{example.image} has an {unknown(f'label of {category.name}', cell, category.categories)}")
@@ -78,18 +95,13 @@ def label_of(example: Example, category: Quantity) -> str | None:
 
 
 def diagnosis_of(example: Example, column: str, categories: Sequence[Quantity] = ()) -> bool | None:
-    """Return the 1 or 0 in a column.
-
-    If the column holds the two labels of a category, the positive one is that with the column's name, or the second.
-    """
+    """Return the diagnosis in a column, which holds 1 or 0, or the two labels of the category with its name."""
     for category in categories:
         if category.name == column:
             label = label_of(example, category)
             if label is None or len(category.categories) > 2:
                 return None
-            return label == next(
-                (each for each in category.categories if each.lower() == column), category.categories[1]
-            )
+            return label == positive_label(category.categories, column)
     cell = example.labels.get(column, "")
     if cell.lower() not in _DIAGNOSES:
         raise UsageError(f"{example.image}: {_invalid_diagnosis(column, cell)}")

@@ -12,9 +12,10 @@ import numpy as np
 from ocupipe.engine.flagging import flags_across_images
 from ocupipe.engine.lines import Line, categories_of, numbers_of
 from ocupipe.errors import UsageError, unknown
-from ocupipe.model.catalogue import QuantityCatalogue
+from ocupipe.model.catalogue import QuantityCatalogue, Values
 from ocupipe.model.image import Array
 from ocupipe.training import statistics
+from ocupipe.training.labelled import positive_label
 from ocupipe.training.statistics import Estimate
 
 ANY_FLAG = "any flag"
@@ -185,20 +186,25 @@ def choose_criterion(
     if measurement and given and measurement not in given:
         raise UsageError(f"this pipeline gives an {unknown('measurement', measurement, given)}")
     rules = [rule for rule in quantity_catalogue.rules if rule.test in ("above", "below") and rule.quantity in given]
-    candidates = [measurement] if measurement else []
-    candidates += [rule.quantity for rule in rules if rule.key == diagnosis]
-    categories = {name for line in lines for name in categories_of(line)}
-    for category in sorted(categories):
-        of_labels = [name for name in given if name.startswith(f"{category}_probability_")]
-        named_as_diagnosis = [name for name in of_labels if name == f"{category}_probability_{diagnosis}"]
-        if named_as_diagnosis or len(of_labels) == 2:
-            candidates += named_as_diagnosis or of_labels[1:]
-    if not categories:
-        candidates += [quantity.name for quantity in quantity_catalogue.shown(given, "lead")]
-    if not candidates:
+    named_by_flag = next((rule.quantity for rule in rules if rule.key == diagnosis), None)
+    name = measurement or named_by_flag or _main_measurement(lines, given, diagnosis, quantity_catalogue)
+    if name is None:
         return None
-    name = candidates[0]
     for rule in rules:
         if rule.quantity == name:
             return Criterion(name, "above" if rule.test == "above" else "below", rule.threshold)
     return Criterion(name, "above" if quantity_catalogue.quantity(name).worse == "higher" else "below", None)
+
+
+def _main_measurement(
+    lines: Sequence[Line], given: Values, diagnosis: str, quantity_catalogue: QuantityCatalogue
+) -> str | None:
+    """For a classifier, the probability of the label that means disease, if there is just one such label."""
+    categories = sorted({name for line in lines for name in categories_of(line)})
+    if not categories:
+        return next((quantity.name for quantity in quantity_catalogue.shown(given, "lead")), None)
+    prefix = f"{categories[0]}_probability_"
+    labels = [name.removeprefix(prefix) for name in given if name.startswith(prefix)]
+    if diagnosis in labels:
+        return prefix + diagnosis
+    return prefix + positive_label(labels, diagnosis) if len(labels) == 2 else None

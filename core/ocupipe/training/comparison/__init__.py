@@ -235,9 +235,10 @@ def _add_entry(
         if label and not any(line["position"] for line in lines):
             labelled, example = label
             categories = _categories(pipelines)
+            person = f"{labelled.name}/{example.person}" if example.labels.get("subject") else pair.person
             pair = Pair(
-                [{**line, "patient": example.person, "eye": example.eye or line["eye"]} for line in lines],
-                f"{labelled.name}/{example.person}",
+                [{**line, "patient": person, "eye": example.eye or line["eye"]} for line in lines],
+                person,
                 [Reference(labelled.name, example.split)],
                 [
                     _against_labels(outcome.eyes[0], pipeline, labelled, example, categories)

@@ -43,11 +43,7 @@ def write_report(comparison: Comparison, file: Path) -> list[dict[str, Any]]:
         MOST_ROWS=_MOST_ROWS,
         comparison=comparison,
         quantity_catalogue=catalogue,
-        names=[lines[0]["pipeline"] for lines in sides],
-        fingerprints=[list(dict.fromkeys(line["fingerprint"] for line in lines)) for lines in sides],
-        statuses=[Counter(line["status"] for line in lines) for lines in sides],
-        milliseconds=[1000 * statistics.median(seconds) if seconds else None for seconds in comparison.seconds],
-        flagged=[sum(bool(both[side]) for both in flags) for side in (0, 1)],
+        summaries=[_summary(sides[side], [both[side] for both in flags], comparison.seconds[side]) for side in (0, 1)],
         outcomes=outcomes,
         measurements=measurements,
         plots=_plots(measurements, catalogue),
@@ -61,6 +57,17 @@ def write_report(comparison: Comparison, file: Path) -> list[dict[str, Any]]:
     write_private(file, page.encode())
     every_score = [score for of_reference in scores.values() for score in of_reference]
     return [each.as_json() for each in (*measurements, *categories, *outcomes, *every_score)]
+
+
+def _summary(lines: Sequence[Line], flags: Sequence[Sequence[str]], seconds: Sequence[float]) -> dict[str, Any]:
+    """One pipeline's column at the top of the page."""
+    return {
+        "name": lines[0]["pipeline"],
+        "fingerprints": list(dict.fromkeys(line["fingerprint"] for line in lines)),
+        "statuses": Counter(line["status"] for line in lines),
+        "flagged": sum(map(bool, flags)),
+        "milliseconds": 1000 * statistics.median(seconds) if seconds else None,
+    }
 
 
 def _by_reference(pairs: Sequence[Pair]) -> dict[Reference, list[Pair]]:
