@@ -65,6 +65,12 @@ def test_each_eye_has_a_row_and_a_whole_images_measurement_is_given_to_neither(t
     ]
 
 
+def test_a_shared_key_has_one_column(tmp_path):
+    lines = [line("a", "one", {"x": 1}, camera=None), line("a", "two", {"y": 1}, camera="Room 1")]
+    write_table(lines, tmp_path / "table.csv", CATALOGUE, shared={"camera": str})
+    assert pandas.read_csv(tmp_path / "table.csv").filter(like="camera").to_dict("list") == {"camera": ["Room 1"]}
+
+
 def test_text_stays_text_in_a_spreadsheet(tmp_path):
     lines = [line("=1+1.png", "one", {"x": -1}, patient="0819")]
     write_table(lines, tmp_path / "table.csv", CATALOGUE)

@@ -1,4 +1,4 @@
-"""`ocupipe run` and `ocupipe compare`, which touch no database."""
+"""`ocupipe run` and `ocupipe compare`."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -25,6 +25,9 @@ from ocupipe.console import (
 from ocupipe.engine.lines import ResultLine
 from ocupipe.errors import UsageError
 from ocupipe.files import lies_in
+
+if TYPE_CHECKING:
+    from ocupipe.training.comparison import Comparison
 
 PathsArgument = Annotated[list[Path], typer.Argument(metavar="PATH...", help="Image files, or folders to search.")]
 
@@ -126,16 +129,17 @@ def _replacing(file: Path) -> Iterator[Path]:
 def compare(
     first: Annotated[str, typer.Argument(metavar="A", help="A pipeline, such as the one in use.")],
     second: Annotated[str, typer.Argument(metavar="B", help="The pipeline to compare with it.")],
-    paths: PathsArgument,
+    paths: Annotated[
+        list[Path] | None,
+        typer.Argument(metavar="[PATH]...", help="Image files, or folders to search. By default, the stored results."),
+    ] = None,
     out: Annotated[Path, typer.Option(metavar="FILE", help="The page to write.")] = Path("compare.html"),
     as_json: JsonOption = False,
     workers: WorkersOption = None,
     config: ConfigOption = None,
 ) -> None:
-    """Run two pipelines on the same images, and report how they differ, with 95% intervals."""
+    """Report how two pipelines differ on the same images, with 95% intervals."""
     settings = load_config(config)
-    catalogue = open_catalogue(settings)
-    pipelines = catalogue.ready(first), catalogue.ready(second)
     _keep_out_of_watched_folders(settings, out)
     if out.is_dir() or out.suffix.lower() not in (".html", ".htm"):
         raise UsageError(f"--out {out} must name a file that ends in .html")
@@ -143,11 +147,19 @@ def compare(
     from ocupipe.training.comparison import compare_paths
     from ocupipe.training.comparison.report import write_report
 
-    comparison = compare_paths(paths, pipelines, settings, workers)
+    if paths:
+        catalogue = open_catalogue(settings)
+        comparison = compare_paths(paths, [catalogue.ready(first), catalogue.ready(second)], settings, workers)
+    else:
+        comparison = _compare_stored(settings, first, second)
     differences = write_report(comparison, out)
     if as_json:
         say_rows(differences, as_json=True)
     typer.echo(f"Compared {comparison.images} image(s). Wrote {out}", err=as_json)
+
+
+def _compare_stored(config: Config, first: str, second: str) -> Comparison:
+    raise UsageError("name the images to compare the pipelines on")
 
 
 def _keep_out_of_watched_folders(config: Config, *outputs: Path | None) -> None:

@@ -101,11 +101,18 @@ def table_format(file: Path, form: str | None = None) -> str:
 
 
 def write_table(
-    lines: Iterable[Line], file: Path, quantity_catalogue: QuantityCatalogue, form: str | None = None
+    lines: Iterable[Line],
+    file: Path,
+    quantity_catalogue: QuantityCatalogue,
+    form: str | None = None,
+    shared: Mapping[str, type] | None = None,
 ) -> int:
-    """Write a row for each image and eye, and return the number of rows. One image's lines must be adjacent."""
+    """Write a row for each image and eye, and return the number of rows. One image's lines must be adjacent.
+
+    `shared` is as for `WideTable`.
+    """
     form = table_format(file, form)
-    with WideTable(lines, quantity_catalogue) as table:
+    with WideTable(lines, quantity_catalogue, shared) as table:
         if form == "parquet":
             _write_parquet(table, file)
         else:

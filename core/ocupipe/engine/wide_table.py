@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import tempfile
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import combinations, groupby
 from typing import Any, Self
 
@@ -37,13 +37,19 @@ class WideTable:
 
     Where two pipelines give the same name for one eye, each has its own column, named `PIPELINE.NAME`. The columns
     are known only after the last line, so the rows wait in a temporary file and not in memory.
+
+    `shared` gives the types of further keys that describe the whole row. Each has one column, with the first value
+    that the row's lines have.
     """
 
-    def __init__(self, lines: Iterable[Line], quantity_catalogue: QuantityCatalogue) -> None:
+    def __init__(
+        self, lines: Iterable[Line], quantity_catalogue: QuantityCatalogue, shared: Mapping[str, type] | None = None
+    ) -> None:
         self._catalogue = quantity_catalogue
         self._spool = tempfile.TemporaryFile("w+", encoding="utf-8")  # noqa: SIM115
         self._count = 0
-        self._shared_types = dict(_SHARED_COLUMNS)
+        self._more_shared = {name: kind for name, kind in (shared or {}).items() if name not in _SHARED_COLUMNS}
+        self._image_columns: dict[str, type] = {}
         self._types: dict[str, set[type]] = defaultdict(set)
         self._pipelines_giving: dict[str, dict[str, None]] = defaultdict(dict)
         self._measurements: dict[str, None] = {}
@@ -79,10 +85,12 @@ class WideTable:
 
     def _add(self, lines: Sequence[Line]) -> None:
         shared = _shared_cells(lines)
+        for key in self._more_shared:
+            shared[key] = next((line[key] for line in lines if line.get(key) is not None), None)
         for key in _IMAGE_KEYS:
             if lines[0].get(key) is not None:
                 shared[key] = lines[0][key]
-                self._shared_types[key] = type(shared[key])
+                self._image_columns[key] = type(shared[key])
         by_pipeline = {line["pipeline"]: self._cells_of_pipeline(line) for line in lines}
         self._run_together.update(combinations(by_pipeline, 2))
         for pipeline, cells in by_pipeline.items():
@@ -95,9 +103,8 @@ class WideTable:
 
     def _cells_of_pipeline(self, line: Line) -> dict[str, Any]:
         cells = {name: line[name] for name in _ALSO_BY_PIPELINE}
-        for name, value in line.items():
-            if name not in _SHARED_COLUMNS and name not in _IMAGE_KEYS and name not in _OMITTED_KEYS:
-                cells[name] = value
+        left_out = {*_SHARED_COLUMNS, *self._more_shared, *_IMAGE_KEYS, *_OMITTED_KEYS}
+        cells |= {name: value for name, value in line.items() if name not in left_out}
         for name, value in line["measurements"].items():
             column = f"measured_{name}" if name in line else name
             cells[column] = value if value is None or isinstance(value, str) else float(value)
@@ -113,7 +120,7 @@ class WideTable:
             if quantity.words:
                 names.append(quantity.name + _WORD_SUFFIX)
         names += [name for name in self._pipelines_giving if name not in names]
-        columns = dict(_SHARED_COLUMNS)
+        columns = _SHARED_COLUMNS | self._more_shared
         for name in names:
             pipelines = self._pipelines_giving[name]
             is_ambiguous = any(one in pipelines and other in pipelines for one, other in self._run_together)
@@ -125,7 +132,7 @@ class WideTable:
                 column = f"{pipeline}.{name}" if is_ambiguous else name
                 self._column_of[pipeline, name] = column
                 columns[column] = self._type_of(name)
-        return columns | self._shared_types
+        return columns | self._image_columns
 
     def _type_of(self, name: str) -> type:
         types = self._types[name]

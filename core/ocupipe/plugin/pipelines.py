@@ -144,6 +144,8 @@ class PipelineCatalogue:
                 self._builder.refuse(("folders", index, "ruler"), unknown("ruler", folder.ruler, rulers))
             for name in folder.pipeline:
                 self._builder.require_pipeline(name, ("folders", index, "pipeline"))
+            for name in folder.shadow:
+                self._builder.require_pipeline(name, ("folders", index, "shadow"))
 
     def _is_valid(self, name: str) -> bool:
         """An error in the config stops every command. A faulty plugin stops only the pipelines that name it."""
