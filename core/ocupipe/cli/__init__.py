@@ -59,9 +59,9 @@ def main() -> None:
         print(f"ocupipe: {error}", file=sys.stderr)
         sys.exit(2)
     except Exception as error:
-        import sqlite3
+        from ocupipe.clinic import database_failure
 
-        if not isinstance(cause := getattr(error, "orig", error), sqlite3.DatabaseError):
+        if (cause := database_failure(error)) is None:
             raise
         print(
             f"ocupipe: the database cannot be used: {cause}. The work was not finished; fix the cause, and repeat the command.",

@@ -15,6 +15,6 @@ Each use case is one transaction, and returns values of `ocupipe.model`. None of
 
 from ocupipe.clinic.session import Clinic
 from ocupipe.store import DatabaseUnavailable
-from ocupipe.store.database import now
+from ocupipe.store.database import database_failure, now
 
-__all__ = ["Clinic", "DatabaseUnavailable", "now"]
+__all__ = ["Clinic", "DatabaseUnavailable", "database_failure", "now"]

@@ -34,6 +34,12 @@ def now() -> str:
     return datetime.now(UTC).isoformat(timespec="seconds")
 
 
+def database_failure(error: BaseException) -> str | None:
+    """Return SQLite's own message if it caused this error, without the statement or its parameters."""
+    cause = getattr(error, "orig", error)
+    return str(cause) if isinstance(cause, sqlite3.DatabaseError) else None
+
+
 def on_network_share(path: Path) -> bool:
     real = Path(os.path.realpath(path))
     mounts = [mount for mount in psutil.disk_partitions(all=True) if real.is_relative_to(mount.mountpoint)]

@@ -5,10 +5,9 @@ import json
 
 import pytest
 from fhir.resources.R4B.bundle import Bundle
-from ocupipe.records.exporting import export
-from ocupipe.records.sending.export import output_writers
 from pypdf import PdfReader
 
+from ocupipe.clinic.reporting import export
 from ocupipe_plugins.outputs.encapsulated_pdf import encapsulate
 from support.network import Office, Recorder, dataset_of, photograph
 from support.pictures import cup_file
@@ -18,7 +17,7 @@ RIGHT = photograph(1, 0.4, IssuerOfPatientID="HOSP")
 
 @pytest.fixture(scope="module")
 def history(tmp_path_factory):
-    """One visit's editions: not reviewed, signed, and withdrawn. Then one of a patient who has no DICOM."""
+    """One visit's versions: not reviewed, signed, and withdrawn. Then one of a patient who has no DICOM."""
     office, out = (
         Office(tmp_path_factory.mktemp("office"), outputs=[{"use": "folder", "path": "o", "when": "measured"}]),
         Recorder(),
@@ -26,7 +25,7 @@ def history(tmp_path_factory):
     for act in (
         lambda: office.drop_all({"a.dcm": RIGHT, "b.dcm": photograph(2, 0.75, eye="L", IssuerOfPatientID="HOSP")}),
         lambda: office.sign(decision="refer", note="Größe"),
-        lambda: [office.review("mend", name, "") for name in ("a.dcm", "b.dcm")],
+        lambda: [office.review("correct_identity", name, "") for name in ("a.dcm", "b.dcm")],
         lambda: office.drop("Ж 7,|&_20260301_OS.png", cup_file(3, 0.3)),
     ):
         act()
@@ -64,10 +63,11 @@ def test_each_version_is_filed_in_the_study_of_its_images(history):
     assert other.StudyInstanceUID != camera.StudyInstanceUID
 
 
-def test_the_export_is_valid_fhir_and_says_what_it_leaves_out(history, tmp_path, capsys):
-    assert export(history[0].records, tmp_path / "all.json", "fhir", None, output_writers(history[0].records)) == 1
+def test_the_export_is_valid_fhir_and_says_what_it_leaves_out(history, tmp_path):
+    exported = export(history[0].clinic, tmp_path / "all.json", "fhir")
+    assert exported.count == 1
     bundle = json.loads((tmp_path / "all.json").read_bytes())
     Bundle.model_validate(bundle)
     (report,) = resources(bundle, "DiagnosticReport")
     assert (report["id"], report["subject"]["identifier"]) == (history[4].visit_identifier, {"value": "Ж 7,|&"})
-    assert "Left out 2 result(s) of no known patient" in capsys.readouterr().err
+    assert "2 result(s) of no known patient" in str(exported.left_out)

@@ -1,12 +1,9 @@
 """Identity follows from the stored claims, and survives mistakes and moves."""
 
-from dataclasses import replace
-
 import pytest
-from ocupipe.records.patient import trends_of, visits_of
+from ocupipe.records.patient import trends_of
 from ocupipe.records.side_by_side import side_by_side
 
-from ocupipe.model.catalogue import ModalityInfo
 from support.clinic import DATED, PATTERN
 from support.pictures import cup_file, cup_pixels, dicom, probe_file, probe_pixels
 from support.plugins.probe import LOOKS_LEFT, RAISE
@@ -30,10 +27,11 @@ def test_two_people_under_one_id_are_a_conflict_and_have_no_trend(bench, tag, fi
     bench.drop_all(
         {"a.dcm": visit(1, 0.3, "20240301", **{tag: first}), "b.dcm": visit(2, 0.6, "20250301", **{tag: second})}
     )
-    assert bench.rows("SELECT DISTINCT conflict, flags FROM results") == [
-        (f"this ID is used with different {words}", None)
+    assert bench.rows("SELECT conflict, flags FROM results ORDER BY day") == [
+        (None, None),
+        (f"this ID is used with different {words}", None),
     ]
-    assert trends_of(visits_of(bench.clinic, "7"), bench.clinic.quantity_catalogue) == {}
+    assert all(len(line.points) == 1 for lines in trends_of(bench.clinic.record_of("7")).values() for line in lines)
     assert bench.rows("SELECT value FROM claims WHERE value LIKE '%secret%' OR value LIKE '1984-%'") == []
     bench.review("correct_identity", "b.dcm", "8")
     assert bench.rows("SELECT DISTINCT conflict FROM results") == [(None,)]
@@ -97,11 +95,11 @@ def test_a_renamed_typo_is_listed_under_both_ids_and_counts_for_neither(bench):
     bench.drop("3012_OD.png", cup_file(1, 0.3))
     bench.rename("3012_OD.png", "3021_OD.png")
     for patient in ("3012", "3021"):
-        assert [(each["patient"], bool(each["conflict"])) for each in bench.clinic.find(patient=patient)] == [
-            (None, True)
-        ]
-        assert len(list(bench.clinic.listing("identities", patient=patient))) == 1
-        assert [each.pairs for each in visits_of(bench.clinic, patient)] == [{}]
+        found = [result for result, _ in bench.clinic.find(Filters(patient=patient))]
+        assert [(each.patient, bool(each.conflict)) for each in found] == [(None, True)]
+        assert len(list(bench.clinic.listing("identities", Filters(patient=patient)))) == 1
+        record = bench.clinic.record_of(patient)
+        assert (record.visits, list(record.disputed)) == ((), found)
 
 
 def test_a_dicom_keeps_its_patient_whatever_becomes_of_its_pixels(bench):
@@ -145,11 +143,8 @@ def test_two_names_can_be_declared_one_camera(bench):
 
 def test_two_devices_that_are_declared_one_camera_have_one_trend_and_a_change(bench):
     def compared():
-        visits, quantity_catalogue = visits_of(bench.clinic, "7"), bench.clinic.quantity_catalogue
-        lines = trends_of(visits, quantity_catalogue)[quantity_catalogue.quantity("vcdr")]
-        beside = side_by_side(
-            visits, replace(quantity_catalogue, subjects={"fundus": ModalityInfo("", side_by_side=True)})
-        )
+        record = bench.clinic.record_of("7")
+        lines, beside = trends_of(record)[bench.clinic.catalogue.quantity("vcdr")], side_by_side(record)
         return len(lines), beside.eyes[0].obstacle, bench.rows("SELECT obstacle FROM visit_pairs")
 
     for serial, (maker, day) in enumerate({"Acme": "20240301", "ACME Inc": "20250301"}.items()):

@@ -17,6 +17,7 @@ from ocupipe.records.restoring import restore
 from ocupipe.records.signing import Signer
 from ocupipe.records.verifying import verify
 from ocupipe.store.ledger import Ledger
+from ocupipe_daemon.web.accounts import Accounts
 
 from ocupipe import UsageError
 from ocupipe.config import load_config
@@ -24,7 +25,6 @@ from ocupipe.records import Records, backup
 from ocupipe.store.audit import Actor
 from ocupipe.store.database import Database
 from ocupipe.store.opening import open_database
-from ocupipe_daemon.web.accounts import Accounts
 from support.clinic import ocupipe
 from support.pictures import HALF, cup_file, dicom, probe_file, probe_pixels
 from support.plugins.probe import RAISE

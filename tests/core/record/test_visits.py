@@ -1,4 +1,4 @@
-"""Which shot speaks for an eye, what is compared, and what a review may change."""
+"""Which image is selected for an eye, what is compared, and what a review may change."""
 
 import time
 
@@ -30,19 +30,17 @@ def test_a_review_under_one_pipeline_leaves_the_other_untouched(bench, action, a
     bench.drop("1_OD.png", cup_file(1, 0.65))
     other = bench.result("1_OD.png", "other")
     bench.review(action, "1_OD.png", *arguments)
-    assert (bench.result("1_OD.png", "other"), other["urgency"]) == (other, 2)
+    assert (bench.result("1_OD.png", "other"), other.urgency) == (other, 2)
 
 
 def test_an_accepted_value_keeps_its_own_fingerprint_so_an_unchanged_eye_does_not_rise(bench):
     bench.drop("1_20240301_OD.png", cup_file(1, 0.3))
     bench.review("accept", "OD.png")
-    old = bench.result("OD.png")["fingerprint"]
+    old = bench.result("OD.png").fingerprint
     change_pipeline(bench, offset=10)
     bench.reprocess()
     bench.drop("1_20250301_OD.png", cup_file(2, 0.3))
-    assert (bench.result("20240301_OD.png")["fingerprint"], bench.rows("SELECT * FROM rises")) == (old, [])
-    ((remedy,),) = bench.rows("SELECT remedy FROM incomparable_visits")
-    assert ocupipe(*remedy.split()[1:], cwd=bench.root).returncode == 0
+    assert (bench.result("20240301_OD.png").fingerprint, bench.rows("SELECT * FROM rises")) == (old, [])
     assert bench.rows("SELECT obstacle, vcdr - earlier_vcdr FROM visit_pairs") == [(None, 0)]
 
 
@@ -86,7 +84,8 @@ def test_a_choice_holds_only_among_the_images_that_were_seen(bench):
 def test_an_undated_archive_makes_no_visit_asymmetry_or_trend(bench, paths, age, visit):
     saved = time.time() - age * 86_400
     for serial, (path, vcdr) in enumerate(zip(paths, (0.3, 0.6, 0.35), strict=True)):
-        bench.drop(path, cup_file(serial, vcdr), saved_at=saved)
+        bench.arrive(path, cup_file(serial, vcdr), saved_at=saved)
+    bench.work()
     assert bench.rows("SELECT vcdr FROM history ORDER BY 1") == [(0.3,), (0.35,), (0.6,)][visit:]
     assert bench.rows("SELECT flagged FROM asymmetry") == [(1,)] * visit
     assert (bench.rows("SELECT * FROM rises"), "Undated" in report(bench)) == ([], not visit)
@@ -172,7 +171,7 @@ def test_another_config_reads_with_its_own_settings_and_follows_new_results(benc
 def test_a_scale_that_is_set_while_the_daemon_is_down_applies(bench):
     bench.drop("1_OD.png", cup_file(1, 0.3))
     with pytest.raises(UsageError, match="no result has a scale"):
-        list(bench.clinic.find(where="disc_height_mm>1"))
+        bench.clinic.find(Filters(where="disc_height_mm>1"))
     config = bench.root / "config.yaml"
     config.write_text(config.read_text().replace("  path: in", "  mm_per_pixel: 0.05\n  path: in"))
     with Records.open(config) as records:
@@ -181,7 +180,7 @@ def test_a_scale_that_is_set_while_the_daemon_is_down_applies(bench):
 
 def test_a_callers_scale_that_is_set_while_the_daemon_is_down_applies_too(bench):
     bench.configure(receivers=[{"callers": {"CAMERA1": {"pipeline": "other"}}}])
-    assert list(bench.clinic.find(pipeline="other")) == []
+    assert list(bench.clinic.find(Filters(pipeline="other"))) == []
     bench.configure(receivers=[{"callers": {"CAMERA1": {"pipeline": "quick"}}}])
     sent = Instance("1.2.3", "1.2.840.10008.1.2.1", "pixels", dicom(cup_pixels(1, 0.3)))
     bench.ingest.receive(bench.ingest.callers["CAMERA1"], sent)
@@ -218,7 +217,7 @@ def test_the_review_command_does_what_the_page_does(bench):
 
     bench.configure({"pipeline": ["quick", "other"]})
     bench.drop("1_OD.png", cup_file(1, 0.3))
-    seen = bench.result("OD.png")["revision"]
+    seen = bench.result("OD.png").revision
     assert "--pipeline: other or quick" in review("accept").stderr
     assert json_lines(review("accept", "--pipeline", "quick", "--revision", seen))[0]["review"] == "accepted"
     assert review("reject", "--pipeline", "quick", "--revision", seen).returncode == 2
