@@ -16,7 +16,7 @@ from ocupipe.model.people import Actor
 from ocupipe.store import Transaction, accounts
 from ocupipe.store.audit import add_entries
 
-SHORTEST_PASSWORD, _LONGEST_PASSWORD, LONGEST_NAME = 8, 1000, 100
+SHORTEST_PASSWORD, _LONGEST_PASSWORD, _LONGEST_NAME = 8, 1000, 100
 _hasher = PasswordHasher()
 _hashing = threading.Semaphore(2)  # each hash takes 64 MB of memory
 
@@ -53,8 +53,8 @@ class Accounts:
 
     def add(self, name: str, role: str, password: str) -> None:
         name = unicodedata.normalize("NFC", name.strip())
-        if not (name.isprintable() and 0 < len(name) <= LONGEST_NAME):
-            raise UsageError(f"an account's name must be one line of 1 to {LONGEST_NAME} characters")
+        if not (name.isprintable() and 0 < len(name) <= _LONGEST_NAME):
+            raise UsageError(f"an account's name must be one line of 1 to {_LONGEST_NAME} characters")
         _check_role(role)
         password_hash = _hashed(password)
         with self._clinic.writing() as transaction:

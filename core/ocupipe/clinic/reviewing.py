@@ -11,16 +11,20 @@ from ocupipe.clinic.session import Clinic
 from ocupipe.clinic.typed_text import known_eye, named_actor, one_line, past_time
 from ocupipe.errors import Stale, UsageError
 from ocupipe.model.audit import Concerning
+from ocupipe.model.catalogue import Values
 from ocupipe.model.identity import NOBODY, REVIEW, Claim
+from ocupipe.model.patient_record import PatientRecord
 from ocupipe.model.people import Actor
 from ocupipe.model.results import Analysis, Result
 from ocupipe.model.reviews import Review, ReviewAction, correction_that_made, in_force, last_in_force
 from ocupipe.store import Transaction, reviews
-from ocupipe.store.analyses import add_correction
+from ocupipe.store.analyses import add_correction, load_analyses
 from ocupipe.store.audit import add_entries
 from ocupipe.store.claims import add_claims
+from ocupipe.store.corrections import given_scales
 from ocupipe.store.database import now
 from ocupipe.store.derived import refresh
+from ocupipe.store.patients import load_record
 from ocupipe.store.results import results_of_patients, results_with_keys
 
 if TYPE_CHECKING:
@@ -46,8 +50,7 @@ class Reviewer:
         """Agree with what is shown. After a rejection, that is the last correction, or else the pipeline's result."""
         with self._acting_on(result) as (transaction, current):
             history = reviews.history_of(transaction, result.key)
-            correction = last_in_force(history, "corrected")
-            judged = current.analysis_id or (correction and correction.analysis_id) or _analysed(current).id
+            judged = _analysis_to_accept(current, history)
             if made := correction_that_made(history, judged):
                 # A later copy that takes a correction must keep its author, even if the copies are separated again.
                 copies = reviews.copies_of(transaction, result.capture.id)
@@ -70,14 +73,16 @@ class Reviewer:
         """Measure again from these shapes. An image that was refused needs all of its shapes, and their `modality`."""
         from ocupipe.clinic.corrections import corrected_outlines  # slow to import
 
-        self._add_correction(result, corrected_outlines(self._clinic, result, shapes, modality), "outlines", note)
+        corrected = corrected_outlines(self._clinic, before_rejection(self._clinic, result), shapes, modality)
+        self._add_correction(result, corrected, "outlines", note)
 
     def correct_categories(self, result: Result, categories: Mapping[str, str], note: str = "") -> None:
         """Replace the labels of some of a result's categories."""
         from ocupipe.clinic.corrections import corrected_categories
 
-        corrected = corrected_categories(self._clinic, result, categories)
-        self._add_correction(result, corrected, (result.analysis and result.analysis.corrected) or "categories", note)
+        shown = before_rejection(self._clinic, result)
+        corrected = corrected_categories(self._clinic, shown, categories)
+        self._add_correction(result, corrected, (shown.analysis and shown.analysis.corrected) or "categories", note)
 
     def select(self, result: Result, note: str = "", seen: Collection[int | None] | None = None) -> None:
         """Make this image the one that counts for its eye, until another arrives. `seen` are the analyses shown."""
@@ -100,6 +105,42 @@ class Reviewer:
         taken: str | None = None,
     ) -> None:
         """Set the patient, the eye or the capture time over all other claims. None leaves one; "" removes it."""
+        with self._acting_on(result) as (transaction, _):
+            self._add_identity(transaction, result, patient, eye, taken, note)
+
+    def preview_identity(
+        self, result: Result, patient: str | None = None, eye: str | None = None, taken: str | None = None
+    ) -> tuple[Result, PatientRecord | None]:
+        """Return the result and its patient's record as `correct_identity` would leave them. Nothing is saved."""
+        with self._acting_on(result) as (transaction, _), transaction.begin_nested() as trial:
+            self._add_identity(transaction, result, patient, eye, taken, "")
+            moved = results_with_keys(transaction, {result.key})[result.key]
+            record = load_record(transaction, moved.patient) if moved.patient else None
+            trial.rollback()
+        return moved, record
+
+    def undo(self, result: Result, note: str = "") -> Review:
+        """Undo the last action that is in force, and return it. Each call goes one step further back."""
+        with self._acting_on(result) as (transaction, _):
+            if not (actions := in_force(reviews.history_of(transaction, result.key))):
+                raise UsageError("there is no review of this result to undo")
+            last = actions[-1]
+            # Correcting the identity may have separated the copies on which it was done.
+            separated = reviews.captures_with_review(transaction, last.number) if last.action == "mended" else set()
+            undo = self._review(result, "undone", note)
+            undo = replace(undo, pipeline=last.pipeline, position=last.position, undoes=last.number)
+            self._add(transaction, result, undo, also=separated)
+        return last
+
+    def _add_identity(
+        self,
+        transaction: Transaction,
+        result: Result,
+        patient: str | None,
+        eye: str | None,
+        taken: str | None,
+        note: str,
+    ) -> None:
         if patient:
             patient = one_line(patient, "the patient's ID") or NOBODY
         if eye or (eye is not None and result.position):
@@ -116,21 +157,7 @@ class Reviewer:
         review = replace(
             self._review(result, "mended", note), pipeline=None, position=position, patient=patient, eye=eye
         )
-        with self._acting_on(result) as (transaction, _):
-            self._add(transaction, result, review, claims)
-
-    def undo(self, result: Result, note: str = "") -> Review:
-        """Undo the last action that is in force, and return it. Each call goes one step further back."""
-        with self._acting_on(result) as (transaction, _):
-            if not (actions := in_force(reviews.history_of(transaction, result.key))):
-                raise UsageError("there is no review of this result to undo")
-            last = actions[-1]
-            # Correcting the identity may have separated the copies on which it was done.
-            separated = reviews.captures_with_review(transaction, last.number) if last.action == "mended" else set()
-            undo = self._review(result, "undone", note)
-            undo = replace(undo, pipeline=last.pipeline, position=last.position, undoes=last.number)
-            self._add(transaction, result, undo, also=separated)
-        return last
+        self._add(transaction, result, review, claims)
 
     def _add_correction(
         self, result: Result, outcome: EyeOutcome, corrected: Literal["outlines", "categories"], note: str
@@ -186,6 +213,39 @@ class Reviewer:
         named = [each for each in concerning if each.patient]
         what = "excluded an image" if review.excludes_image else _IN_THE_AUDIT_TRAIL[review.action]
         add_entries(transaction, self._actor, "changed", what, named or concerning)
+
+
+def before_rejection(clinic: Clinic, result: Result) -> Result:
+    """Return a rejected result with the analysis that accepting it would restore. Any other is returned as it is."""
+    if result.review != "rejected" or result.machine is None:
+        return result
+    analysis_id = _analysis_to_accept(result, clinic.reviews_of(result))
+    analysis = stored_analyses(clinic, [analysis_id])[analysis_id]
+    return replace(
+        result,
+        analysis=analysis,
+        status=analysis.status,
+        reason=analysis.reason,
+        modality=analysis.modality or result.modality,
+        mm_per_pixel=scale_for(clinic, result, analysis.modality, analysis.values),
+    )
+
+
+def stored_analyses(clinic: Clinic, ids: Iterable[int | None]) -> dict[int, Analysis]:
+    with clinic.reading() as transaction:
+        return load_analyses(transaction, ids)
+
+
+def scale_for(clinic: Clinic, result: Result, modality: str | None, values: Values) -> float | None:
+    """Return the millimetres per pixel that a result would have with these values."""
+    with clinic.reading() as transaction:
+        scales = given_scales(transaction, result.capture.id)
+    return clinic.catalogue.scale(modality, values, *scales)[0]
+
+
+def _analysis_to_accept(result: Result, history: Sequence[Review]) -> int:
+    correction = last_in_force(history, "corrected")
+    return result.analysis_id or (correction and correction.analysis_id) or _analysed(result).id
 
 
 def _analysed(result: Result) -> Analysis:

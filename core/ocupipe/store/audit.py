@@ -15,7 +15,8 @@ from ocupipe.store.database import fetch, keys, now
 # A read is entered in a later transaction, and must not bring back the ID of a patient who was erased in between.
 _ADD = """
 INSERT INTO audit_entries (time, who, account_id, address, action, what, patient, visit_day, capture_id)
-SELECT ?1, ?2, ?3, ?4, ?5, ?6, CASE WHEN known THEN ?7 END, CASE WHEN known THEN ?8 END, (SELECT id FROM captures WHERE id = ?9)
+SELECT ?1, ?2, ?3, ?4, ?5, ?6, CASE WHEN known THEN ?7 END, CASE WHEN known THEN ?8 END,
+    (SELECT id FROM captures WHERE id = ?9)
 FROM (
     SELECT ?5 = 'changed' OR EXISTS (SELECT 1 FROM patient_index WHERE patient = ?7)
         OR EXISTS (SELECT 1 FROM captures WHERE patient = ?7) AS known

@@ -62,6 +62,8 @@ def guard(app: Flask, own: Site, port: int) -> None:
         SESSION_PROTECTION=None,
         MAX_CONTENT_LENGTH=500_000,
     )
+    # A browser keeps drafts under this mark, so that another clinic on the same port never gets them.
+    app.config["CLINIC_MARK"] = hashlib.sha256(app.config["SECRET_KEY"]).hexdigest()[:12]
     LoginManager(app, add_context_processor=False).user_loader(_signed_in_user)
     if own.exposure.proxy:
         app.wsgi_app = ProxyFix(app.wsgi_app, x_for=1, x_proto=1, x_host=1)  # type: ignore[method-assign]
@@ -108,7 +110,8 @@ def _admit() -> ResponseReturnValue | None:
         return go_on_to(place) if g.role else ask_to_sign_in(place, _FOREIGN_FORM, 403)
     if marks.get("role") != ANYONE and not (marks.get("role") and may(marks["role"])):
         abort(403, f"This needs the role {marks.get('role')}, and your role is {g.role}.")
-    if g.login and marks["is_activity"] and "X-Background" not in request.headers:
+    # A heartbeat says `active` if the user has typed or pointed since the last one.
+    if g.login and (marks["is_activity"] or "active" in request.args) and "X-Background" not in request.headers:
         own.logins.keep_alive(g.login)
     return None
 

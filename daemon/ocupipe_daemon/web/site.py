@@ -9,18 +9,18 @@ from collections.abc import Iterable
 from flask import current_app, g, request, session
 
 from ocupipe.clinic import Clinic
+from ocupipe.clinic.accounts import any_account
 from ocupipe.clinic.health import refuse_config
+from ocupipe.clinic.logins import Logins
 from ocupipe.config import load_config
 from ocupipe.errors import UsageError
 from ocupipe.files import signature
 from ocupipe.model.audit import Concerning
 from ocupipe.model.people import Actor
 from ocupipe_daemon.health import STOPPED, is_running, read_problems
-from ocupipe_daemon.web.accounts import any_account
 from ocupipe_daemon.web.exposure import Exposure
-from ocupipe_daemon.web.guessing import Guesses
-from ocupipe_daemon.web.logins import Logins
 from ocupipe_daemon.web.presence import Presence
+from ocupipe_daemon.web.throttle import LoginThrottle
 
 _SECONDS_BETWEEN_HEALTH_CHECKS = 10
 _SECONDS_BETWEEN_EQUAL_AUDIT_ENTRIES = 600
@@ -30,7 +30,7 @@ class Site:
     def __init__(self, clinic: Clinic, token: str | None, exposure: Exposure) -> None:
         self.clinic, self.token, self.exposure = clinic, token, exposure
         self.logins = Logins(clinic)
-        self.guesses = Guesses()
+        self.throttle = LoginThrottle()
         self.presence = Presence()
         self._by_accounts, self._config_stamp = exposure.to_network, ""
         self._problems: list[str] = []

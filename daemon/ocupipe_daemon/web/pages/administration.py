@@ -7,7 +7,7 @@ from datetime import date
 from flask import Blueprint, abort, g, redirect, render_template, request, url_for
 from flask.typing import ResponseReturnValue
 
-from ocupipe.clinic.accounts import LONGEST_NAME, SHORTEST_PASSWORD, Accounts
+from ocupipe.clinic.accounts import SHORTEST_PASSWORD, Accounts
 from ocupipe.clinic.audit_trail import read_audit_trail
 from ocupipe.errors import UsageError, unknown
 from ocupipe.model.accounts import ADMIN, ROLES
@@ -51,7 +51,6 @@ def accounts() -> ResponseReturnValue:
         accounts=clinic_accounts.all(),
         roles=ROLES,
         shortest_password=SHORTEST_PASSWORD,
-        longest_name=LONGEST_NAME,
         refused=request.form if request.form.get("action") == "add" else {},
         problem=problem,
         done=_DONE.get(request.args.get("done", "")),

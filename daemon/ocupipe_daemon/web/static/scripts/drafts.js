@@ -1,30 +1,42 @@
-// Unsaved work, by the address of its page. It stays in this tab, for this account, until it is saved or discarded.
+// Unsaved work, by the address of its page. The browser keeps it for this clinic and account until it is saved or
+// discarded, so it survives a restart of the server, the end of a login and the closing of the tab.
 
-const PREFIX = `draft ${document.body.dataset.who} `;
+const PREFIX = `draft ${document.body.dataset.clinic} ${document.body.dataset.who} `;
+// A draft names a patient, so one that was abandoned must not stay in the browser for ever.
+const DAYS_KEPT = 14;
 
 const here = () => document.getElementById("heading")?.dataset;
 
-export const allDrafts = () =>
-  Object.keys(sessionStorage).filter((key) => key.startsWith(PREFIX)).map((key) => JSON.parse(sessionStorage.getItem(key)));
+const storedUnder = (prefix) =>
+  Object.entries(localStorage).filter(([key]) => key.startsWith(prefix)).map(([key, text]) => [key, JSON.parse(text)]);
+
+const announce = () => document.dispatchEvent(new Event("drafts"));
+
+export const allDrafts = () => storedUnder(PREFIX).map(([, draft]) => draft);
 
 export const ownDraft = () => allDrafts().find((draft) => draft.address === here()?.address);
 
 export function discard(draft) {
-  sessionStorage.removeItem(PREFIX + draft.address);
-  document.dispatchEvent(new Event("drafts"));
+  localStorage.removeItem(PREFIX + draft.address);
+  announce();
 }
 
-// `part` is "fields" or "sketch", and `value` is null if there is nothing of it to keep.
+// `part` is "fields" or "sketch". `value` is null if that part has nothing to keep.
 export function keep(part, value) {
   const { address, title, visit, revision, seen } = here();
-  const draft = { revision, seen, ...ownDraft(), address, title, visit, [part]: value };
+  const draft = { revision, seen, ...ownDraft(), address, title, visit, changedAt: Date.now(), [part]: value };
   if (!draft.fields && !draft.sketch) return discard(draft);
-  sessionStorage.setItem(PREFIX + address, JSON.stringify(draft));
-  document.dispatchEvent(new Event("drafts"));
+  localStorage.setItem(PREFIX + address, JSON.stringify(draft));
+  announce();
 }
 
-// Once the grader has been shown what others did meanwhile.
+// Call this once the grader has been shown what others did meanwhile.
 export function catchUp() {
   const { address, revision, seen } = here();
-  if (ownDraft()) sessionStorage.setItem(PREFIX + address, JSON.stringify({ ...ownDraft(), revision, seen }));
+  if (ownDraft()) localStorage.setItem(PREFIX + address, JSON.stringify({ ...ownDraft(), revision, seen }));
 }
+
+for (const [key, draft] of storedUnder("draft ")) {
+  if (Date.now() - draft.changedAt > DAYS_KEPT * 24 * 3600 * 1000) localStorage.removeItem(key);
+}
+addEventListener("storage", announce); // another tab has changed a draft

@@ -1,4 +1,4 @@
-// What is typed or ticked and not yet saved. A field names in data-kept the acts that save it.
+// What is typed or ticked and not yet saved. A field names in data-kept the actions that save it.
 
 import { all, byId } from "./dom.js";
 import { keep, ownDraft } from "./drafts.js";
@@ -12,8 +12,8 @@ function savedValueOf(field) {
   return field.options ? (field.querySelector("[selected]") ?? field.options[0]).value : field.defaultValue;
 }
 
-export function changedFields(act) {
-  const fields = all(act ? `[data-kept~="${act}"]` : "[data-kept]");
+export function changedFields(action) {
+  const fields = all(action ? `[data-kept~="${action}"]` : "[data-kept]");
   return Object.fromEntries(fields.filter((each) => valueOf(each) !== savedValueOf(each)).map((each) => [each.id, valueOf(each)]));
 }
 
@@ -22,7 +22,7 @@ function keepFields() {
   keep("fields", Object.keys(changed).length ? changed : null);
 }
 
-// `saved` are those that an act has just taken. One that was changed again meanwhile is still a draft.
+// `saved` are the fields that an action has just saved. One that was changed again meanwhile is still a draft.
 export function restoreFields(saved = {}) {
   for (const [id, value] of Object.entries(ownDraft()?.fields ?? {})) {
     const field = byId(id);
@@ -35,7 +35,7 @@ export function restoreFields(saved = {}) {
 
 document.addEventListener("input", (event) => event.target.matches("[data-kept]") && keepFields());
 
-// An act that was refused for want of a name goes on once that is typed.
+// An action that was refused because the name was missing continues once the name is typed.
 let lastPressed = null;
 let interrupted = null;
 document.addEventListener("click", (event) => (lastPressed = event.target.closest("button")?.id));
@@ -44,7 +44,7 @@ document.addEventListener("focusout", (event) => event.target.value && (interrup
 
 document.addEventListener("keydown", (event) => {
   const field = event.target;
-  if (event.key !== "Enter" || event.isComposing || !field.matches("#act input, #act select")) return;
+  if (event.key !== "Enter" || event.isComposing || field.form?.id !== "action-form" || !field.matches("input, select")) return;
   event.preventDefault();
   const button = byId(field.dataset.enter ?? (field.id === "reviewer" ? interrupted : null));
   field.blur();

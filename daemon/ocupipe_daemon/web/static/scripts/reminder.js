@@ -2,7 +2,7 @@
 
 import { byId, make } from "./dom.js";
 import { allDrafts, discard, ownDraft } from "./drafts.js";
-import { isBusy, isLeaving, leave } from "./turns.js";
+import { isBusy, isLeaving, leave } from "./request_queue.js";
 
 function show() {
   const elsewhere = allDrafts().filter((draft) => draft.address !== ownDraft()?.address);
@@ -22,9 +22,9 @@ byId("sign-out")?.addEventListener("submit", (event) => {
   else allDrafts().forEach(discard);
 });
 
-addEventListener("submit", (event) => event.defaultPrevented || event.target.id === "act" || leave());
+addEventListener("submit", (event) => event.defaultPrevented || event.target.id === "action-form" || leave());
 
-// Our own links keep the tab, and so the drafts. Closing it does not.
+// A draft survives the tab, but the grader may believe that it was saved.
 addEventListener("beforeunload", (event) => {
-  if (!isLeaving() && (isBusy() || allDrafts().length)) event.preventDefault();
+  if (!isLeaving() && (isBusy() || ownDraft())) event.preventDefault();
 });

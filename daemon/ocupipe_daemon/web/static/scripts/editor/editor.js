@@ -1,6 +1,7 @@
-// Puts the editor together, and joins it to the form that saves.
+// Puts the editor together, and connects it to the form that saves.
 
-import { byId } from "../dom.js";
+import { all, byId, isPressed, press } from "../dom.js";
+import { Images } from "./images.js";
 import { followKeys } from "./keyboard.js";
 import { paint } from "./painting.js";
 import { followPointer } from "./pointer.js";
@@ -10,64 +11,75 @@ import { Sketch } from "./sketch.js";
 import { followToolbar } from "./toolbar.js";
 import { boundsOf } from "./vectors.js";
 import { Viewport } from "./viewport.js";
-import { followViews } from "./views.js";
+
+const ZOOM = 1.4;
 
 const given = () => JSON.parse(byId("drawing").textContent);
 
-function showButtons(sketch) {
-  const { isChanged, canRedo } = sketch;
-  // With unsaved changes on the screen, Accept would seem to accept them.
-  const shown = { accept: !isChanged, reject: !isChanged, undo: !isChanged, correct: isChanged, "step-back": isChanged, "step-forward": canRedo };
-  for (const [id, visible] of Object.entries(shown)) byId(id)?.toggleAttribute("hidden", !visible);
-  byId("machine").disabled = !sketch.given.machine;
-  // An optional shape that was only forgotten would be measured as one that is not there.
+// An optional shape that was only forgotten would be measured as one that is not there.
+function askAboutUndrawnShapes(sketch) {
   const fromNothing = !Object.keys(sketch.given.shapes).length;
   const undrawn = sketch.structures.filter(({ name, optional }) => fromNothing && optional && !sketch.shapes[name]);
   const question = `Save it as having no ${undrawn.map(({ label }) => label).join(", no ")}?`;
   byId("correct")?.setAttribute("data-ask", undrawn.length ? question : "");
 }
 
-// Shapes of an earlier analysis become the sketch.
-function take(sketch, { subject, shapes }) {
-  const structures = sketch.given.subjects[subject]?.structures ?? [];
+// The shapes of an earlier analysis become the sketch.
+function startFrom(sketch, { modality, shapes }) {
+  const structures = sketch.given.modalities[modality]?.structures ?? [];
   const taken = structures.map(({ name, type }) => [name, shapes[name] ? asAllowed(shapes[name], type) : null]);
-  if (taken.length) sketch.change(Object.fromEntries(taken), { subject });
+  if (taken.length) sketch.change(Object.fromEntries(taken), { modality });
 }
 
-function frame(sketch, viewport) {
-  const points = Object.values(sketch.shapes).filter(Boolean).flatMap((shape) => lineOf(shape));
-  const { centre, size } = points.length ? boundsOf(points) : {};
-  if (size?.some(Boolean)) viewport.show(centre, size.map((side) => side + 0.6 * Math.max(...size)));
+// A point may lie far from the other shapes, and would make them small.
+function zoomToShapes(sketch, viewport) {
+  const shapes = Object.values(sketch.shapes).filter((shape) => shape && shape.type !== "point");
+  if (!shapes.length) return;
+  const { centre, size } = boundsOf(shapes.flatMap((shape) => lineOf(shape)));
+  viewport.show(centre, size.map((side) => side + 0.6 * Math.max(...size)));
+}
+
+function followViewButtons(viewport, repaint) {
+  for (const button of all("#toggle, #machine")) {
+    button.onclick = () => {
+      press(button, !isPressed(button));
+      repaint();
+    };
+  }
+  byId("zoom-in").onclick = () => viewport.zoom(ZOOM);
+  byId("zoom-out").onclick = () => viewport.zoom(1 / ZOOM);
+  byId("zoom-whole").onclick = () => viewport.showWhole();
 }
 
 export function startEditor() {
   const sketch = new Sketch(given());
+  const images = new Images(sketch);
   const viewport = new Viewport(byId("viewer"), sketch.given.size);
   const repaint = () => paint(sketch, viewport);
   let sent = null;
 
-  sketch.addEventListener("change", () => showButtons(sketch));
+  sketch.addEventListener("change", () => askAboutUndrawnShapes(sketch));
   for (const source of [sketch, viewport]) source.addEventListener("change", repaint);
-  followToolbar(sketch);
+  followToolbar(sketch, viewport);
   followFigures(sketch);
   followPointer(sketch, viewport);
   followKeys(sketch, viewport);
-  followViews(viewport, repaint);
+  followViewButtons(viewport, repaint);
 
   document.addEventListener("click", ({ target }) => {
-    const { id, dataset } = target.closest("button") ?? { dataset: {} };
-    if (id === "step-back") sketch.undo();
-    if (id === "step-forward") sketch.redo();
-    if (dataset.take) take(sketch, sketch.given.corrections[dataset.take] ?? sketch.given.machine);
+    if (target.dataset.take) startFrom(sketch, sketch.given.corrections[target.dataset.take] ?? sketch.given.machine);
   });
   document.addEventListener("sending", ({ detail: form }) => {
     sent = sketch.state.changes;
     form.set("shapes", JSON.stringify(sent));
-    form.set("subject", sketch.state.subject ?? "");
+    form.set("subject", sketch.state.modality ?? "");
   });
-  document.addEventListener("shown", ({ detail: act }) => sketch.rebase(given(), act === "correct" ? sent : null));
+  document.addEventListener("shown", ({ detail: action }) => {
+    sketch.rebase(given(), action === "correct" ? sent : null);
+    images.load();
+  });
 
-  frame(sketch, viewport);
+  zoomToShapes(sketch, viewport);
   sketch.choose(null);
-  return sketch;
+  return { sketch, images };
 }

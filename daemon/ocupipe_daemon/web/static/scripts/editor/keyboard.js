@@ -13,7 +13,7 @@ const PICKS = { ",": -1, ".": 1 };
 const STEPS_ACROSS = 200;
 
 export function followKeys(sketch, viewport) {
-  // A share of the outermost shape, so that a step means as much in any picture; and more, the further one zooms out.
+  // A share of the outermost shape, so that a step means as much in any image; and more, the further one zooms out.
   function step() {
     const outermost = sketch.structures.map(({ name }) => sketch.shapes[name]).find(Boolean);
     return Math.max(Math.max(...boxOf(outermost).size) / STEPS_ACROSS, viewport.pixel);
@@ -33,7 +33,7 @@ export function followKeys(sketch, viewport) {
     sketch.choose(sketch.selected, { handle: next === count ? null : next });
   }
 
-  function obey(event) {
+  function handleKey(event) {
     const { key } = event;
     const shape = isPressed(byId("toggle")) && sketch.editable();
     if (key === "Escape") sketch.choose(null);
@@ -49,7 +49,7 @@ export function followKeys(sketch, viewport) {
     // Some keyboards need AltGr for brackets, which shows as Ctrl with Alt.
     if (isTyping(event) || event.defaultPrevented || (event.altKey && !event.ctrlKey)) return;
     if ((event.ctrlKey || event.metaKey) && event.key.toLowerCase() === "z") event.shiftKey ? sketch.redo() : sketch.undo();
-    else if (!obey(event)) return;
+    else if (!handleKey(event)) return;
     event.preventDefault();
   });
 }

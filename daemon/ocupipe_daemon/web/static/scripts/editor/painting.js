@@ -1,4 +1,4 @@
-// Draws the sketch over the picture. Dotted are the saved shapes under a change, and dashed the machine's.
+// Draws the sketch over the image. Dotted are the saved shapes under a change, and dashed the machine's.
 
 import { byId, isPressed } from "../dom.js";
 import { handlesOf, hasCentreHandle, moving } from "./handles.js";

@@ -74,7 +74,7 @@ export function followPointer(sketch, viewport) {
 
   // The first finger of a pinch may have landed on an outline.
   function abandon() {
-    if (gesture?.changes && gesture.moved) sketch.undo({ forGood: true });
+    if (gesture?.changes && gesture.moved) sketch.undo({ permanently: true });
     gesture = null;
     sketch.dispatchEvent(new Event("change"));
   }

@@ -19,7 +19,8 @@ export function followFigures(sketch) {
     byId("saved-figures").hidden = Boolean(rows);
     byId("draft-figures").hidden = !rows;
     byId("draft-figures").replaceChildren(...(rows ? [table(rows)] : []));
-    const [label, value] = rows?.find(([, draft, saved]) => draft !== saved) ?? rows?.[0] ?? [];
+    // A saved figure may be followed by its interval, which a draft does not have.
+    const [label, value] = rows?.find(([, draft, saved]) => draft !== saved.split(" (")[0]) ?? rows?.[0] ?? [];
     byId("readout").value = label ? `${label} ${value}${flags ? ` (${flags})` : ""}, not saved` : (problem ?? "");
     for (const id of ["readout", "draft-figures"]) byId(id).classList.toggle("behind", answered !== question());
   }
@@ -30,12 +31,12 @@ export function followFigures(sketch) {
     show();
     if (asking || !sketch.isChanged || answered === question()) return;
     const asked = question();
-    const body = new URLSearchParams({ csrf: byId("act").elements.csrf.value, subject: sketch.state.subject, shapes: JSON.stringify(sketch.state.changes) });
+    const body = new URLSearchParams({ csrf: byId("action-form").elements.csrf.value, subject: sketch.state.modality, shapes: JSON.stringify(sketch.state.changes) });
     asking = true;
     try {
       [answer, answered] = [await (await fetch(sketch.given.figures, { method: "POST", body })).json(), asked];
     } catch {
-      answer = { problem: "No figures just now, as the server does not answer. Your outlines are kept." };
+      answer = { problem: "The outlines cannot be measured because the server does not answer. They are kept." };
       show();
       await new Promise((resolve) => setTimeout(resolve, 1000 * RETRY_SECONDS));
     }

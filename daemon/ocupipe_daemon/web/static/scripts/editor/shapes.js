@@ -5,14 +5,14 @@ import { areaWithin, boundsOf, distance, minus, plus, resampled, times } from ".
 const POINTS = { outline: 48, curve: 17 };
 const RADIANS = Math.PI / 180;
 
-// Only what defines it: the ellipse that the server fits to an outline would be wrong after a change.
-export function essence(shape) {
+// Only the values that define a shape. The ellipse that the server fits to an outline would be wrong after a change.
+export function definition(shape) {
   if (!shape) return null;
   const { type, points, x, y, major, minor, angle } = shape;
   return points ? { type, points } : type === "point" ? { type, x, y } : { type, x, y, major, minor, angle };
 }
 
-export const isSame = (a, b) => JSON.stringify(essence(a)) === JSON.stringify(essence(b));
+export const isSame = (a, b) => JSON.stringify(definition(a)) === JSON.stringify(definition(b));
 
 export function semiAxes({ major, minor, angle }) {
   const [cos, sin] = [Math.cos(angle * RADIANS), Math.sin(angle * RADIANS)];
@@ -61,9 +61,9 @@ export function turned(shape, degrees) {
 
 export const freed = (ellipse) => ({ type: "outline", points: lineOf(ellipse, POINTS.outline).slice(0, -1) });
 
-// A method may give a free-form line where its subject asks for an ellipse.
+// A method may give a free-form line where its modality asks for an ellipse.
 export const asAllowed = (shape, type) =>
-  type === "ellipse" && shape.points ? essence({ ...shape, type, points: undefined }) : shape;
+  type === "ellipse" && shape.points ? definition({ ...shape, type, points: undefined }) : shape;
 
 // A plain shape of this type, to start from.
 export function filling(type, [x, y], [width, height]) {
@@ -73,12 +73,25 @@ export function filling(type, [x, y], [width, height]) {
   return type === "outline" ? freed(ellipse) : ellipse;
 }
 
+// A stroke that goes on past its start would overlap itself, so it is cut after one turn around the centre.
+function firstTurn(stroke, centre) {
+  const angles = stroke.map((point) => Math.atan2(...minus(point, centre)));
+  let turn = 0;
+  const end = angles.findIndex((angle, index) => {
+    const step = angle - (angles[index - 1] ?? angle);
+    turn += Math.atan2(Math.sin(step), Math.cos(step));
+    return Math.abs(turn) >= 2 * Math.PI;
+  });
+  return end < 0 ? stroke : stroke.slice(0, end);
+}
+
 // What a stroke of the pointer draws. A closed shape is either traced, or pulled out from corner to corner.
 export function stroked(type, stroke) {
   if (type === "point") return filling(type, stroke.at(-1), []);
   if (type === "curve") return { type, points: resampled(stroke, POINTS.curve) };
   const { centre, size } = boundsOf(stroke);
-  const traced = areaWithin(stroke) > 0.4 * size[0] * size[1] && distance(stroke[0], stroke.at(-1)) < 0.6 * Math.hypot(...size);
+  const loop = firstTurn(stroke, centre);
+  const traced = areaWithin(loop) > 0.4 * size[0] * size[1] && distance(loop[0], loop.at(-1)) < 0.6 * Math.hypot(...size);
   if (type === "ellipse" || !traced) return filling(type, centre, size);
-  return { type, points: resampled([...stroke, stroke[0]], POINTS.outline + 1).slice(0, -1) };
+  return { type, points: resampled([...loop, loop[0]], POINTS.outline + 1).slice(0, -1) };
 }

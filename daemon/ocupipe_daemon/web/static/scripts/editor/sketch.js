@@ -1,12 +1,12 @@
-// The shapes on the screen: those that are saved, under the grader's unsaved changes. It tells of each "change".
+// The shapes on the screen: those that are saved, under the grader's unsaved changes. It sends a "change" event.
 
 import { keep, ownDraft } from "../drafts.js";
-import { asAllowed, essence, isSame } from "./shapes.js";
+import { asAllowed, definition, isSame } from "./shapes.js";
 
 export class Sketch extends EventTarget {
   #past = [];
   #future = [];
-  // The name of the chosen structure, the number of its chosen handle, and whether the next stroke draws it anew.
+  // The name of the chosen structure, the number of its chosen handle, and whether the next stroke redraws it.
   selected = null;
   handle = null;
   drawing = false;
@@ -14,16 +14,16 @@ export class Sketch extends EventTarget {
   constructor(given) {
     super();
     this.given = given;
-    this.state = { subject: given.subject, changes: {} };
+    this.state = { modality: given.modality, changes: {} };
     const draft = given.editable && ownDraft()?.sketch;
-    if (draft && given.subjects[draft.subject]) {
+    if (draft && given.modalities[draft.modality]) {
       this.#past = [this.state];
-      this.state = draft;
+      this.state = { modality: draft.modality, changes: this.#completed(draft.changes, draft.savedShapes) };
     }
   }
 
   get structures() {
-    return this.given.subjects[this.state.subject]?.structures ?? [];
+    return this.given.modalities[this.state.modality]?.structures ?? [];
   }
 
   get shapes() {
@@ -42,7 +42,7 @@ export class Sketch extends EventTarget {
     return this.structures.find((each) => each.name === name);
   }
 
-  // In the form in which it may be changed.
+  // The shape in the form in which it may be changed, or null if it may not.
   editable(name = this.selected) {
     const [shape, structure] = [this.shapes[name], this.structure(name)];
     return shape && structure && this.given.editable ? asAllowed(shape, structure.type) : null;
@@ -53,17 +53,17 @@ export class Sketch extends EventTarget {
     this.dispatchEvent(new Event("change"));
   }
 
-  // One step that can be undone. With `continuing`, it is more of the last one, as in a drag.
-  change(shapes, { continuing = false, subject = this.state.subject } = {}) {
+  // One step that can be undone. With `continuing`, it extends the last step, as in a drag.
+  change(shapes, { continuing = false, modality = this.state.modality } = {}) {
     if (!continuing) this.#past.push(this.state);
     this.#future = [];
-    const earlier = subject === this.state.subject ? this.state.changes : {};
-    this.#become({ subject, changes: { ...earlier, ...shapes } });
+    const earlier = modality === this.state.modality ? this.state.changes : {};
+    this.#become({ modality, changes: { ...earlier, ...shapes } });
   }
 
-  undo({ forGood = false } = {}) {
+  undo({ permanently = false } = {}) {
     if (!this.#past.length) return;
-    if (!forGood) this.#future.push(this.state);
+    if (!permanently) this.#future.push(this.state);
     this.#become(this.#past.pop());
   }
 
@@ -73,20 +73,27 @@ export class Sketch extends EventTarget {
     this.#become(this.#future.pop());
   }
 
-  // After an answer from the server. Of the changes that it has `saved`, any that was dragged on meanwhile stays one.
+  // Call this after an answer from the server. A change that it has `saved` remains only if it was dragged on meanwhile.
   rebase(given, saved) {
+    const savedBefore = this.given.shapes;
     this.given = given;
-    const subject = given.subjects[this.state.subject] ? this.state.subject : given.subject;
+    const modality = given.modalities[this.state.modality] ? this.state.modality : given.modality;
     const unsaved = Object.entries(this.state.changes).filter(([name, shape]) => !(saved && name in saved && isSame(saved[name], shape)));
-    const changes = subject === this.state.subject ? Object.fromEntries(unsaved) : {};
-    if (saved || subject !== this.state.subject) [this.#past, this.#future] = [[{ subject, changes: {} }], []];
-    this.#become({ subject, changes });
+    const changes = modality === this.state.modality ? this.#completed(Object.fromEntries(unsaved), savedBefore) : {};
+    if (saved || modality !== this.state.modality) [this.#past, this.#future] = [[{ modality, changes: {} }], []];
+    this.#become({ modality, changes });
   }
 
-  #become({ subject, changes }) {
+  // If somebody has undone the outlines that a draft was built on, the draft takes them over, so it can still be saved.
+  #completed(changes, savedBefore) {
+    const vanished = Object.entries(savedBefore).filter(([name]) => !(name in this.given.shapes));
+    return Object.keys(changes).length ? { ...Object.fromEntries(vanished), ...changes } : changes;
+  }
+
+  #become({ modality, changes }) {
     const differing = Object.entries(changes).filter(([name, shape]) => !isSame(shape, this.given.shapes[name]));
-    this.state = { subject, changes: Object.fromEntries(differing.map(([name, shape]) => [name, essence(shape)])) };
-    keep("sketch", this.isChanged ? this.state : null);
+    this.state = { modality, changes: Object.fromEntries(differing.map(([name, shape]) => [name, definition(shape)])) };
+    keep("sketch", this.isChanged ? { ...this.state, savedShapes: this.given.shapes } : null);
     this.dispatchEvent(new Event("change"));
   }
 }

@@ -1,4 +1,4 @@
-// Arithmetic on points, which are [x, y] in the picture's pixels, and on lines through them.
+// Arithmetic on points, which are [x, y] in the image's pixels, and on lines through them.
 
 export const plus = ([x, y], [dx, dy]) => [x + dx, y + dy];
 

@@ -1,4 +1,4 @@
-// Which part of the picture is in view. It tells of each "change".
+// Which part of the image is in view. It sends a "change" event.
 
 import { between, minus, plus, times } from "./vectors.js";
 
@@ -11,7 +11,7 @@ export class Viewport extends EventTarget {
     new ResizeObserver(() => this.dispatchEvent(new Event("change"))).observe(svg);
   }
 
-  // The length in the picture of one pixel of the screen.
+  // The length in the image of one pixel of the screen.
   get pixel() {
     return 1 / this.svg.getScreenCTM().a;
   }
@@ -19,6 +19,11 @@ export class Viewport extends EventTarget {
   pointAt([x, y]) {
     const point = new DOMPoint(x, y).matrixTransform(this.svg.getScreenCTM().inverse());
     return [point.x, point.y];
+  }
+
+  contains(point) {
+    const onScreen = [this.svg.clientWidth, this.svg.clientHeight];
+    return minus(point, this.centre).every((offset, axis) => Math.abs(offset) < (onScreen[axis] * this.pixel) / 2);
   }
 
   show(centre, size) {
