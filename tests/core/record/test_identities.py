@@ -1,9 +1,10 @@
 """Identity follows from the stored claims, and survives mistakes and moves."""
 
 import pytest
-from ocupipe.records.patient import trends_of
-from ocupipe.records.side_by_side import side_by_side
 
+from ocupipe.model.filters import Filters
+from ocupipe.reports.side_by_side import side_by_side
+from ocupipe.reports.trends import trends_of
 from support.clinic import DATED, PATTERN
 from support.pictures import cup_file, cup_pixels, dicom, probe_file, probe_pixels
 from support.plugins.probe import LOOKS_LEFT, RAISE

@@ -4,11 +4,12 @@ import time
 
 import pypdf
 import pytest
-from ocupipe.records.report import write_report
 
 from ocupipe import UsageError
+from ocupipe.clinic.ingest import Instance
+from ocupipe.clinic.reporting import write_report
+from ocupipe.model.filters import Filters
 from ocupipe.records import Records
-from ocupipe.store.callers import Instance
 from ocupipe_plugins.infrared.synthetic import synthetic_eye
 from support.clinic import json_lines, ocupipe, plugin_with
 from support.pictures import DISC, HALF, cup_file, cup_pixels, dicom, encoded, probe_file, retina
