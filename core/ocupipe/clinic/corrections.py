@@ -169,13 +169,20 @@ def _shape(structure: Structure, given: Any, size: tuple[int, ...]) -> Shape:
             f"the {structure.label} must be drawn as {' or '.join(tags)}, with numbers for all its values"
         ) from None
     rows, columns = size[:2]
+    if isinstance(shape, Outline) and _spans_an_area(shape, 3 * max(rows, columns)):
+        shape = _untangled(structure, shape)
     if not shape_fault(shape):
         points = line_of(shape)
         x, y = points.mean(axis=0)
         sized = not isinstance(shape, Ellipse) or shape.minor >= 1
         if sized and 0 <= x < columns and 0 <= y < rows and np.ptp(points, axis=0).max() <= 2 * max(rows, columns):
-            return _untangled(structure, shape) if isinstance(shape, Outline) else shape
+            return shape
     raise UsageError(f"the {structure.label} must have its centre in the image, and a size that fits it")
+
+
+def _spans_an_area(outline: Outline, furthest: float) -> bool:
+    points = np.array(outline.points)
+    return len(points) > 2 and bool(np.abs(points).max() <= furthest and np.ptp(points, axis=0).min() >= 1)
 
 
 def _untangled(structure: Structure, outline: Outline) -> Outline:
