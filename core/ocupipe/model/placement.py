@@ -24,12 +24,20 @@ class Newcomer:
     batch: str | None
     modality: str | None = None
 
+    @property
+    def recency(self) -> tuple[str, int]:
+        """Files that were saved later, or else nearer the top of the folder, are more likely to be of today's visit."""
+        saved_on, *folders = (self.day if self.dated else self.batch or "").split("/")
+        return saved_on, -len(folders)
+
     def competes_with(self, other: Newcomer) -> bool:
-        """Whether both are undated files of one camera that were saved apart, so only one can be of today's visit."""
-        if self.dated or other.dated or other.batch in (None, self.batch):
+        """Whether this undated file was saved apart from another capture, so that they may be of different visits."""
+        if other.day != self.day or not (other.dated or other.batch):
             return False
-        same_modality = len({self.modality, other.modality} - {None}) < 2
-        return same_modality and (self.source_id, self.day) == (other.source_id, other.day)
+        if self.recency[0] < other.recency[0]:
+            return True
+        same_camera = self.source_id == other.source_id and len({self.modality, other.modality} - {None}) < 2
+        return same_camera and not other.dated and other.batch != self.batch
 
 
 def joins_visit(
@@ -48,17 +56,11 @@ def joins_visit(
         return True
     if any(map(capture.competes_with, members)):
         return False
-    if any(capture.competes_with(each) and _recency(each) >= _recency(capture) for each in unplaced):
+    if any(capture.competes_with(each) and each.recency >= capture.recency for each in unplaced):
         return False
-    if any(capture.competes_with(each) and _recency(each) >= _recency(capture) for each in waiting):
+    if any(capture.competes_with(each) and each.recency >= capture.recency for each in waiting):
         return None
     return True
-
-
-def _recency(capture: Newcomer) -> tuple[str, int]:
-    """Files that were saved later, or else nearer the top of the folder, are more likely to be of today's visit."""
-    saved_on, *folders = (capture.batch or "").split("/")
-    return saved_on, -len(folders)
 
 
 PersonClaims = Mapping[str, Sequence[str]]

@@ -64,7 +64,10 @@ def set_content_claims(connection: Connection, capture_id: int, claims: Sequence
 
 
 def claims_in_force(connection: Connection, capture_ids: Iterable[int]) -> dict[int, list[Claim]]:
-    """Return the claims in the order in which they were made. A file name counts as its latest naming read it."""
+    """Return the claims in the order in which they were made. A file name counts as its latest naming read it.
+
+    The eye that an earlier naming read is kept too, so that a new setting gives a conflict and never swaps the eyes.
+    """
     rows = fetch_for(connection, _NOT_UNDONE, capture_ids)
     latest: dict[tuple[int, str], int] = {}
     for row in (row for row in rows if row.origin == NAME):
@@ -75,6 +78,8 @@ def claims_in_force(connection: Connection, capture_ids: Iterable[int]) -> dict[
             claims[row.capture_id].append(Claim(row.field, row.value, row.origin, row.position))
         elif row.naming == latest[row.capture_id, row.path] and not (row.from_earlier_name and row.field == DOUBT):
             claims[row.capture_id].append(Claim(row.field, row.value, EARLIER_NAME if row.from_earlier_name else NAME))
+        elif row.field == "eye":
+            claims[row.capture_id].append(Claim(row.field, row.value, EARLIER_NAME))
     return claims
 
 

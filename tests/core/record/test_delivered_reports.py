@@ -70,4 +70,4 @@ def test_the_export_is_valid_fhir_and_says_what_it_leaves_out(history, tmp_path)
     Bundle.model_validate(bundle)
     (report,) = resources(bundle, "DiagnosticReport")
     assert (report["id"], report["subject"]["identifier"]) == (history[4].visit_identifier, {"value": "Ж 7,|&"})
-    assert "2 result(s) of no known patient" in str(exported.left_out)
+    assert exported.left_out == {"result(s) of no known patient or day": 2}

@@ -46,6 +46,32 @@ def test_a_stray_file_leaves_the_visit_and_its_referral_and_is_itself_in_questio
     assert office.rows("SELECT list FROM listed_results ORDER BY 1") == [("identities",), ("unplaced",)]
 
 
+def test_an_older_undated_file_does_not_join_a_dated_visit(office):
+    office.drop(f"1_{date.today():%Y%m%d}_OD.png", cup_file(1, 0.3))
+    office.drop("1_OS.png", cup_file(2, 0.6), saved_at=time.time() - 3 * 86_400)
+    assert office.rows("SELECT pictures, flags FROM visits") == [(1, None)]
+
+
+def test_a_flagged_image_in_no_visit_stays_listed_until_it_is_in_one(office):
+    office.drop("1_OD.png", cup_file(1, 0.88), saved_at=time.time() - 400 * 86_400)
+    office.review("accept", "1_OD.png")
+    assert office.rows("SELECT vcdr FROM flagged JOIN listed_results USING (capture_id)") == [(0.88,)]
+    office.review("correct_identity", "1_OD.png", taken="2025-11-26")
+    assert office.rows("SELECT flags FROM queue") == [("OD: large cup",)]
+
+
+def test_new_spellings_of_the_eyes_give_a_conflict_and_never_swap_a_stored_eye(office):
+    office.configure({"name_pattern": r"(?P<patient>\d+)_(?P<eye>[ab])", "eye_names": {"a": "OD"}})
+    office.drop("1_a.png", cup_file(1, 0.3))
+    office.configure({"eye_names": {"a": "OS"}})
+    office.work()
+    assert office.rows("SELECT eye, conflict FROM results") == [
+        (None, "eye is OS in the name, but OD in the earlier name")
+    ]
+    office.configure({"eye_names": {"a": "OD"}})
+    assert office.rows("SELECT eye, conflict FROM results") == [("OD", None)]
+
+
 def test_of_files_that_arrive_together_the_newest_at_the_top_of_the_folder_make_the_visit(office):
     office.arrive("1_OD_old.png", cup_file(1, 0.3), saved_at=time.time() - 3 * 86_400)
     office.arrive("1_OD.png", cup_file(2, 0.65), priority=-1)

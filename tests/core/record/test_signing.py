@@ -189,7 +189,7 @@ def test_a_flagged_image_in_no_visit_waits_on_a_list_of_its_own(opened, records,
     assert on_list(opened, "unplaced") == ["2019/31_OS.png", "IMG_2.png"]
     assert on_list(opened, "identities") == ["IMG.png", "IMG_2.png"]
     reviewer = Reviewer(opened, "Dr A")
-    reviewer.accept(stored_result(opened, "2019/31_OS.png"))
+    reviewer.correct_identity(stored_result(opened, "2019/31_OS.png"), taken="2019-03-01")
     reviewer.correct_identity(stored_result(opened, "IMG.png"), "")
     assert on_list(opened, "unplaced") == on_list(opened, "identities") == ["IMG_2.png"]
 

@@ -60,7 +60,7 @@ def test_an_overwritten_name_cannot_hide_a_flagged_image(bench):
     told = "the 2 images of this eye differ by more than noise: vertical cup/disc from 0.54 to 0.78"
     assert bench.rows("SELECT vcdr, disagreement FROM history") == [(0.78, told)]
     assert all(
-        phrase in report(bench) for phrase in (told, "Flagged for review: large cup", "Another shot (OS, quick)")
+        phrase in report(bench) for phrase in (told, "Flagged for review: large cup", "Another image (OS, quick)")
     )
 
 
@@ -98,7 +98,7 @@ def test_eyes_under_different_fingerprints_are_listed_as_incomparable(bench):
     bench.drop("1_20250301_OS.png", cup_file(2, 0.3))
     listed = bench.rows("SELECT eye, day, obstacle, remedy FROM incomparable_visits")
     assert listed == [(None, "2025-03-01", "another fingerprint", "ocupipe reprocess --pipeline quick")]
-    assert "The two eyes of 2025-03-01 cannot be compared" in report(bench)
+    assert "the two eyes cannot be compared" in report(bench).lower()
 
 
 def test_under_auto_only_the_same_subject_clears_a_retake(bench):
@@ -106,7 +106,7 @@ def test_under_auto_only_the_same_subject_clears_a_retake(bench):
     bench.drop("1_OD_a.png", encoded(retina() // 7, "PNG"))
     bench.drop("1_OD_b.png", encoded(synthetic_eye(), "PNG"))
     assert bench.rows("SELECT path FROM retakes") == [("1_OD_a.png",)]
-    bench.drop("1_OD_c.png", encoded(retina(), "PNG"))
+    bench.drop("1_OD_c.png", encoded(retina()[:, ::-1], "PNG"))
     assert bench.rows("SELECT path FROM retakes") == []
 
 
@@ -148,8 +148,8 @@ def test_a_correction_outlasts_a_mistaken_rejection_names_both_graders_and_undoe
 def test_a_refused_image_can_be_outlined_by_hand(bench):
     bench.drop("1_OD.png", probe_file(1, REFUSE))
     with pytest.raises(UsageError, match="the disc must be drawn too"):
-        bench.review("correct", "OD.png", HALF, subject="fundus")
-    bench.review("correct", "OD.png", HALF | {"disc": DISC}, subject="fundus")
+        bench.review("correct", "OD.png", HALF, modality="fundus")
+    bench.review("correct", "OD.png", HALF | {"disc": DISC}, modality="fundus")
     assert bench.rows("SELECT status, machine_status, vcdr FROM results") == [("measured", "ungradable", 0.5)]
 
 
@@ -222,7 +222,7 @@ def test_the_review_command_does_what_the_page_does(bench):
     assert "--pipeline: other or quick" in review("accept").stderr
     assert json_lines(review("accept", "--pipeline", "quick", "--revision", seen))[0]["review"] == "accepted"
     assert review("reject", "--pipeline", "quick", "--revision", seen).returncode == 2
-    assert review("correct_identity", "--patient", "0042", "--eye", "os").returncode == 0
+    assert review("mend", "--patient", "0042", "--eye", "os").returncode == 0
     assert bench.rows("SELECT patient, eye, review FROM results ORDER BY pipeline") == [
         ("0042", "OS", None),
         ("0042", "OS", "accepted"),

@@ -48,8 +48,9 @@ def _uncertain_identities(results: Sequence[Result], visits: Sequence[VisitStatu
 
 
 def _unplaced(results: Sequence[Result]) -> Iterator[tuple[Result, str]]:
-    """No signature will cover these results, so each waits for a review of its own."""
-    for result in (each for each in results if each.visit_id is None and each.verdict is None):
+    """No signature can cover these results. Accepting one does not remove it, as its patient still needs a decision."""
+    for result in (each for each in results if each.visit_id is None):
         has_no_retake = result.status == "ungradable" and not asks_for_retake(result)
-        if result.flagged or has_no_retake:
+        needs_no_decision = result.patient is None or (result.refusal_cause == "modality" and not result.flagged)
+        if (result.flagged or has_no_retake) and not (result.verdict and needs_no_decision):
             yield result, f"it is in no visit, because it has no {'date' if result.patient else 'patient'}"

@@ -91,7 +91,8 @@ FROM unusable_results WHERE patient IS NULL;
 
 CREATE VIEW flagged AS
 SELECT patient, eye, day, vcdr, flags, confidence, conflict, pipeline, capture_id
-FROM results WHERE urgency = 2 AND duplicate_of IS NULL AND decision IS NULL;
+FROM results WHERE urgency > 0 AND duplicate_of IS NULL AND decision IS NULL
+AND (urgency = 2 OR (visit_id IS NULL AND patient IS NOT NULL));
 
 CREATE VIEW history AS
 SELECT patient, day, time_source, eye, subject, vcdr, narrowest_vertical_rim_ratio, pupil_iris_ratio, flags, review,
