@@ -3,8 +3,8 @@
 import html
 import re
 
-from ocupipe.store.audit import Actor
-from ocupipe_daemon.web.accounts import Accounts
+from ocupipe.clinic.accounts import Accounts
+from ocupipe.model.people import Actor
 from support.bench import Bench
 from support.screening import FILES
 
@@ -55,14 +55,14 @@ class Ward(Bench):
 
     @property
     def accounts(self):
-        return Accounts(self.records.database, Actor("the test"))
+        return Accounts(self.clinic, Actor("the test"))
 
     def without_accounts(self):
         for name in PEOPLE:
             self.accounts.remove(name)
 
     def address(self, path):
-        return f"/capture/{self.result(path)['capture_id']}/quick"
+        return f"/capture/{self.result(path).capture.id}/quick"
 
 
 def hidden_fields(page):

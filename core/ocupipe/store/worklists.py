@@ -1,141 +1,209 @@
-"""The lists that graders work from, a page at a time. Each is read in the order of an index, so size costs nothing."""
+"""The SQL of the lists that the staff work from. Each is read in the order of an index, so its size costs nothing."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Generic
 
+from sqlalchemy import Connection
+
+from ocupipe.config import Config
 from ocupipe.errors import UsageError
-from ocupipe.records.filters import Condition, Filters
-from ocupipe.records.reading import IN_ORDER, Record, Records, joined
-from ocupipe.store.derived.lists import IDENTITIES, RETAKES, UNPLACED
-from ocupipe.store.signatures import IN_A_VISIT
+from ocupipe.model.filters import Filters
+from ocupipe.model.identity import plain_text
+from ocupipe.model.patient_record import without_decision
+from ocupipe.model.people import folded
+from ocupipe.model.results import Result, ResultKey
+from ocupipe.model.worklists import Entry, FollowUpEntry, Place, ResultEntry, VisitEntry
+from ocupipe.store.database import Row, fetch, fetch_for, fetch_value
+from ocupipe.store.filters import Condition, all_of, conditions_of, iso_day
+from ocupipe.store.follow_ups import follow_ups_with_ids
+from ocupipe.store.patients import load_patients
+from ocupipe.store.results import results_of_patients, results_with_keys
+from ocupipe.store.visits import statuses_of_visits, visit_status
 
-Place = Sequence[str | int]
-"""Where a row stands in its list. It stays good when rows come and go."""
-MOST_COUNTED, _MOST_COUNTED_IF_FILTERED = 10_000, 1_000
-_RESULT = ("time", "capture_id", "pipeline", "position")
+PlacedRows = Sequence[tuple[Place, Row]]
+_RESULT_ORDER = ("time", "capture_id", "pipeline", "position")
+_HAS_READ = "EXISTS (SELECT 1 FROM json_each(readers) WHERE value = ?)"
+_IS_BLIND = f"state = 'second reading' AND NOT {_HAS_READ}"
 
 
 @dataclass(frozen=True)
-class _List:
+class ListQuery(Generic[Entry]):
+    """A list: the rows of `table` that meet `conditions`, one section after another, and each section in `order`.
+
+    A row's place is the number of its section, followed by its values of `order`.
+    """
+
     table: str
-    holds: str
+    sections: Sequence[Condition]
     order: tuple[str, ...]
-    descending: bool = True
+    load: Callable[[Connection, PlacedRows], list[Entry]]
+    descending: bool = False
+    conditions: Sequence[Condition] = ()
 
+    def rows(self, connection: Connection, count: int, start: Place | None, *, backwards: bool = False) -> PlacedRows:
+        """Return up to `count` rows that follow `start`, or that come before it."""
+        direction = "DESC" if self.descending != backwards else "ASC"
+        order = ", ".join(f"{name} {direction}" for name in self.order)
+        found: list[tuple[Place, Row]] = []
+        for section, where in self._beyond(start, backwards=backwards):
+            sql = f"SELECT * FROM {self.table} t WHERE {where.sql} ORDER BY {order} LIMIT ?"
+            for row in fetch(connection, sql, *where.parameters, count - len(found)):
+                found.append(([section, *(getattr(row, name) for name in self.order)], row))
+        return found
 
-_LISTS = {
-    "queue": _List("current_visits", "state <> 'signed'", ("rank", "time", "patient"), descending=False),
-    **{
-        name: _List("listed_results", f"list = '{name}'", ("urgency", *_RESULT))
-        for name in (RETAKES, IDENTITIES, UNPLACED)
-    },
-    "finished": _List("current_visits", "state = 'signed'", ("signature_id",)),
-    "results": _List("current_results", "duplicate_of IS NULL", _RESULT),
-}
-NAMES = tuple(_LISTS)
+    def count(self, connection: Connection, most: int, up_to: Place | None = None) -> int:
+        """Return the number of all rows, or of those up to and including a place, but no more than `most`."""
+        total = 0
+        for _, where in self._beyond(up_to, backwards=True, inclusive=True):
+            sql = f"SELECT count(*) FROM (SELECT 1 FROM {self.table} t WHERE {where.sql} LIMIT ?)"
+            total += fetch_value(connection, sql, *where.parameters, most - total)
+        return total
 
-
-@dataclass(frozen=True)
-class Entry:
-    place: Place
-    row: dict[str, Any]
-    """Of the view `visits`, or with the `reason` for which a result is listed."""
-    results: list[Record]
-
-
-@dataclass(frozen=True)
-class Page:
-    entries: list[Entry]
-    before: int
-    total: int
-    most_counted: int
-    """Counting stops here, so `before` or `total` may stand for more."""
-    has_more: bool
-
-
-class Worklist:
-    def __init__(self, records: Records, name: str, filters: Filters | None = None, decision: str = "") -> None:
-        self._records, self._list, filters = records, _LISTS[name], filters or Filters()
-        self.of_visits = self._list.table == "current_visits"
-        self._conditions: list[Condition] = [(self._list.holds, []), *self._narrowed(filters)]
-        if decision and self.of_visits:
-            self._conditions.append(("decision = ?", [decision]))
-        self._most = MOST_COUNTED if len(self._conditions) == 1 else _MOST_COUNTED_IF_FILTERED
-        if name == "results" and not filters.status:
-            self._conditions.append(("status <> 'skipped'", []))
-
-    def _narrowed(self, filters: Filters) -> list[Condition]:
-        """A visit passes if one of its results does. What an index can answer is asked of the list's own table."""
-        conditions, own = self._records.conditions, Filters(patient=filters.patient)
-        same = "results.capture_id = t.capture_id AND results.pipeline = t.pipeline"
-        if self.of_visits:
-            own, same = replace(own, since=filters.since, until=filters.until), "results.day = t.day"
-            same += " AND results.patient = t.patient"
-        else:
-            same += " AND coalesce(results.position, '') = t.position"
-        narrowed = conditions(own, with_disputed=not self.of_visits)
-        if not self.of_visits:
-            for sql, days in conditions(Filters(since=filters.since, until=filters.until)):
-                narrowed.append(("time >= ?" if ">=" in sql else "time < ? || 'U'", days))  # a time has a T there
-        if rest := conditions(replace(filters, patient=None, since=None, until=None)):
-            where, values = joined(rest)
-            narrowed.append((f"EXISTS (SELECT 1 FROM result_rows results WHERE {same} AND {where})", list(values)))
-        return narrowed
-
-    def count(self, *also: Condition) -> int:
-        where, values = joined([*self._conditions, *also])
-        counted = f"SELECT count(*) AS n FROM (SELECT 1 FROM {self._list.table} t WHERE {where} LIMIT {self._most})"
-        return sum(row["n"] for row in self._records.query(counted, values))
-
-    def page(self, size: int, after: Place | None = None, before: Place | None = None) -> Page:
-        """The first, or the one after or before a place."""
-        earlier = self._rows(size + 1, before, backwards=True) if before else []
-        if before:
-            after = self._place(earlier[-1]) if len(earlier) > size else None
-        rows = self._rows(size + 1, after)
-        passed = self.count(self._beyond(after, backwards=True, inclusive=True)) if after else 0
-        return Page(self._entries(rows[:size]), passed, self.count(), self._most, len(rows) > size)
-
-    def following(self, count: int, after: Place | None) -> list[Entry]:
-        return self._entries(self._rows(count, after))
-
-    def _rows(self, count: int, start: Place | None, *, backwards: bool = False) -> list[dict[str, Any]]:
-        where, values = joined([*self._conditions, *([self._beyond(start, backwards=backwards)] if start else [])])
-        order = ", ".join(f"{name} DESC" if self._list.descending != backwards else name for name in self._list.order)
-        sql = f"SELECT * FROM {self._list.table} t WHERE {where} ORDER BY {order} LIMIT {count:d}"
-        return list(self._records.query(sql, values))
-
-    def _beyond(self, place: Place, *, backwards: bool, inclusive: bool = False) -> Condition:
-        if len(place) != len(self._list.order):
+    def _beyond(self, place: Place | None, *, backwards: bool, inclusive: bool = False) -> list[tuple[int, Condition]]:
+        """Return the condition of each section for its rows beyond a place, the nearest section first."""
+        sections = [(number, all_of([each, *self.conditions])) for number, each in enumerate(self.sections)]
+        if place is None:
+            return sections
+        first, *values = place
+        if not isinstance(first, int) or first not in range(len(sections)) or len(values) != len(self.order):
             raise UsageError("that is no place in this list")
-        sign = ("<" if self._list.descending != backwards else ">") + "=" * inclusive
-        return f"({', '.join(self._list.order)}) {sign} ({', '.join('?' * len(place))})", list(place)
-
-    def _place(self, row: dict[str, Any]) -> Place:
-        return [row[name] for name in self._list.order]
-
-    def _entries(self, rows: Sequence[dict[str, Any]]) -> list[Entry]:
-        if not self.of_visits:
-            found = self._records.select([_among("capture_id", rows)], IN_ORDER)
-            results = {(each["capture_id"], each["pipeline"], each["position"] or ""): each for each in found}
-            shown = ((row, results.get((row["capture_id"], row["pipeline"], row["position"]))) for row in rows)
-            return [Entry(self._place(row), row, [result]) for row, result in shown if result]
-        wanted = [_among("patient", rows), _among("day", rows)]
-        where, values = joined(wanted)
-        visits = {
-            (row["patient"], row["day"]): Entry((), row, [])
-            for row in self._records.query(f"SELECT * FROM visits WHERE {where}", values)
-        }
-        for result in self._records.select([*wanted, (IN_A_VISIT, [])], "+time"):
-            if visit := visits.get((result["patient"], result["time"][:10])):
-                visit.results.append(result)
-        listed = ((row, visits.get((row["patient"], row["day"]))) for row in rows)
-        return [replace(visit, place=self._place(row)) for row, visit in listed if visit]
+        sign = "<" if self.descending != backwards else ">"
+        if inclusive:
+            sign += "="
+        beyond = Condition(f"({', '.join(self.order)}) {sign} ({', '.join('?' * len(values))})", tuple(values))
+        further = sections[:first][::-1] if backwards else sections[first + 1 :]
+        return [(first, all_of([sections[first][1], beyond])), *further]
 
 
-def _among(column: str, rows: Sequence[dict[str, Any]]) -> Condition:
-    values = list({row[column] for row in rows})
-    return f"{column} IN ({', '.join('?' * len(values))})", values
+def visit_query(name: str, reader: str | None, conditions: Sequence[Condition]) -> ListQuery[VisitEntry]:
+    """Return the `queue`, the visits that are `waiting` for a grader other than `reader`, or the `finished` ones."""
+    own = folded(reader) if reader else None
+
+    def load(connection: Connection, rows: PlacedRows) -> list[VisitEntry]:
+        ids = {row.patient for _, row in rows}
+        patients, results = load_patients(connection, ids), defaultdict(list)
+        for result in (each for each in results_of_patients(connection, ids) if each.counts):
+            results[result.visit_id].append(result)
+        entries = []
+        for place, row in rows:
+            status = visit_status(row)
+            if own and status.state == "second reading" and own not in status.readers:
+                status = without_decision(status)
+            entries.append(VisitEntry(place, patients[row.patient], status, tuple(results[row.visit_id])))
+        return entries
+
+    if name == "finished":
+        return ListQuery("current_visits", [Condition("state = 'signed'")], ("signature_id",), load, True, conditions)
+    if name == "waiting":
+        waiting = Condition(f"state IN ('second reading', 'arbitration') AND {_HAS_READ}", (own,))
+        return ListQuery("current_visits", [waiting], ("time", "patient"), load, False, conditions)
+    unsigned = Condition(f"state <> 'signed' AND (readers = '[]' OR NOT {_HAS_READ})", (own,))
+    return ListQuery("current_visits", [unsigned], ("rank", "time", "patient"), load, False, conditions)
+
+
+def visit_conditions(connection: Connection, config: Config, filters: Filters, decision: str | None) -> list[Condition]:
+    """A visit passes the filters if one of its results does. What an index can answer is asked of the visit itself."""
+    own = Filters(patient=filters.patient, since=filters.since, until=filters.until)
+    conditions = conditions_of(connection, config, own, with_disputed=False)
+    if decision:
+        conditions.append(Condition("decision = ? AND state <> 'second reading'", (decision,)))
+    same_visit = "results.patient = t.patient AND results.day = t.day AND results.visit_id = t.visit_id"
+    return conditions + _some_result_passes(connection, config, filters, same_visit)
+
+
+def result_query(name: str, conditions: Sequence[Condition], *, with_skipped: bool) -> ListQuery[ResultEntry]:
+    """Return all `results`, those with uncertain `identities`, or the `unplaced` ones that need a grader."""
+    if name != "results":
+        listed = Condition("list = ?", (name,))
+        return ListQuery("listed_results", [listed], ("urgency", *_RESULT_ORDER), _result_entries, True, conditions)
+    shown = "duplicate_of IS NULL AND NOT shadow" + ("" if with_skipped else " AND status <> 'skipped'")
+    return ListQuery("current_results", [Condition(shown)], _RESULT_ORDER, _result_entries, True, conditions)
+
+
+def result_conditions(connection: Connection, config: Config, filters: Filters) -> list[Condition]:
+    conditions = conditions_of(connection, config, Filters(patient=filters.patient))
+    if filters.since:
+        conditions.append(Condition("time >= ?", (iso_day(filters.since),)))
+    if filters.until:
+        conditions.append(Condition("time < ? || 'U'", (iso_day(filters.until),)))  # a time has a T in that place
+    same_result = """
+        results.capture_id = t.capture_id AND results.pipeline = t.pipeline
+        AND coalesce(results.position, '') = t.position
+    """
+    return conditions + _some_result_passes(connection, config, filters, same_result)
+
+
+def _some_result_passes(connection: Connection, config: Config, filters: Filters, related: str) -> list[Condition]:
+    rest = conditions_of(connection, config, replace(filters, patient=None, since=None, until=None))
+    if not rest:
+        return []
+    where = all_of(rest)
+    sql = f"EXISTS (SELECT 1 FROM result_rows results WHERE {related} AND NOT results.shadow AND {where.sql})"
+    return [Condition(sql, where.parameters)]
+
+
+def _result_entries(connection: Connection, rows: PlacedRows) -> list[ResultEntry]:
+    keys = [ResultKey(row.capture_id, row.pipeline, row.position) for _, row in rows]
+    results = results_with_keys(connection, set(keys))
+    patients = load_patients(connection, {result.patient for result in results.values() if result.patient})
+    visits = statuses_of_visits(connection, [result.visit_id for result in results.values()])
+
+    def decision_on(result: Result) -> str | None:
+        visit = visits.get(result.visit_id or 0)
+        return visit.decision if visit and visit.state == "signed" else None
+
+    return [
+        ResultEntry(
+            place, patients.get(result.patient or ""), result, getattr(row, "reason", None), decision_on(result)
+        )
+        for (place, row), result in zip(rows, (results[key] for key in keys), strict=True)
+    ]
+
+
+def follow_up_query(name: str, reader: str | None, today: str, patient: str | None) -> ListQuery[FollowUpEntry]:
+    """Return all `open` follow-ups, one part of them, those `closed` by a person, or those that `ended` otherwise."""
+    overdue = Condition("state = 'open' AND kind = 'recall' AND wanted_on < ?", (today,))
+    urgent = Condition("state = 'open' AND kind = 'referral' AND urgent")
+    referrals = Condition("state = 'open' AND kind = 'referral' AND NOT urgent")
+    retakes = Condition("state = 'open' AND kind = 'retake'")
+    coming = Condition("state = 'open' AND kind = 'recall' AND wanted_on >= ?", (today,))
+    sections = {
+        "open": [overdue, urgent, referrals, retakes, coming],
+        "overdue": [overdue],
+        "urgent": [urgent],
+        "referral": [urgent, referrals],
+        "retake": [retakes],
+        "recall": [overdue, coming],
+        "closed": [Condition("state = 'closed'")],
+        "ended": [Condition("state = 'completed'"), Condition("state = 'cancelled'")],
+    }
+    conditions = []
+    if patient:
+        of_patient = "follow_up_id IN (SELECT follow_up_id FROM current_follow_ups WHERE patient = ?)"
+        conditions.append(Condition(of_patient, (plain_text(patient),)))
+    if reader:
+        blind = f"SELECT 1 FROM current_visits v WHERE v.patient = t.patient AND v.day = t.day AND {_IS_BLIND}"
+        conditions.append(Condition(f"NOT EXISTS ({blind})", (folded(reader),)))
+    order, newest_first = ("wanted_on", "follow_up_id"), name in ("closed", "ended")
+    return ListQuery("current_follow_ups", sections[name], order, _follow_up_entries, newest_first, conditions)
+
+
+def _follow_up_entries(connection: Connection, rows: PlacedRows) -> list[FollowUpEntry]:
+    follow_ups = follow_ups_with_ids(connection, [row.follow_up_id for _, row in rows])
+    patients = load_patients(connection, {row.patient for _, row in rows})
+    return [FollowUpEntry(place, patients[row.patient], follow_ups[row.follow_up_id]) for place, row in rows]
+
+
+def has_second_readings(connection: Connection, reader: str) -> bool:
+    """Whether any visit waits for a second reading that this grader may make."""
+    return bool(fetch_value(connection, f"SELECT 1 FROM current_visits WHERE {_IS_BLIND} LIMIT 1", folded(reader)))
+
+
+def blind_visits(connection: Connection, reader: str, patients: Iterable[str]) -> set[tuple[str, str]]:
+    """Return the patient and day of each visit of these patients whose first reading this grader must not see."""
+    sql = f"SELECT patient, day FROM current_visits WHERE patient IN KEYS AND {_IS_BLIND}"
+    return {(row.patient, row.day) for row in fetch_for(connection, sql, patients, folded(reader))}

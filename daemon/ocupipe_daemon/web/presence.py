@@ -4,21 +4,31 @@ from __future__ import annotations
 
 import threading
 import time
+from typing import NamedTuple
 
-_SECONDS_UNHEARD = 15
-Visit = tuple[str, str]
+_SECONDS_WITHOUT_HEARTBEAT = 15
+VisitKey = tuple[str, str]
+
+
+class _Browser(NamedTuple):
+    visit: VisitKey
+    grader: str
+    heard_at: float
 
 
 class Presence:
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._at: dict[str, tuple[Visit, str, float]] = {}
+        self._browsers: dict[str, _Browser] = {}
 
-    def note(self, browser: str, name: str, visit: Visit) -> None:
+    def note(self, browser: str, name: str, visit: VisitKey) -> None:
         with self._lock:
-            self._at[browser] = visit, name, time.monotonic()
+            self._browsers[browser] = _Browser(visit, name, time.monotonic())
 
-    def others_at(self, browser: str, visit: Visit) -> list[str]:
+    def others_at(self, browser: str, visit: VisitKey) -> list[str]:
         with self._lock:
-            self._at = {key: each for key, each in self._at.items() if time.monotonic() - each[2] < _SECONDS_UNHEARD}
-            return sorted({name for key, (at, name, _) in self._at.items() if at == visit and key != browser})
+            oldest = time.monotonic() - _SECONDS_WITHOUT_HEARTBEAT
+            self._browsers = {key: each for key, each in self._browsers.items() if each.heard_at > oldest}
+            return sorted(
+                {each.grader for key, each in self._browsers.items() if each.visit == visit and key != browser}
+            )

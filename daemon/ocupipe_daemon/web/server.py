@@ -16,13 +16,12 @@ from typing import Any
 from cheroot.ssl.builtin import BuiltinSSLAdapter
 from cheroot.wsgi import Server
 
+from ocupipe.clinic import Clinic
+from ocupipe.clinic.accounts import any_account
 from ocupipe.config import load_config
 from ocupipe.console import say
 from ocupipe.errors import UsageError
-from ocupipe.records import Records
-from ocupipe.store.opening import open_database
 from ocupipe_daemon.logs import log_crash, start_log
-from ocupipe_daemon.web.accounts import any_account
 from ocupipe_daemon.web.app import build_app
 from ocupipe_daemon.web.exposure import Exposure
 
@@ -41,14 +40,14 @@ class _Server(Server):
         return socket_
 
     def error_log(self, msg: str = "", level: int = 0, traceback: bool = False) -> None:
-        """Its own messages may quote an address, and so a patient. A browser that hangs up is no news."""
+        """Its own messages may quote an address, and so a patient. A closed connection is not worth logging."""
         if traceback and not isinstance(error := sys.exception(), OSError):
             log_crash(error)
 
 
 class _Tls(BuiltinSSLAdapter):
     def wrap(self, sock: Any) -> tuple[ssl.SSLSocket, dict[str, str]]:
-        """Leaves the handshake to the first read. Here, one silent client would keep everyone else waiting."""
+        """Leave the handshake to the first read. Here, one silent client would keep everyone else waiting."""
         wrapped = self.context.wrap_socket(sock, server_side=True, do_handshake_on_connect=False)
         return wrapped, {"wsgi.url_scheme": "https", "HTTPS": "on"}
 
@@ -56,12 +55,11 @@ class _Tls(BuiltinSSLAdapter):
 def serve_pages(file: Path | None, exposure: Exposure, port: int, *, with_token: bool, watching: bool) -> int:
     config, has_accounts = load_config(file, required=True), False
     if config.database.exists():
-        with open_database(config) as database:
-            has_accounts = any_account(database)
+        with Clinic(config) as clinic:
+            has_accounts = any_account(clinic)
     exposure.check(has_accounts=has_accounts)
-    open_database(config, create=watching).close()
     token = secrets.token_urlsafe(24) if with_token or has_accounts else None
-    with Records(config) as records, listening(records, token, exposure, port) as address:
+    with Clinic(config, create=watching) as clinic, listening(clinic, token, exposure, port) as address:
         say(f"Review at {address}" + (f"?token={token}" if token and not has_accounts else ""))
         if watching:
             from ocupipe_daemon.service import run_daemon
@@ -76,13 +74,13 @@ def _wait_for_signal() -> None:
     stop = threading.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: stop.set())
-    while not stop.wait(0.5):  # on Windows, an endless wait would not hear Ctrl-C
+    while not stop.wait(0.5):  # on Windows, an endless wait would ignore Ctrl-C
         pass
 
 
 @contextmanager
-def listening(records: Records, token: str | None, exposure: Exposure, port: int) -> Iterator[str]:
-    """Serves in the background, and gives the address. A save that is under way at the end is finished first."""
+def listening(clinic: Clinic, token: str | None, exposure: Exposure, port: int) -> Iterator[str]:
+    """Serve in the background, and yield the address. A save that is under way at the end is finished first."""
     server = _Server((exposure.host, port), None, _THREADS, "ocupipe", request_queue_size=_WAITING_CONNECTIONS)
     server.expiration_interval = 0.1
     if exposure.certificate:
@@ -94,7 +92,7 @@ def listening(records: Records, token: str | None, exposure: Exposure, port: int
         raise UsageError(f"cannot listen on {exposure.host} port {port} ({cause}); see --host and --port") from None
     try:
         port = int(server.bind_addr[1])
-        server.wsgi_app = build_app(records, token, exposure, port)
+        server.wsgi_app = build_app(clinic, token, exposure, port)
         threading.Thread(target=server.serve, daemon=True).start()
         host = socket.gethostname() if exposure.host in ("0.0.0.0", "::") else exposure.host
         yield f"{'https' if exposure.certificate else 'http'}://{f'[{host}]' if ':' in host else host}:{port}/"

@@ -15,6 +15,7 @@ from ocupipe.clinic.logins import Logins
 from ocupipe.config import load_config
 from ocupipe.errors import UsageError
 from ocupipe.files import signature
+from ocupipe.model.accounts import VIEWER
 from ocupipe.model.audit import Concerning
 from ocupipe.model.people import Actor
 from ocupipe_daemon.health import STOPPED, is_running, read_problems
@@ -22,6 +23,7 @@ from ocupipe_daemon.web.exposure import Exposure
 from ocupipe_daemon.web.presence import Presence
 from ocupipe_daemon.web.throttle import LoginThrottle
 
+_LONGEST_NAME = 100
 _SECONDS_BETWEEN_HEALTH_CHECKS = 10
 _SECONDS_BETWEEN_EQUAL_AUDIT_ENTRIES = 600
 
@@ -102,11 +104,14 @@ def actor() -> Actor:
 def reviewing_actor() -> Actor:
     """Whoever sends this form. A typed name cannot stand in for an account's."""
     if not g.get("account"):
-        session["reviewer"] = request.form.get("reviewer", "").strip()[:100]
+        name = request.form.get("reviewer", "").strip()
+        if len(name) > _LONGEST_NAME:
+            raise UsageError(f"your name must have at most {_LONGEST_NAME} characters")
+        session["reviewer"] = name
         return Actor(session["reviewer"], None, request.remote_addr)
     return actor()
 
 
 def possible_reader() -> str | None:
     """The user's name, if the user may make a second reading and so must not see a first one. A viewer cannot."""
-    return None if g.get("role") == "viewer" else actor().name
+    return None if g.get("role") == VIEWER else actor().name

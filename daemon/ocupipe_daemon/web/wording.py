@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping, Sequence
+from datetime import date
 from pathlib import PurePath
 from typing import Any
 from urllib.parse import urlencode
@@ -12,16 +13,17 @@ from flask import Flask, g, request, url_for
 from markupsafe import Markup, escape
 
 from ocupipe.clinic.typed_text import LONGEST_TEXT
-from ocupipe.model.catalogue import QuantityCatalogue, Values
+from ocupipe.model.catalogue import QuantityCatalogue
 from ocupipe.model.findings import DISCLAIMER
 from ocupipe.model.identity import EYE_NAMES
 from ocupipe.model.messages import SCOPE
-from ocupipe.model.quantities import Prominence, Quantity
+from ocupipe.model.quantities import Prominence
 from ocupipe.model.results import Result, ResultKey
-from ocupipe.reports.wording import decision_in_words, review_in_words
+from ocupipe.reports.figures import INTERVAL_NOTE, FigureText, figures_of, figures_of_values
+from ocupipe.reports.wording import decision_in_words, fields_of, findings_in_words, follow_up_in_words, review_in_words
 from ocupipe_daemon.health import local_time
 from ocupipe_daemon.web.guard import may
-from ocupipe_daemon.web.site import site
+from ocupipe_daemon.web.site import actor, site
 
 # The status `rejected` is of a file. On the pages, that word is kept for a grader's action.
 STATUSES = {
@@ -31,6 +33,8 @@ STATUSES = {
     "failed": "Analysis failed",
     "skipped": "Skipped",
 }
+Observed = Mapping[str, float | str | None]
+"""Numbers and categories, by name."""
 TEXT_FILTERS = ("patient", "eye", "since", "until", "folder", "pipeline", "status")
 _FILTERS = (*TEXT_FILTERS, "flagged", "where", "decision")
 
@@ -51,23 +55,30 @@ def catalogue() -> QuantityCatalogue:
     return known
 
 
-def figure_rows(columns: Sequence[Values], down_to: Prominence = "listed") -> list[list[str]]:
-    """Return rows of a label and that figure from each set of values. The first set that has any decides the rows."""
-    first = next(filter(None, columns), {})
-    bounds = {f"{name}_{end}" for name in first for end in ("low", "high")}
-    return [
-        [quantity.label, *(_figure(quantity, values) for values in columns)]
-        for quantity in catalogue().shown(first, down_to)
-        if quantity.name not in bounds
+def figure_rows(columns: Sequence[Result | Observed], down_to: Prominence = "listed") -> list[list[str]]:
+    """Return rows of a label and that figure from each column. The first column that has any decides the rows."""
+    figures = [_figures(column, down_to) for column in columns]
+    texts = [{figure.name: figure.text for figure in column} for column in figures]
+    first = next(filter(None, figures), [])
+    return [[figure.label, *(column.get(figure.name, "-") for column in texts)] for figure in first]
+
+
+def _figures(column: Result | Observed, down_to: Prominence) -> list[FigureText]:
+    if isinstance(column, Result):
+        return figures_of(column, catalogue(), down_to)
+    numbers = {name: value for name, value in column.items() if not isinstance(value, str)}
+    categories = [
+        FigureText(name, catalogue().quantity(name).label, value)
+        for name, value in column.items()
+        if isinstance(value, str)
     ]
+    return categories + figures_of_values(numbers, catalogue(), down_to)
 
 
-def _figure(quantity: Quantity, values: Values) -> str:
-    if quantity.name not in values:
-        return "-"
-    value, low, high = (values.get(quantity.name + end) for end in ("", "_low", "_high"))
-    text = quantity.text(value, catalogue().extra_places(quantity, value))
-    return text if low is None or high is None else f"{text} ({quantity.number(low)}\u2013{quantity.number(high)})"
+def age_on(birth_date: str, day: str) -> int:
+    """Return a person's age in whole years. Both dates are in ISO 8601."""
+    years = int(day[:4]) - int(birth_date[:4])
+    return years - 1 if day[5:10] < birth_date[5:10] else years
 
 
 def chosen_filters() -> dict[str, Any]:
@@ -96,14 +107,17 @@ def install(app: Flask) -> None:
     helpers: Mapping[str, object] = {
         "DISCLAIMER": DISCLAIMER,
         "EYES": EYE_NAMES,
+        "INTERVAL_NOTE": INTERVAL_NOTE,
         "LONGEST_TEXT": LONGEST_TEXT,
         "SCOPE": SCOPE,
         "STATUSES": STATUSES,
         "problems": lambda: site().problems(afresh=False),
+        "today": lambda: date.today().isoformat(),
         "as_choices": lambda names: {name: name for name in names},
         "grading_settings": lambda: site().clinic.config.grading,
         **{each.__name__: each for each in (may, catalogue, figure_rows, chosen_filters, list_position)},
         **{each.__name__: each for each in (result_url, visit_url, decision_in_words, review_in_words)},
+        **{each.__name__: each for each in (actor, age_on, fields_of, findings_in_words, follow_up_in_words)},
     }
     app.jinja_env.globals.update(helpers)
     app.jinja_env.filters.update(

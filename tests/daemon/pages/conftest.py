@@ -2,9 +2,11 @@ import shutil
 
 import pytest
 from argon2 import PasswordHasher, profiles
+from playwright.sync_api import sync_playwright
 
-from ocupipe_daemon.web import accounts
+from ocupipe.clinic import accounts
 from ocupipe_daemon.web.app import build_app
+from support.browser import CHROMIUM, Office
 from support.pages import Ward, signed_in
 
 
@@ -29,9 +31,23 @@ def ward(first_ward, tmp_path):
 
 @pytest.fixture
 def app(ward):
-    return build_app(ward.records, "the-token")
+    return build_app(ward.clinic, "the-token")
 
 
 @pytest.fixture
 def ann(app):
     return signed_in(app, "Ann")
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=CHROMIUM)
+
+
+@pytest.fixture
+def office(browser, ward):
+    with Office(browser, ward) as made:
+        made.start()
+        yield made
+    assert made.troubles == []

@@ -6,8 +6,7 @@ import re
 import pytest
 from pypdf import PdfReader
 
-from ocupipe.records.patient import visits_of
-from ocupipe.records.side_by_side import side_by_side
+from ocupipe.reports.side_by_side import side_by_side
 from ocupipe_daemon.web.app import build_app
 from support.bench import Bench
 from support.pictures import encoded
@@ -29,7 +28,7 @@ def rise_of_the_lid(text):
 
 
 def test_the_page_and_its_pdf_show_the_change_between_the_chosen_visits(operated):
-    client = build_app(operated.records, None).test_client()
+    client = build_app(operated.clinic, None).test_client()
     assert rise_of_the_lid(re.sub("<[^>]*>", " ", client.get("/patient?id=7").text)) == pytest.approx(0, abs=0.2)
     page = client.get("/patient?id=7&from=2026-01-01&to=2026-03-01").text
     assert (change := rise_of_the_lid(re.sub("<[^>]*>", " ", page))) == pytest.approx(3, abs=0.3)
@@ -43,5 +42,5 @@ def test_the_page_and_its_pdf_show_the_change_between_the_chosen_visits(operated
 def test_no_change_is_given_across_two_fingerprints(operated):
     operated.configure({"mirrored": True})
     operated.drop("7_20260401_OD.png", encoded(eye(30), "PNG"))
-    (change,) = side_by_side(visits_of(operated.records, "7"), operated.records.quantity_catalogue).eyes
-    assert (change.obstacle, {row[3] for row in change.rows}) == ("another fingerprint", {""})
+    (change,) = side_by_side(operated.clinic.record_of("7")).eyes
+    assert (change.obstacle, {row.change for row in change.rows}) == ("another fingerprint", {""})

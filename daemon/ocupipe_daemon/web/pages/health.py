@@ -5,8 +5,8 @@ from __future__ import annotations
 from flask import Blueprint, g, render_template, request, session
 from flask.typing import ResponseReturnValue
 
+from ocupipe.model.accounts import GRADER, VIEWER
 from ocupipe_daemon.health import read_health
-from ocupipe_daemon.web.accounts import GRADER, VIEWER
 from ocupipe_daemon.web.guard import may, needs
 from ocupipe_daemon.web.site import actor, site
 from ocupipe_daemon.web.wording import sentence

@@ -2,102 +2,107 @@
 
 from __future__ import annotations
 
-import json
+from itertools import chain
 from typing import Any
 
 from flask import Blueprint, abort, redirect, render_template, request, session, url_for
 from flask.typing import ResponseReturnValue
-from ocupipe.records.auditing import whom
-from ocupipe.records.worklists import MOST_COUNTED, NAMES, Entry, Page, Place, Worklist
 
+from ocupipe.clinic import worklists
+from ocupipe.clinic.worklists import RESULT_LISTS, VISIT_LISTS, Worklist
 from ocupipe.errors import UsageError
-from ocupipe.records import Filters
-from ocupipe_daemon.web.accounts import VIEWER
+from ocupipe.model.accounts import VIEWER
+from ocupipe.model.audit import IN_A_LIST, Concerning
+from ocupipe.model.filters import Filters
+from ocupipe.model.worklists import Page, ResultEntry, VisitEntry
 from ocupipe_daemon.web.guard import needs
-from ocupipe_daemon.web.site import site
+from ocupipe_daemon.web.pages.examinations import summary_pairs
+from ocupipe_daemon.web.pages.paging import place_text, requested_page, requested_place
+from ocupipe_daemon.web.site import possible_reader, site
 from ocupipe_daemon.web.wording import TEXT_FILTERS, chosen_filters, result_url, sentence, visit_url
 
 pages = Blueprint("lists", __name__)
-PAGE_SIZE = 50
-_QUEUE, _LOOK_AHEAD = "queue", 20
+_QUEUE = "queue"
+_NAMES = (*VISIT_LISTS, *RESULT_LISTS)
+_MOST_SKIPPED = 150  # they are kept in the session's cookie
 
 
-def _worklist(name: str) -> Worklist:
-    chosen = chosen_filters()
+def _worklist(name: str, chosen: dict[str, Any]) -> Worklist[Any]:
     texts = {key: value for key, value in chosen.items() if key in TEXT_FILTERS}
     filters = Filters(**texts, flagged="flagged" in chosen, where=[chosen["where"]] if "where" in chosen else [])
-    return Worklist(site().records, name, filters, chosen.get("decision", ""))
+    if name in VISIT_LISTS:
+        return worklists.visit_list(site().clinic, name, possible_reader(), filters, chosen.get("decision"))
+    return worklists.result_list(site().clinic, name, filters)
 
 
-def _place(parameter: str) -> Place | None:
-    try:
-        place = json.loads(request.args.get(parameter, "[]"))
-    except (ValueError, RecursionError):
-        place = None
-    if not (isinstance(place, list) and all(map(_fits_the_database, place))):
-        abort(400, "That place in the list cannot be read.")
-    return place or None
+def _url_of(entry: VisitEntry | ResultEntry, name: str) -> str:
+    kept: dict[str, Any] = chosen_filters() | {"list": name, "after": place_text(entry.place)}
+    if isinstance(entry, VisitEntry):
+        return visit_url(entry.status.patient, entry.status.day, **kept)
+    return result_url(entry.result, **kept)
 
 
-def _fits_the_database(value: object) -> bool:
-    if isinstance(value, str):
-        return value.encode(errors="replace").decode() == value
-    return isinstance(value, int) and abs(value) < 2**63
-
-
-def _written(entry: Entry) -> str:
-    return json.dumps(entry.place, separators=(",", ":"))
-
-
-def _url_of(entry: Entry, name: str) -> str:
-    kept: dict[str, Any] = chosen_filters() | {"list": name, "after": _written(entry)}
-    if "state" in entry.row:
-        return visit_url(entry.row["patient"], entry.row["day"], **kept)
-    return result_url(entry.results[0], **kept)
+def _concerning(entry: VisitEntry | ResultEntry) -> Concerning:
+    if isinstance(entry, VisitEntry):
+        return Concerning(entry.status.patient, entry.status.day)
+    return Concerning.result(entry.result)
 
 
 @pages.get("/", defaults={"name": _QUEUE})
-@pages.get(f"/<any({', '.join(name for name in NAMES if name != _QUEUE)}):name>")
+@pages.get(f"/<any({', '.join(name for name in _NAMES if name != _QUEUE)}):name>")
 @needs(VIEWER)
 def show(name: str) -> ResponseReturnValue:
-    records, page, problem = site().records, Page([], 0, 0, MOST_COUNTED, False), None
+    clinic, problem = site().clinic, None
     try:
-        page = _worklist(name).page(PAGE_SIZE, _place("after"), _place("before"))
+        page = requested_page(_worklist(name, chosen_filters()))
     except UsageError as error:
-        problem = sentence(str(error))
+        page, problem = Page(), sentence(str(error))
     # A new arrival may be far down a list that puts the urgent first, so it is named above the list too.
-    latest = records.select([("status <> 'skipped'", [])], "capture_id DESC LIMIT 8") if name == _QUEUE else ()
-    arrivals = list({(each["capture_id"], each["position"]): each for each in latest}.values())[:4]
-    results = [*arrivals, *(each for entry in page.entries for each in entry.results)]
-    site().saw("in a list", map(whom, results))
+    arrivals = worklists.latest_arrivals(clinic, 4) if name == _QUEUE else []
+    site().saw(IN_A_LIST, [*map(Concerning.result, arrivals), *map(_concerning, page.entries)])
     return render_template(
         "list.html",
         name=name,
+        of_visits=name in VISIT_LISTS,
         page=page,
         problem=problem,
         arrivals=arrivals,
-        counts={each: Worklist(records, each).count() for each in NAMES if each != "results"},
-        most_counted=MOST_COUNTED,
+        counts={each: _worklist(each, {}).count() for each in _NAMES if each != "results"},
+        most_counted=worklists.MOST_COUNTED,
         url_of=lambda entry: _url_of(entry, name),
-        written=_written,
-        cameras=records.camera_names(),
-        pipelines=sorted(records.config.pipelines_in_use),
+        place_text=place_text,
+        summary_pairs=summary_pairs,
+        cameras=clinic.camera_names(),
+        pipelines=sorted(clinic.config.pipelines_in_use),
     ), 400 if problem else 200
 
 
 @pages.get("/next")
 @needs(VIEWER)
 def next_() -> ResponseReturnValue:
-    """What follows the grader's place, but for visits that others have open. The queue goes round to its start."""
+    """Go to what follows the user's place in a list."""
     name = request.args.get("list", _QUEUE)
-    if name not in NAMES:
+    if name not in _NAMES:
         abort(404, "There is no such list.")
-    worklist, after = _worklist(name), _place("after")
-    ahead = worklist.following(_LOOK_AHEAD, after)
-    if name == _QUEUE and after:
-        # The visit just left may have moved, as its rank follows its reviews.
-        ahead = [each for each in ahead + worklist.following(_LOOK_AHEAD, None) if each.place[1:] != after[1:]]
-    for entry in ahead:
-        if name != _QUEUE or not site().presence.others_at(session["csrf"], (entry.row["patient"], entry.row["day"])):
-            return redirect(_url_of(entry, name), 303)
-    return redirect(url_for(".show", name=name, ended=1, **chosen_filters()), 303)
+    worklist = _worklist(name, chosen_filters())
+    entry = _next_to_grade(worklist) if name == _QUEUE else next(worklist.following(requested_place("after")), None)
+    if entry is None:
+        return redirect(url_for(".show", name=name, ended=1, **chosen_filters()), 303)
+    return redirect(_url_of(entry, name), 303)
+
+
+def _next_to_grade(queue: Worklist[VisitEntry]) -> VisitEntry | None:
+    """Leave out the visits that others have open, and those that the user has skipped. The queue wraps round.
+
+    A skip is kept by the visit's revision, so it lasts until the visit changes or only skipped visits are left.
+    """
+    if "skip" in request.args:
+        session["skipped"] = [*session.get("skipped", []), request.args["skip"][:12]][-_MOST_SKIPPED:]
+    after = requested_place("after")
+    for entry in chain(queue.following(after), queue.following(None) if after else ()):
+        status = entry.status
+        is_taken = site().presence.others_at(session["csrf"], (status.patient, status.day))
+        if not is_taken and status.revision not in session.get("skipped", []):
+            return entry
+    session.pop("skipped", None)
+    return None

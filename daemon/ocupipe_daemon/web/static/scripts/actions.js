@@ -16,14 +16,19 @@ export function showProblem(words) {
   byId("notices").scrollIntoView({ block: "nearest" });
 }
 
-function show(page, act, saved) {
+function replaceRegion(region) {
+  const current = byId(region.id);
+  if (region.dataset.region !== "unless-unchanged" || !current.isEqualNode(region)) current?.replaceWith(region);
+}
+
+function show(page, action, saved) {
   const { id, selectionStart, selectionEnd } = document.activeElement;
   const name = byId("reviewer")?.value;
-  for (const region of all("[data-region]", page)) byId(region.id)?.replaceWith(region);
+  all("[data-region]", page).forEach(replaceRegion);
   document.body.dataset.heartbeat = page.body.dataset.heartbeat;
   if (name && byId("reviewer")) byId("reviewer").value = name;
   restoreFields(saved);
-  document.dispatchEvent(new CustomEvent("shown", { detail: act }));
+  document.dispatchEvent(new CustomEvent("shown", { detail: action }));
   catchUp();
   byId(id)?.focus({ preventScroll: true });
   if (selectionStart != null) byId(id)?.setSelectionRange(selectionStart, selectionEnd);
@@ -40,8 +45,8 @@ async function post(address, body) {
 
 async function send(form, button) {
   const body = new URLSearchParams(new FormData(form, button));
-  const act = body.get("action");
-  const fields = act ? changedFields(act) : {};
+  const action = body.get("action");
+  const fields = action ? changedFields(action) : {};
   document.dispatchEvent(new CustomEvent("sending", { detail: body }));
   byId("notices").replaceChildren(make("p", { className: "notice plain" }, "Saving…"));
   let response, page;
@@ -49,18 +54,19 @@ async function send(form, button) {
     response = await post(form.getAttribute("action"), body);
     page = parsePage(await response.text());
   } catch {
-    showProblem("The server did not answer, so this may not be saved. What you drew or typed is kept; try again.");
+    showProblem("The server did not answer, so it is not known whether this was saved. What you drew or typed is kept, and it is safe to try again.");
     return false;
   }
   if (response.status === 401) {
     sessionStorage.setItem(UNSENT, "");
     reload();
-  } else if (page.getElementById("heading")) show(page, response.ok ? act : null, response.ok ? fields : {});
+  } else if (page.getElementById("heading")) show(page, response.ok ? action : null, response.ok ? fields : {});
   else if (response.ok) {
     leave();
     location.assign(response.url);
   } else showProblem(`${page.querySelector("[role=alert]")?.textContent ?? "The server refused."} What you drew or typed is kept.`);
-  return response.ok;
+  // A notice that the grader must read stops the keys that are waiting.
+  return response.ok && !page.querySelector("[data-halts]");
 }
 
 addEventListener("submit", (event) => {
@@ -71,7 +77,7 @@ addEventListener("submit", (event) => {
 });
 document.addEventListener("invalid", clearQueue, { capture: true });
 
-// A draft from before the last change is given back with word of that change.
+// A draft from before the last change is restored, with a notice of that change.
 export function resume() {
   const draft = ownDraft();
   restoreFields();

@@ -1,19 +1,25 @@
-// While a save is under way, further acts and links wait their turn. If it fails, they are dropped.
+// While a save is under way, further actions and links wait in a queue. If the save fails, they are dropped.
 
 const waiting = [];
 let busy = false;
 let leaving = false;
+let linkIsWaiting = false;
 
 export const isBusy = () => busy;
 
-export function enqueue(act) {
-  // What is pressed on the way out is meant for a page that nobody has seen yet.
-  if (leaving) return;
-  if (busy) waiting.push(act);
-  else act();
+export const isLeaving = () => leaving;
+
+// From then on, what the user presses is meant for the next page.
+export const isAboutToLeave = () => leaving || linkIsWaiting;
+
+export function enqueue(action, { leaves = false } = {}) {
+  if (isAboutToLeave()) return;
+  if (!busy) return void action();
+  waiting.push(action);
+  linkIsWaiting = leaves;
 }
 
-// `work` gives whether it succeeded.
+// `work` returns whether it succeeded.
 export async function runExclusively(work) {
   let succeeded = false;
   document.body.classList.toggle("saving", (busy = true));
@@ -22,19 +28,23 @@ export async function runExclusively(work) {
   } finally {
     document.body.classList.toggle("saving", (busy = false));
     if (!succeeded) clearQueue();
-    while (waiting.length && !busy) enqueue(waiting.shift());
+    while (waiting.length && !busy) {
+      const action = waiting.shift();
+      if (!waiting.length) linkIsWaiting = false;
+      action();
+    }
   }
 }
 
 export function clearQueue() {
   waiting.length = 0;
+  linkIsWaiting = false;
+  document.dispatchEvent(new Event("queue-cleared"));
 }
-
-export const isLeaving = () => leaving;
 
 export function leave() {
   leaving = true;
-  setTimeout(() => (leaving = false), 10_000); // the browser may have been stopped
+  setTimeout(() => (leaving = false), 10_000); // the user may have stopped the browser
 }
 
 // Drafts outlast it, so there is nothing to ask about.
@@ -51,16 +61,17 @@ function successorOf(control) {
   return document.querySelector(twin);
 }
 
-export const mustWait = (control) => control.matches("a[href], [data-waits]") || Boolean(control.form && control.type === "submit");
+export const leavesPage = (control) => control.matches("a[href]:not([data-zoom], [target], [download])");
+
+export const mustWait = (control) => leavesPage(control) || control.matches("[data-waits]") || Boolean(control.form && control.type === "submit");
 
 document.addEventListener("click", (event) => {
   const control = event.target.closest("a[href], button");
-  const elsewhere = event.ctrlKey || event.metaKey || event.shiftKey || control?.matches("[target], [download]");
-  if (!control || elsewhere || !mustWait(control)) return;
+  if (!control || event.ctrlKey || event.metaKey || event.shiftKey || !mustWait(control)) return;
   const secondOfDoubleClick = event.detail > 1 && control.type === "submit";
   if (busy || secondOfDoubleClick || (leaving && !control.href)) {
     event.preventDefault();
     event.stopPropagation();
-    if (!secondOfDoubleClick) enqueue(() => successorOf(control)?.click());
+    if (!secondOfDoubleClick) enqueue(() => successorOf(control)?.click(), { leaves: leavesPage(control) });
   } else if (control.href) leave();
 }, { capture: true });
