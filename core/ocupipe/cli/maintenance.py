@@ -1,13 +1,12 @@
-"""Commands that look after the database: back it up, check it, bring it up to date, and erase from it."""
+"""Commands that maintain the record: back it up, restore it, check it, update it, and erase from it."""
 
 from __future__ import annotations
 
-import os
 import signal
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -15,14 +14,19 @@ from ocupipe.config import DEFAULT_FILE, load_config
 from ocupipe.console import ConfigOption, PatientOption, SchedulerOption, WorkersOption, open_catalogue, say
 from ocupipe.errors import UsageError
 
+if TYPE_CHECKING:
+    from ocupipe.clinic.erasing import Mention
+
 _MOST_LISTED = 20
 
 
-def _say_some(lines: Sequence[str]) -> None:
-    for line in lines[:_MOST_LISTED]:
+def _say_list(heading: str, lines: Sequence[str], most: int = _MOST_LISTED) -> None:
+    if lines:
+        say(heading)
+    for line in lines[:most]:
         say(f"  {line}")
-    if len(lines) > _MOST_LISTED:
-        say(f"  ... and {len(lines) - _MOST_LISTED} more")
+    if len(lines) > most:
+        say(f"  ... and {len(lines) - most} more")
 
 
 def _end_cleanly_when_terminated() -> None:
@@ -32,13 +36,12 @@ def _end_cleanly_when_terminated() -> None:
 def backup(
     target: Annotated[Path, typer.Argument(metavar="DIR", help="A new or empty folder.")], config: ConfigOption = None
 ) -> None:
-    """Copy the database, the store, the config, its plugins and its models. The daemon may go on running."""
-    from ocupipe.records.backup import back_up
+    """Copy the database, the store, the config, its plugins and its models. The daemon may keep running."""
+    from ocupipe.clinic.backup import back_up
 
     _end_cleanly_when_terminated()
     if missing := back_up(load_config(config, required=True), target):
-        say(f"The backup in {target} is INCOMPLETE. `ocupipe verify` may repair these:")
-        _say_some(missing)
+        _say_list(f"The backup in {target} is INCOMPLETE. `ocupipe verify` may repair these:", missing)
         raise typer.Exit(1)
     say(f"Backed up to {target}")
 
@@ -46,18 +49,20 @@ def backup(
 def restore(
     source: Annotated[Path, typer.Argument(metavar="DIR", help="A backup.")], config: ConfigOption = None
 ) -> None:
-    """Put a backup in this clinic's place, or in a new folder. What is there now is set aside."""
-    from ocupipe.records import restoring
+    """Put back from a backup what this clinic has lost, and keep later work. Exits with 1 if anything is not kept."""
+    from ocupipe.clinic import restoring
 
     _end_cleanly_when_terminated()
     restored = restoring.restore(source, config or DEFAULT_FILE)
-    say(f"Restored {restored.config.database}. The daemon will take in what the cameras have saved since.")
+    say(f"Restored {restored.config.database}.")
+    for note in restored.notes:
+        say(note)
+    _say_list("The backup was INCOMPLETE. `ocupipe verify` may repair these:", restored.faults)
+    _say_list("NOT KEPT:", restored.lost, most=len(restored.lost))
     if restored.aside:
-        say(f"What was there is in {restored.aside}. It holds patients' data, so delete it once you are content.")
-    if restored.faults:
-        say("The backup was INCOMPLETE. `ocupipe verify` may repair these:")
-        _say_some(restored.faults)
-        raise typer.Exit(1)
+        advice = "Keep it until you have dealt with the list above" if restored.lost else "Delete it after a check"
+        say(f"What was replaced is in {restored.aside}. It holds patients' data. {advice}.")
+    raise typer.Exit(1 if restored.faults or restored.lost else 0)
 
 
 def verify(
@@ -65,42 +70,40 @@ def verify(
     new_store: Annotated[bool, typer.Option("--new-store", help="The store is lost: make it again.")] = False,
     config: ConfigOption = None,
 ) -> None:
-    """Check the database and the store, and repair what can be. Exits with 1 if a fault remains."""
-    from ocupipe.records import Records, verifying
-    from ocupipe.store.opening import claim_store
+    """Check the database and the store, and repair what can be repaired. Exits with 1 if a fault remains."""
+    from ocupipe.clinic import Clinic, verifying
 
-    with Records.open(config) as records:
+    with Clinic.open(config) as clinic:
         if not dry_run:
-            deleted = records.config.store is None and not os.path.lexists(records.config.store_folder)
-            claim_store(records.database, records.config, may_be_new=new_store or deleted)
+            verifying.prepare_store(clinic, start_anew=new_store)
         repaired = left = 0
-        for fault in verifying.verify(records, repair=not dry_run):
+        for fault in verifying.verify(clinic, repair=not dry_run):
             say(f"{'Repaired' if fault.repaired else 'FAULT'}: {fault.what}")
             repaired, left = repaired + fault.repaired, left + (not fault.repaired)
-    say(f"{repaired} fault(s) repaired, {left} left." if repaired or left else "All is sound.")
-    raise typer.Exit(int(left > 0))
+    say(f"{repaired} fault(s) repaired, {left} left." if repaired or left else "No fault was found.")
+    raise typer.Exit(1 if left else 0)
 
 
 def reprocess(
-    pipeline: Annotated[str | None, typer.Option(metavar="NAME", help="Default: all that the folders name.")] = None,
+    pipeline: Annotated[str | None, typer.Option(metavar="NAME", help="Default: all that the config uses.")] = None,
     patient: Annotated[str | None, typer.Option(metavar="ID", help="Only this patient's images.")] = None,
     workers: WorkersOption = None,
     scheduler: SchedulerOption = None,
     config: ConfigOption = None,
 ) -> None:
-    """Analyse stored images again under a changed pipeline. Earlier analyses and reviews are kept."""
+    """Analyse stored images again with a changed pipeline. Earlier analyses and reviews are kept."""
+    from ocupipe.clinic import Clinic, reprocessing
     from ocupipe.engine.pool import open_pool
-    from ocupipe.records import Records, reprocessing
 
-    with Records.open(config) as records:
-        catalogue, trouble = open_catalogue(records.config), False
-        names = [pipeline] if pipeline else sorted(records.config.pipelines_in_use)
+    with Clinic.open(config) as clinic:
+        catalogue, statuses = open_catalogue(clinic.config), set[str]()
+        names = [pipeline] if pipeline else sorted(clinic.config.pipelines_in_use)
         for chosen in [catalogue.ready(name) for name in names]:
-            with open_pool(records.config, [chosen], workers, scheduler) as pool:
-                counts = reprocessing.reprocess(records, chosen, pool, patient=patient)
+            with open_pool(clinic.config, [chosen], workers, scheduler) as pool:
+                counts = reprocessing.reprocess(clinic, chosen, pool, patient=patient)
             say(f"{chosen.name}: {', '.join(f'{count} {status}' for status, count in counts.items()) or 'up to date'}")
-            trouble |= bool(counts.keys() - {"measured", "ungradable"})
-    raise typer.Exit(int(trouble))
+            statuses.update(counts)
+    raise typer.Exit(0 if statuses <= {"measured", "ungradable"} else 1)
 
 
 def forget(
@@ -108,50 +111,48 @@ def forget(
     yes: Annotated[bool, typer.Option("--yes", help="Do not ask first.")] = False,
     config: ConfigOption = None,
 ) -> None:
-    """Erase a patient's rows and stored pictures for good."""
-    from ocupipe.records import Records, forgetting
-    from ocupipe.records.restoring import ASIDE
+    """Permanently erase a patient's record and stored images."""
+    from ocupipe.clinic import Clinic, erasing
+    from ocupipe.clinic.restoring import folders_set_aside
 
-    with Records.open(config) as records:
-        own, mentions = forgetting.captures_of(records, patient)
-        unfiled = [each for each in mentions if each.filed_under is None]
-        known = bool(own) or forgetting.leaves_traces(records, patient)
-        if not (known or unfiled or forgetting.is_unscrubbed(records.database)):
-            raise UsageError(f"there is no capture of the patient {patient!r}; IDs are text, so leading zeros count")
-        if known and not yes:
-            typer.confirm(
-                f"Erase {len(own)} capture(s) of the patient {patient!r}, with their reviews, for good?", abort=True
-            )
-        if unfiled:
-            say("These have no patient, but their names hold that ID:")
-        for each in unfiled:
-            say(f"  {each.file}")
-        if yes:
-            also = [each for each in unfiled if each.likely]
-        else:
-            also = unfiled if unfiled and typer.confirm("Erase these too?") else []
-        say(f"Erased {forgetting.forget(records, patient, [each.capture_id for each in also])} capture(s).")
-    left = [each for each in unfiled if each not in also]
-    if left:
-        why = ", as the ID may stand in them by chance; repeat without --yes to be asked" if yes else ""
-        say(f"Not erased{why}:")
-        _say_some([each.file for each in left])
-    if filed := [each.file for each in mentions if each.filed_under and each.likely]:
-        say("These are filed under other patients, and stay, though their names hold that ID:")
-        _say_some(filed)
-    say("The camera's own files, and any backups, exports and reports, are not touched.")
-    _say_some([f"Nor is {each}" for each in sorted(records.config.database.parent.glob(f"{ASIDE}*"))])
-    raise typer.Exit(int(yes and bool(left)))
+    with Clinic.open(config) as clinic:
+        traces = erasing.find_traces(clinic, patient)
+        unfiled = [each for each in traces.mentions if each.filed_under is None]
+        if not (traces.on_record or unfiled or erasing.is_unfinished(clinic)):
+            raise UsageError(f"there is no record of the patient {patient!r}; IDs are text, so leading zeros count")
+        if traces.on_record and not yes:
+            question = f"Permanently erase the patient {patient!r}, with {traces.captures} capture(s) and all gradings?"
+            typer.confirm(question, abort=True)
+        also = _unfiled_to_erase(unfiled, ask=not yes)
+        say(f"Erased {erasing.forget(clinic, patient, [each.capture_id for each in also])} capture(s).")
+    left = [each.file for each in unfiled if each not in also]
+    why = ", because the ID may be in their names by chance; repeat without --yes to be asked" if yes else ""
+    _say_list(f"Not erased{why}:", left)
+    filed = [each.file for each in traces.mentions if each.filed_under and each.likely]
+    _say_list("These are filed under other patients, so they were kept, although their names contain that ID:", filed)
+    if traces.reports_at_receivers:
+        say(f"{traces.reports_at_receivers} delivered report(s) stay at their receivers, and must be removed there.")
+    say("The cameras' own files, backups, exports and saved reports were not changed.")
+    _say_list("These folders from earlier restores were not changed either:", list(map(str, folders_set_aside(clinic.config))))
+    raise typer.Exit(1 if yes and left else 0)
+
+
+def _unfiled_to_erase(unfiled: list[Mention], *, ask: bool) -> list[Mention]:
+    heading = "These captures have no patient, but their names contain that ID:"
+    _say_list(heading, [each.file for each in unfiled], most=len(unfiled))
+    if not ask:
+        return [each for each in unfiled if each.likely]
+    return unfiled if unfiled and typer.confirm("Erase these too?") else []
 
 
 def readmit(
     files: Annotated[list[Path], typer.Argument(metavar="FILE...", help="Files in the watched folders.")],
     config: ConfigOption = None,
 ) -> None:
-    """Let the daemon take in again files that `forget` has barred."""
-    from ocupipe.records import Records, forgetting
+    """Let the daemon take in files again that `forget` has banned."""
+    from ocupipe.clinic import Clinic, erasing
 
-    with Records.open(config) as records:
-        barred = {file: forgetting.readmit_file(records, file) for file in files}
-    for file, was in barred.items():
-        say(f"{file}: {'the daemon will take it in' if was else 'it is not barred'}")
+    with Clinic.open(config) as clinic:
+        banned = {file: erasing.readmit_file(clinic, file) for file in files}
+    for file, was_banned in banned.items():
+        say(f"{file}: {'the daemon will take it in' if was_banned else 'it is not banned'}")

@@ -19,7 +19,7 @@ from ocupipe.imaging.files import named_as_image, read_file
 from ocupipe.plugin.pipelines import Pipeline
 from ocupipe.store import Transaction, job_queue
 from ocupipe.store.analyses import StoredOutcome, add_fingerprint, add_outcome, find_outcome
-from ocupipe.store.callers import Instance, place_for
+from ocupipe.store.callers import Instance, add_new_claims, merge_reencoded, place_for
 from ocupipe.store.captures import (
     NOT_AN_IMAGE,
     Arrival,
@@ -129,16 +129,22 @@ class Ingest:
         """Like `arrive`, for what a camera has sent. On return it is on the disk, and the camera may delete its copy."""
         sha256, claims = hashlib.sha256(instance.content).hexdigest(), self.readers.from_content(instance.content)
         with self.database.writing() as transaction:
-            path, signature, known = place_for(transaction, self.callers.values(), instance, claims)
-            if known and known.sha256 != sha256:
-                return known.id, False
-            file = Arrival(path, signature, "", instance.content, sha256, content_claims=claims, priority=time.time())
-            recorded = self._record(transaction, known.source_id if known else source_id, 0, file)
-            if known and self.files.original(sha256) is None:  # the store had lost it
+            place = place_for(transaction, self.callers.values(), instance, sha256, claims)
+            capture_id, is_new = place.capture_id, False
+            if capture_id is None:
+                file = Arrival(place.path, place.signature, "", instance.content, sha256, content_claims=claims, priority=time.time())
+                capture_id, is_new = self._record(transaction, source_id, 0, file)
+            else:
+                add_new_claims(transaction, capture_id, claims)
+            if capture_id and place.sha256 == sha256:  # the store may have lost it, or its analysis may have failed
                 self.files.hold(sha256, instance.content)
+                self._enqueue(transaction, capture_id, place.source_id or source_id, time.time(), None, is_new=False)
+                refresh(transaction, [capture_id])
+            if capture_id and place.sha256 in (None, sha256):
+                # Ours may be the only copy of a received file, so it is kept whatever its outcome will be.
                 self.files.keep(sha256)
-            make_lasting(self.files.original(sha256))
-        return recorded
+                make_lasting(self.files.original(sha256))
+        return capture_id, is_new
 
     def _record(self, transaction: Transaction, source_id: int, naming: int, file: Arrival) -> tuple[int | None, bool]:
         capture_id, is_new, file = record_arrival(transaction, source_id, naming, file)
@@ -246,18 +252,19 @@ class Ingest:
         conditions = self._conditions(task.pipeline, task.source_id)
         job_queue.set_outcome(transaction, task.capture_id, task.pipeline, outcome, conditions, shadow=task.shadow)
         refresh_analysed(transaction, task.capture_id, task.sha256)
+        if task.source_id in self.callers.values():
+            self.files.delete(merge_reencoded(transaction, self.callers.values(), task.capture_id, task.path))
         if not task.shadow:
             queue_flag_alert(transaction, task.capture_id)
         if outcome.status in NOT_AN_IMAGE:
             drop_if_overwritten(transaction, task.capture_id)
 
     def _keep(self, task: Task, status: str) -> str | None:
-        """Ours may be the only copy of a received file, so that is kept whatever its outcome."""
-        if task.source_id in self.callers.values():
-            original = self.files.keep(task.sha256)
-            make_lasting(self.files.original(task.sha256))
-            return original
-        return self.files.keep(task.sha256) if self._config.keep_originals and status not in NOT_AN_IMAGE else None
+        """Return the name of the task's original in the store, if that is to be kept."""
+        is_received = task.source_id in self.callers.values()
+        if is_received or (self._config.keep_originals and status not in NOT_AN_IMAGE):
+            return self.files.keep(task.sha256)
+        return None
 
     def _release(self, sha256: str) -> None:
         if not self._tasks_needing(sha256):

@@ -1,69 +1,79 @@
-"""Makes a stored image's overlays, masks and preview again."""
+"""Draws a stored image's overlays, masks and preview again."""
 
 from __future__ import annotations
 
 import hashlib
-import json
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 
+from ocupipe.clinic.session import Clinic
+from ocupipe.clinic.stored_images import Original
 from ocupipe.drawing.canvas import preview
 from ocupipe.engine.analysis import analyse, eye_outcome
-from ocupipe.engine.outcome import Job
+from ocupipe.engine.outcome import Artifact, Job
+from ocupipe.engine.reading import read_chunks
 from ocupipe.errors import UsageError
 from ocupipe.geometry.placing import Orientation
 from ocupipe.imaging.decoding import read_pixels
+from ocupipe.model.image import Array
+from ocupipe.model.results import Analysis
 from ocupipe.plugin.pipelines import Pipeline, PipelineCatalogue
-from ocupipe.records.corrections import setup_under, stored_finding
-from ocupipe.records.reading import Records
-from ocupipe.records.stored_images import stored_pixels
-from ocupipe.store.vault import hash_in
+from ocupipe.reports.images import image_pixels, stored_finding
+from ocupipe.store.analyses import analyses_of_images, find_image, setup_under
+from ocupipe.store.file_store import hash_in
 
 
-def redraw(records: Records, sha256: str, data: bytes) -> dict[str, bytes]:
-    """By the names of the files that they stand in for.
+def redraw(clinic: Clinic, sha256: str, original: Original) -> dict[str, bytes]:
+    """Return the new contents by the names of the files that they replace.
 
-    A mask or an edge map is given only if it comes out the same.
+    An overlay may differ from the lost one. Any other drawing is returned only if it is exactly the same.
     """
-    limits, registry = records.config.limits, records.declared.registry
-    pixels, pipelines = stored_pixels(records, sha256, data), _ready_pipelines(records)
-    made = {
-        row["preview"]: preview(pixels)
-        for row in records.query("SELECT preview FROM images WHERE sha256 = ?", [sha256])
-    }
-    for row in list(records.query("SELECT * FROM analyses WHERE sha256 = ? AND status = 'measured'", [sha256])):
-        names: dict[str, str] = json.loads(row["artifacts"])
-        if pipeline := pipelines.get(row["fingerprint"]):
-            eyes = analyse(Job(data, pipeline.name, draw=True, setup=pipeline.setup), pipeline, limits).eyes
-            drawn = [eye.artifacts for eye in eyes if (eye.position or "") == row["position"]]
-        elif subject := registry.subjects.get(row["subject"]):
-            if "frame" in names and not (records.vault.root / names["frame"]).is_file():
-                continue  # nothing tells which frame of the video its shapes lie on
-            if "frame" in names:
-                pixels = read_pixels(records.vault.root / names["frame"])
-            values = records.query("SELECT name, value FROM measurements WHERE analysis_id = ?", [row["id"]])
-            stored = {
-                "measurements": {each["name"]: each["value"] for each in values},
-                "shapes": json.loads(row["shapes"]),
-            }
-            finding = stored_finding(row | stored | {"artifacts": {}})
-            upright = Orientation.of(setup_under(records, row["fingerprint"] or row["corrected_under"])).inverse
-            mask = subject.paint(upright.size(pixels.shape), upright.finding(finding, pixels.shape).shapes, None)
-            finding = replace(finding, mask=None if mask is None else upright.inverse.pixels(mask))
-            drawn = [eye_outcome(finding, pixels, registry, draw=True).artifacts]
+    with clinic.database.reading() as transaction:
+        image, analyses = find_image(transaction, sha256), analyses_of_images(transaction, [sha256])[sha256]
+    pixels, pipelines = image_pixels(image, clinic.files, b"".join(read_chunks(*original))), _ready_pipelines(clinic)
+    redrawn = {image.preview: preview(pixels)} if image and image.preview else {}
+    for analysis in (each for each in analyses if each.status == "measured"):
+        if not analysis.corrected and analysis.fingerprint in pipelines:
+            artifacts = _by_analysing(clinic, analysis, pipelines[analysis.fingerprint], original)
         else:
-            continue
-        for kind, artifact in (each for artifacts in drawn for each in artifacts.items() if each[0] in names):
-            if kind == "overlay" or hashlib.sha256(artifact.content).hexdigest() == hash_in(names[kind]):
-                made[names[kind]] = artifact.content
-    return made
+            artifacts = _from_shapes(clinic, analysis, pixels)
+        for kind in artifacts.keys() & analysis.artifacts.keys():
+            name, content = analysis.artifacts[kind], artifacts[kind].content
+            if kind == "overlay" or hashlib.sha256(content).hexdigest() == hash_in(name):
+                redrawn[name] = content
+    return redrawn
 
 
-def _ready_pipelines(records: Records) -> dict[str, Pipeline]:
-    """By fingerprint."""
-    pipelines = {}
-    for name, setup in {(name, each.setup) for each in records.config.sources.values() for name in each.pipeline}:
-        with suppress(UsageError):
-            pipeline = PipelineCatalogue(records.config, records.declared.registry).ready(name).under(setup)
-            pipelines[pipeline.fingerprint] = pipeline
+def _by_analysing(clinic: Clinic, analysis: Analysis, pipeline: Pipeline, original: Original) -> Mapping[str, Artifact]:
+    data, streamed = original
+    job = Job(data, pipeline.name, draw=True, setup=pipeline.setup, streamed=streamed)
+    eyes = analyse(job, pipeline, clinic.config.limits).eyes
+    return next((eye.artifacts for eye in eyes if (eye.position or "") == analysis.position), {})
+
+
+def _from_shapes(clinic: Clinic, analysis: Analysis, pixels: Array) -> Mapping[str, Artifact]:
+    modality = clinic.registry.subjects.get(analysis.modality or "")
+    frame = clinic.files.root / analysis.artifacts["frame"] if "frame" in analysis.artifacts else None
+    if modality is None or (frame and not frame.is_file()):  # nothing else says which frame the shapes lie on
+        return {}
+    if frame:
+        pixels = read_pixels(frame)
+    with clinic.database.reading() as transaction:
+        upright = Orientation.of(setup_under(transaction, analysis.fingerprint)).inverse
+    finding = stored_finding(analysis, clinic.files)
+    if finding.mask is None and finding.shapes:
+        mask = modality.paint(upright.size(pixels.shape), upright.finding(finding, pixels.shape).shapes, None)
+        finding = replace(finding, mask=None if mask is None else upright.inverse.pixels(mask))
+    return eye_outcome(finding, pixels, clinic.registry, draw=True).artifacts
+
+
+def _ready_pipelines(clinic: Clinic) -> dict[str, Pipeline]:
+    """The pipelines that the sources use and that can run, by fingerprint."""
+    catalogue, pipelines = PipelineCatalogue(clinic.config, clinic.registry), {}
+    for camera in clinic.config.sources.values():
+        for name in camera.pipeline + camera.shadow:
+            with suppress(UsageError):
+                pipeline = catalogue.ready(name).under(camera.setup)
+                pipelines[pipeline.fingerprint] = pipeline
     return pipelines

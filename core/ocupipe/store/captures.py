@@ -59,6 +59,10 @@ class Arrival:
     sidecar: SidecarReading | None = None
 
 
+def capture_exists(connection: Connection, capture_id: int) -> bool:
+    return bool(fetch(connection, "SELECT 1 FROM captures WHERE id = ?", capture_id))
+
+
 def paths_with_inode(connection: Connection, source_id: int, inode: str) -> list[str]:
     return [row.path for row in connection.execute(_WITH_INODE, {"source": source_id, "inode": inode})]
 

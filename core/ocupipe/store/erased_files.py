@@ -1,20 +1,22 @@
-"""The hashes by which an erased patient's files are kept out, though they still lie in the cameras' folders."""
+"""The hashes that remain of an erased patient.
+
+They keep out the patient's files, which may still be in the cameras' folders, and they tell a restore whom to erase.
+"""
 
 from __future__ import annotations
 
 import hashlib
 import re
-import sqlite3
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass
+from itertools import count
 from pathlib import PurePosixPath
 from typing import Literal
 
-from sqlalchemy import Connection, insert
+from sqlalchemy import Connection
 
 from ocupipe.model.identity import plain_text
-from ocupipe.store.database import fetch_for
-from ocupipe.store.schema.images import forgotten
+from ocupipe.store.database import fetch, fetch_for, fetch_value
+from ocupipe.store.settings import keyed_hash
 
 ERASED = (
     "This image was erased by `ocupipe forget` under another name. To take it in "
@@ -23,7 +25,7 @@ ERASED = (
 
 
 def place_hash(place: str, sha256: str | None) -> str:
-    """Stands for one file at one path, or under one patient, without telling either."""
+    """Return a hash that stands for one file at one path, or under one patient, and reveals neither."""
     return hashlib.sha256(f"{place}\0{sha256}".encode()).hexdigest()
 
 
@@ -35,61 +37,51 @@ def _name_hash(path: str, sha256: str | None) -> str:
     return place_hash(f"/{PurePosixPath(path).name}", sha256)
 
 
-def remember(connection: Connection, path: str, sha256: str | None, patient: str, *, is_picture: bool) -> None:
-    """An empty file or a sidecar may be the same for every patient, so only a picture is barred everywhere."""
+def ban(connection: Connection, path: str, sha256: str | None, patient: str, *, is_image: bool) -> None:
+    """An empty file or a sidecar may be the same for every patient, so only an image is banned under every name."""
     hashes = [place_hash(path, sha256), _patient_hash(patient, sha256)]
-    hashes += [sha256, _name_hash(path, sha256)] if sha256 and is_picture else []
-    connection.execute(insert(forgotten).prefix_with("OR IGNORE"), [{"sha256": each} for each in hashes])
+    if sha256 and is_image:
+        hashes += [sha256, _name_hash(path, sha256)]
+    add_hashes(connection, hashes)
 
 
-def readmit(connection: Connection, path: str, sha256: str, patients: Iterable[str]) -> bool:
-    """Returns whether the file was barred."""
-    hashes = _telling_hashes(path, sha256, patients)
-    return bool(fetch_for(connection, "DELETE FROM forgotten WHERE sha256 IN KEYS RETURNING 1", [sha256, *hashes]))
+def add_hashes(connection: Connection, hashes: Iterable[str]) -> None:
+    fetch_for(connection, "INSERT OR IGNORE INTO forgotten SELECT value FROM json_each(?)", hashes)
+
+
+def has_hash(connection: Connection, hashed: str) -> bool:
+    return bool(fetch_value(connection, "SELECT 1 FROM forgotten WHERE sha256 = ?", hashed))
+
+
+def next_erasure_hash(connection: Connection, patient: str) -> str:
+    """Return the hash that this patient's next erasure leaves. An ID may be used again, and then erased again."""
+    hashes = (keyed_hash(connection, f"erasure {number} of {patient}").hex() for number in count(1))
+    return next(each for each in hashes if not has_hash(connection, each))
+
+
+def lift_ban(connection: Connection, path: str, sha256: str, patients: Iterable[str]) -> bool:
+    """Allow a file to be taken in again. Return whether it was banned."""
+    hashes = [sha256, *_identifying_hashes(path, sha256, patients)]
+    if not fetch_for(connection, "DELETE FROM forgotten WHERE sha256 IN KEYS RETURNING 1", hashes):
+        return False
+    sql = "UPDATE captures SET signature = '' WHERE path = ? AND sha256 IS NULL AND signature IS NOT NULL"
+    fetch(connection, sql, path)
+    return True
 
 
 def ban_on(
     connection: Connection, path: str, sha256: str | None, patients: Collection[str]
 ) -> Literal["wholly", "content"] | None:
-    """Whether nothing of a file may be recorded, as its name tells of the erased patient; or only its name may."""
-    known = fetch_for(
-        connection,
-        "SELECT sha256 FROM forgotten WHERE sha256 IN KEYS",
-        [sha256, *_telling_hashes(path, sha256, patients)],
-    )
+    """Return how much of a file must not be recorded. If its name identifies the erased patient, that is all of it."""
+    hashes = [sha256, *_identifying_hashes(path, sha256, patients)]
+    known = fetch_for(connection, "SELECT sha256 FROM forgotten WHERE sha256 IN KEYS", hashes)
     if not known:
         return None
     return "content" if [row.sha256 for row in known] == [sha256] else "wholly"
 
 
-def _telling_hashes(path: str, sha256: str | None, patients: Iterable[str]) -> list[str]:
+def _identifying_hashes(path: str, sha256: str | None, patients: Iterable[str]) -> list[str]:
     if named := [_patient_hash(patient, sha256) for patient in patients]:
         return [place_hash(path, sha256), *named]
     words = re.findall(r"[^\W_]+", plain_text(path))
     return [place_hash(path, sha256), _name_hash(path, sha256), *(_patient_hash(word, sha256) for word in words)]
-
-
-@dataclass(frozen=True)
-class Erasures:
-    """What a database has forgotten, to be carried over to an earlier state of it."""
-
-    hashes: Collection[str] = ()
-    spared: Collection[tuple[int, str]] = ()
-    """The captures of erased pictures that were kept, as they are other patients'."""
-
-    @classmethod
-    def read(cls, connection: sqlite3.Connection) -> Erasures:
-        hashes = {sha256 for (sha256,) in connection.execute("SELECT sha256 FROM forgotten")}
-        return cls(hashes, set(connection.execute("SELECT id, sha256 FROM captures JOIN forgotten USING (sha256)")))
-
-    def carry_over(self, connection: Connection) -> list[int]:
-        """Returns the captures that are to be erased."""
-        if not self.hashes:
-            return []
-        connection.execute(insert(forgotten).prefix_with("OR IGNORE"), [{"sha256": each} for each in self.hashes])
-        return [
-            row.id
-            for row in connection.exec_driver_sql("SELECT id, path, sha256 FROM captures")
-            if (row.id, row.sha256) not in self.spared
-            and (row.sha256 in self.hashes or place_hash(row.path, row.sha256) in self.hashes)
-        ]

@@ -6,17 +6,19 @@ import errno
 import hashlib
 import json
 import os
-from collections.abc import Container
+import re
+from collections.abc import Container, Iterable
 from contextlib import suppress
 from pathlib import Path
 from uuid import uuid4
 
 from ocupipe.engine.outcome import Artifact
 from ocupipe.errors import UsageError
-from ocupipe.files import relative_path, write_private
+from ocupipe.files import open_private, relative_path, sha256_of, write_private
 from ocupipe.imaging import HEADER_BYTES
 
 _OWNER = "owner.json"
+_HASH = re.compile("[0-9a-f]{64}")
 STORED_FILES = """
 SELECT original AS name, sha256 FROM images WHERE original IS NOT NULL
 UNION ALL SELECT preview, sha256 FROM images WHERE preview IS NOT NULL
@@ -36,6 +38,17 @@ class FileStore:
     def missing(self) -> bool:
         """Whether the folder is missing or empty, as when its disk is not mounted."""
         return not (self.root.is_dir() and any(self.root.iterdir()))
+
+    @property
+    def is_empty(self) -> bool:
+        """Whether it holds no image and no drawing."""
+        return not any(self.root.glob("*/*"))
+
+    def kept_names(self) -> list[str]:
+        return [file.relative_to(self.root).as_posix() for file in self.root.glob("[0-9a-f][0-9a-f]/*")]
+
+    def hashes_of_originals(self) -> set[str]:
+        return {file.name for file in self.root.glob("*/*") if _HASH.fullmatch(file.name)}
 
     def claim(self, database: Path, *, may_be_new: bool) -> None:
         """Make this the database's store, or raise UsageError. Two that shared one would delete each other's files."""
@@ -66,7 +79,7 @@ class FileStore:
 
     def hold(self, sha256: str, content: bytes) -> None:
         if not (self.root / name_of(sha256)).exists():
-            self._write(self._held / sha256, content)
+            self._write(self._held / sha256, [content])
 
     def original(self, sha256: str) -> Path | None:
         """Where an image's bytes lie, held or kept."""
@@ -102,24 +115,35 @@ class FileStore:
     def release(self, sha256: str) -> None:
         (self._held / sha256).unlink(missing_ok=True)
 
-    def erase(self, sha256: str) -> None:
-        self.release(sha256)
-        (self.root / name_of(sha256)).unlink(missing_ok=True)
+    def delete(self, names: Iterable[str]) -> None:
+        """Delete these files, whether they are kept or only held."""
+        for name in names:
+            self.release(hash_in(name))
+            (self.root / name).unlink(missing_ok=True)
+
+    def fault_of(self, name: str) -> str | None:
+        """Return what is wrong with a kept file, or None if it is valid."""
+        try:
+            return None if sha256_of(self.root / name) == hash_in(name) else "damaged"
+        except FileNotFoundError:
+            return "missing"
+        except OSError as error:
+            return f"unreadable: {error.strerror}"
 
     def put(self, artifact: Artifact) -> str:
         name = name_of(hashlib.sha256(artifact.content).hexdigest()) + artifact.suffix
-        self._write(self.root / name, artifact.content)
+        self._write(self.root / name, [artifact.content])
         return name
 
-    def replace(self, name: str, content: bytes) -> None:
+    def replace(self, name: str, chunks: Iterable[bytes]) -> None:
         (self.root / name).unlink(missing_ok=True)
-        self._write(self.root / name, content)
+        self._write(self.root / name, chunks)
 
     def _expect_present(self) -> None:
         if self.missing:
             raise OSError(errno.ENODEV, "the store is missing")
 
-    def _write(self, target: Path, content: bytes) -> None:
+    def _write(self, target: Path, chunks: Iterable[bytes]) -> None:
         if target.exists():
             return
         if not self._held.is_dir():
@@ -128,7 +152,10 @@ class FileStore:
             folder.mkdir(0o700, exist_ok=True)
         partial = self._held / f".{uuid4().hex}.part"
         try:
-            write_private(partial, content, durable=True)
+            with open(partial, "wb", opener=open_private) as stream:
+                stream.writelines(chunks)
+                stream.flush()
+                os.fsync(stream.fileno())
             partial.replace(target)
         finally:
             partial.unlink(missing_ok=True)

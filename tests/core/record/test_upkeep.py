@@ -11,20 +11,17 @@ import threading
 from contextlib import closing
 
 import pytest
-from ocupipe.records.backup import back_up
-from ocupipe.records.forgetting import forget, readmit_file
-from ocupipe.records.restoring import restore
-from ocupipe.records.signing import Signer
-from ocupipe.records.verifying import verify
-from ocupipe.store.ledger import Ledger
-from ocupipe_daemon.web.accounts import Accounts
 
 from ocupipe import UsageError
 from ocupipe.config import load_config
-from ocupipe.records import Records, backup
-from ocupipe.store.audit import Actor
+from ocupipe.clinic import Clinic, backup
+from ocupipe.clinic.backup import back_up
+from ocupipe.clinic.erasing import forget, readmit_file
+from ocupipe.clinic.restoring import restore
+from ocupipe.clinic.verifying import verify
+from ocupipe.model.people import Actor
 from ocupipe.store.database import Database
-from ocupipe.store.opening import open_database
+from ocupipe_daemon.web.accounts import Accounts
 from support.clinic import ocupipe
 from support.pictures import HALF, cup_file, dicom, probe_file, probe_pixels
 from support.plugins.probe import RAISE
@@ -34,7 +31,7 @@ ALL = "SELECT * FROM results ORDER BY capture_id"
 
 
 def stored(bench):
-    return sorted(stored_files(bench.records.vault))
+    return sorted(stored_files(bench.clinic.files))
 
 
 def traces(bench, text):
@@ -57,15 +54,15 @@ def on_camera(bench, path, content):
 def test_forget_finds_a_failed_dicom_and_an_id_with_decomposed_accents(bench):
     tags = {"SpecificCharacterSet": "ISO_IR 192", "PatientID": "Mu\u0308ller"}
     bench.drop_all({"a.dcm": dicom(probe_pixels(1, RAISE), **tags), "b.dcm": dicom(probe_pixels(2), **tags)})
-    assert (forget(bench.records, "M\u00fcller"), stored(bench), traces(bench, "ller")) == (2, [], [])
+    assert (forget(bench.clinic, "M\u00fcller"), stored(bench), traces(bench, "ller")) == (2, [], [])
 
 
 def test_forget_erases_a_patient_whose_pictures_were_all_mended_away(bench):
     bench.drop("A1234_20250301_OD.png", cup_file(1, 0.5))
-    Signer(bench.records, "Dr A").sign("A1234", "2025-03-01", "routine")
+    bench.sign("A1234", day="2025-03-01", accepts_missing=True)
     bench.review("mend", "OD.png", "B5678")
     assert ocupipe("forget", "--patient", "A1234", "--yes", cwd=bench.root).returncode == 0
-    left = "SELECT patient FROM signatures UNION SELECT patient FROM audit_entries WHERE patient NOT NULL"
+    left = "SELECT patient FROM patient_index UNION SELECT patient FROM audit_entries WHERE patient NOT NULL"
     assert bench.rows(left) == [("B5678",)]
 
 
@@ -73,7 +70,7 @@ def test_forget_with_an_empty_id_gives_no_detached_picture_back_to_the_wrong_pat
     bench.drop("1_OD.png", cup_file(1, 0.3))
     bench.review("mend", "OD.png", "")
     assert ocupipe("forget", "--patient", " ", "--yes", cwd=bench.root).returncode == 2
-    assert list(verify(bench.records, repair=True)) == []
+    assert list(verify(bench.clinic, repair=True)) == []
     assert bench.rows("SELECT patient FROM results") == [(None,)]
 
 
@@ -91,12 +88,12 @@ def test_forget_fails_loudly_while_the_store_is_away_or_a_reader_is_open_and_a_r
     bench.drop("SECRET_OD.png", cup_file(1, 0.3))
     (bench.root / "store").rename(bench.root / "away")
     with pytest.raises(UsageError, match="missing or empty"):
-        forget(bench.records, "SECRET")
+        forget(bench.clinic, "SECRET")
     (bench.root / "away").rename(bench.root / "store")
     with closing(sqlite3.connect(bench.root / "ocupipe.db", isolation_level=None)) as reader:
         reader.executescript("BEGIN; SELECT * FROM captures")
         with pytest.raises(UsageError, match="repeat this command"):
-            forget(bench.records, "SECRET")
+            forget(bench.clinic, "SECRET")
         assert traces(bench, "SECRET")
     assert ocupipe("forget", "--patient", "SECRET", "--yes", cwd=bench.root).returncode == 0
     assert (traces(bench, "SECRET"), stored(bench)) == ([], [])
@@ -104,13 +101,13 @@ def test_forget_fails_loudly_while_the_store_is_away_or_a_reader_is_open_and_a_r
 
 def test_a_forgotten_file_under_its_right_name_says_why_it_is_left_out_and_can_be_taken_in(bench):
     bench.drop("3012_OD.png", cup_file(1, 0.3))
-    forget(bench.records, "3012")
+    forget(bench.clinic, "3012")
     bench.drop("old 3012.png", cup_file(1, 0.3))
     on_camera(bench, "3021_OD.png", cup_file(1, 0.3))
     assert bench.rows("SELECT path, status, reason LIKE '%ocupipe readmit%' FROM results") == [
         ("3021_OD.png", "skipped", 1)
     ]
-    assert (stored(bench), readmit_file(bench.records, bench.root / "in/3021_OD.png")) == ([], True)
+    assert (stored(bench), readmit_file(bench.clinic, bench.root / "in/3021_OD.png")) == ([], True)
     assert ocupipe("watch", "--once", cwd=bench.root).returncode == 0
     assert bench.rows("SELECT patient, vcdr FROM results") == [("3021", 0.3)]
 
@@ -120,7 +117,7 @@ def test_a_backup_holds_all_that_a_clinic_needs_to_run_in_a_new_folder(bench, tm
     (bench.root / "models/mine/weights.npz").write_text("weights")
     bench.drop("1_OD.png", cup_file(1, 0.3))
     bench.review("correct", "OD.png", HALF)
-    assert back_up(bench.records.config, tmp_path / "copy") == []
+    assert back_up(bench.clinic.config, tmp_path / "copy") == []
     (new := tmp_path / "new").mkdir()
     assert ocupipe("restore", tmp_path / "copy", cwd=new).returncode == 0
     assert [(new / name).is_file() for name in ("config.yaml", "plugins/probe.py", "models/mine/weights.npz")] == [
@@ -133,9 +130,9 @@ def test_a_backup_holds_all_that_a_clinic_needs_to_run_in_a_new_folder(bench, tm
 
 def test_a_restore_sets_later_work_aside_and_brings_back_nobody_who_was_erased(bench, tmp_path):
     bench.drop_all({"1_OD.png": cup_file(1, 0.3), "SECRET_OD.png": cup_file(2, 0.3)})
-    back_up(bench.records.config, tmp_path / "copy")
+    back_up(bench.clinic.config, tmp_path / "copy")
     bench.review("reject", "1_OD.png")
-    forget(bench.records, "SECRET")
+    forget(bench.clinic, "SECRET")
     with pytest.raises(UsageError, match="another program has"):
         restore(tmp_path / "copy", bench.root / "config.yaml")
     bench.stop()
@@ -147,10 +144,10 @@ def test_a_restore_sets_later_work_aside_and_brings_back_nobody_who_was_erased(b
 
 
 def test_a_restore_lets_nobody_back_in_and_shuts_nobody_out(bench, tmp_path):
-    accounts = Accounts(bench.records.database, Actor("the test"))
+    accounts = Accounts(bench.clinic.database, Actor("the test"))
     for name in ("Left", "Stayed"):
         accounts.add(name, "grader", "the former password")
-    back_up(bench.records.config, tmp_path / "copy")
+    back_up(bench.clinic.config, tmp_path / "copy")
     accounts.remove("Left")
     accounts.set_password("Stayed", "the present password")
     accounts.set_role("Stayed", "viewer")
@@ -167,7 +164,7 @@ def test_a_restore_lets_nobody_back_in_and_shuts_nobody_out(bench, tmp_path):
 def test_a_damaged_backup_or_a_trial_that_would_reach_the_live_clinic_changes_nothing(bench, tmp_path):
     bench.configure(database=str(bench.root / "ocupipe.db"))
     bench.drop("1_OD.png", cup_file(1, 0.3))
-    back_up(bench.records.config, tmp_path / "copy")
+    back_up(bench.clinic.config, tmp_path / "copy")
     bench.stop()
     with pytest.raises(UsageError, match="another clinic may be using"):
         restore(tmp_path / "copy", tmp_path / "trial/config.yaml")
@@ -188,7 +185,7 @@ def test_a_backup_names_what_is_missing_and_exits_with_1(bench, tmp_path):
         False,
     )
     shutil.rmtree(bench.root / "store")
-    assert len(back_up(bench.records.config, tmp_path / "other")) == 3
+    assert len(back_up(bench.clinic.config, tmp_path / "other")) == 3
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs SIGTERM")
@@ -196,7 +193,7 @@ def test_a_backup_that_is_ended_or_meets_a_full_disk_leaves_nothing(bench, tmp_p
     bench.drop("1_OD.png", cup_file(1, 0.3))
     before = set(tmp_path.rglob("*.db*"))
     program = (
-        "import os, ocupipe.records.backup as b; b.copy_store = lambda *_: "
+        "import os, ocupipe.clinic.backup as b; b.copy_store = lambda *_: "
         "os.kill(os.getpid(), 15); from ocupipe.cli import main; main()"
     )
     ended = subprocess.run([sys.executable, "-c", program, "backup", tmp_path / "copy"], cwd=bench.root)
@@ -206,7 +203,7 @@ def test_a_backup_that_is_ended_or_meets_a_full_disk_leaves_nothing(bench, tmp_p
 
     monkeypatch.setattr(backup, "copy_private", full)
     with pytest.raises(OSError, match="No space"):
-        back_up(bench.records.config, tmp_path / "copy")
+        back_up(bench.clinic.config, tmp_path / "copy")
     assert (ended.returncode, (tmp_path / "copy").exists(), set(tmp_path.rglob("*.db*"))) == (
         128 + signal.SIGTERM,
         False,
@@ -228,7 +225,7 @@ def test_forget_on_a_full_disk_gives_a_message_and_loses_nothing(bench):
         preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (40_000, 40_000)),
     )
     assert (full.returncode, "Traceback" in full.stderr, "repeat" in full.stderr) == (2, False, True)
-    assert (forget(bench.records, "1"), stored(bench)) == (1, [])
+    assert (forget(bench.clinic, "1"), stored(bench)) == (1, [])
 
 
 def test_verify_says_what_is_wrong_and_repairs_what_the_cameras_files_allow(bench):
@@ -237,10 +234,10 @@ def test_verify_says_what_is_wrong_and_repairs_what_the_cameras_files_allow(benc
     whole, rows = {name: (bench.root / "store" / name).read_bytes() for name in stored(bench)}, bench.rows(ALL)
     for index, name in enumerate(whole):
         os.truncate(bench.root / "store" / name, 9) if index % 2 else os.unlink(bench.root / "store" / name)
-    with bench.records.database.writing() as connection:
+    with bench.clinic.database.writing() as connection:
         connection.exec_driver_sql("UPDATE current_results SET patient = '2', flags = 'wrong'")
-    assert [fault.repaired for fault in verify(bench.records, repair=False)] == [False] * (1 + len(whole))
-    assert [fault.repaired for fault in verify(bench.records, repair=True)] == [True] * (1 + len(whole))
+    assert [fault.repaired for fault in verify(bench.clinic, repair=False)] == [False] * (1 + len(whole))
+    assert [fault.repaired for fault in verify(bench.clinic, repair=True)] == [True] * (1 + len(whole))
     assert ({name: (bench.root / "store" / name).read_bytes() for name in stored(bench)}, bench.rows(ALL)) == (
         whole,
         rows,
@@ -300,7 +297,7 @@ def test_no_commit_starts_until_another_and_its_checkpoint_have_ended(bench):
             order.append("second")
 
     (thread := threading.Thread(target=other_writer)).start()
-    commit = bench.records.database._engine.dialect.do_commit
+    commit = bench.clinic.database._engine.dialect.do_commit
 
     def slow_checkpoint(connection):
         commit(connection)  # SQLite's own lock is free from here on
@@ -308,8 +305,8 @@ def test_no_commit_starts_until_another_and_its_checkpoint_have_ended(bench):
         thread.join(0.5)
         order.append("first")
 
-    bench.records.database._engine.dialect.do_commit = slow_checkpoint
-    with bench.records.database.writing():
+    bench.clinic.database._engine.dialect.do_commit = slow_checkpoint
+    with bench.clinic.database.writing():
         pass
     thread.join()
     assert order == ["first", "second"]
