@@ -133,7 +133,9 @@ def forget(
     if traces.reports_at_receivers:
         say(f"{traces.reports_at_receivers} delivered report(s) stay at their receivers, and must be removed there.")
     say("The cameras' own files, backups, exports and saved reports were not changed.")
-    _say_list("These folders from earlier restores were not changed either:", list(map(str, folders_set_aside(clinic.config))))
+    _say_list(
+        "These folders from earlier restores were not changed either:", list(map(str, folders_set_aside(clinic.config)))
+    )
     raise typer.Exit(1 if yes and left else 0)
 
 

@@ -132,7 +132,15 @@ class Ingest:
             place = place_for(transaction, self.callers.values(), instance, sha256, claims)
             capture_id, is_new = place.capture_id, False
             if capture_id is None:
-                file = Arrival(place.path, place.signature, "", instance.content, sha256, content_claims=claims, priority=time.time())
+                file = Arrival(
+                    place.path,
+                    place.signature,
+                    "",
+                    instance.content,
+                    sha256,
+                    content_claims=claims,
+                    priority=time.time(),
+                )
                 capture_id, is_new = self._record(transaction, source_id, 0, file)
             else:
                 add_new_claims(transaction, capture_id, claims)

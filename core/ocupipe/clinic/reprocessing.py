@@ -61,7 +61,12 @@ def _due(clinic: Clinic, selection: Selection) -> Iterator[Due]:
         with clinic.database.reading() as transaction:
             # A folder that has left the config keeps the setup that it had.
             page = [
-                Due(each.id, each.sha256, setups.get(each.source) or setup_under(transaction, each.fingerprint), each.shadow)
+                Due(
+                    each.id,
+                    each.sha256,
+                    setups.get(each.source) or setup_under(transaction, each.fingerprint),
+                    each.shadow,
+                )
                 for each in outdated_after(transaction, selection, last_id, _CAPTURES_PER_PAGE)
             ]
         if not page:
@@ -117,4 +122,8 @@ def _record(clinic: Clinic, pipeline: Pipeline, due: Due, outcome: Outcome | Non
 
 def _measured_eyes(transaction: Transaction, due: Due, pipeline: Pipeline) -> set[str]:
     results = results_of_captures(transaction, [due.id])
-    return {each.eye for each in results if each.pipeline == pipeline.name and each.measured and each.eye and not each.shadow}
+    return {
+        each.eye
+        for each in results
+        if each.pipeline == pipeline.name and each.measured and each.eye and not each.shadow
+    }

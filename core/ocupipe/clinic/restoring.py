@@ -74,7 +74,9 @@ def restore(backup: Path, config_file: Path) -> Restored:
     """`config_file` is where the clinic's config is to be, whether or not there is one now."""
     base = Path(os.path.abspath(config_file)).parent
     snapshot, setup_files = _contents(backup, base, config_file)
-    config = load_config(next((file for file in setup_files if setup_files[file] == config_file), config_file), base=base)
+    config = load_config(
+        next((file for file in setup_files if setup_files[file] == config_file), config_file), base=base
+    )
     _check_places(backup, config, config_file, setup_files)
     folder = config.database.parent
     with (
@@ -104,7 +106,9 @@ def restore(backup: Path, config_file: Path) -> Restored:
         for suffix in _DATABASE_SUFFIXES[1:]:
             Path(f"{config.database}{suffix}").unlink(missing_ok=True)
         combined.database.file.replace(config.database)
-        recovered = recover_images(config, combined.origins, FileStore(backup / STORE), aside / STORE, same_store=same_store)
+        recovered = recover_images(
+            config, combined.origins, FileStore(backup / STORE), aside / STORE, same_store=same_store
+        )
     restored.lost += recovered.lost
     restored.notes += recovered.notes
     restored.aside = aside if aside.exists() else None
@@ -136,7 +140,10 @@ def _check_places(backup: Path, config: Config, config_file: Path, setup_files: 
         if config_file.exists() and load_config(config_file).database == config.database:
             return
     # A trial in another folder must not reach into the clinic that is in use, through the config's absolute paths.
-    in_use = {config.database: config.database.exists(), config.store_folder: not FileStore(config.store_folder).missing}
+    in_use = {
+        config.database: config.database.exists(),
+        config.store_folder: not FileStore(config.store_folder).missing,
+    }
     taken = [place for place, used in in_use.items() if used] + list(_changed(setup_files).values())
     if outside := [place for place in taken if not lies_in(place, config.base)]:
         raise UsageError(
@@ -146,7 +153,9 @@ def _check_places(backup: Path, config: Config, config_file: Path, setup_files: 
 
 
 def _changed(setup_files: Mapping[Path, Path]) -> dict[Path, Path]:
-    return {file: place for file, place in setup_files.items() if place.is_file() and sha256_of(place) != sha256_of(file)}
+    return {
+        file: place for file, place in setup_files.items() if place.is_file() and sha256_of(place) != sha256_of(file)
+    }
 
 
 def _copy_present(database: Path, aside: Path, target: Path, likely_revision: str) -> DatabaseCopy | None:
@@ -167,7 +176,13 @@ def _store_fits(files: FileStore, snapshot: Path, *, if_no_files: bool) -> bool:
 
 
 def _put_back_setup(
-    backup: Path, setup_files: Mapping[Path, Path], config: Config, config_file: Path, aside: Path, *, keep_changes: bool
+    backup: Path,
+    setup_files: Mapping[Path, Path],
+    config: Config,
+    config_file: Path,
+    aside: Path,
+    *,
+    keep_changes: bool,
 ) -> Iterator[str]:
     """Put back the missing files of the config, its plugins and its models, and yield a note on each changed one."""
     changed = _changed(setup_files)
@@ -206,7 +221,7 @@ def _migrate(copy: DatabaseCopy, config: Config, store: Path) -> None:
 def _migrate_if_possible(present: DatabaseCopy, config: Config) -> DatabaseCopy | None:
     try:
         _migrate(present, config, config.store_folder)
-    except UsageError:
+    except Exception:  # rows that were salvaged in part can upset a migration in any way
         return None
     return present
 
@@ -223,7 +238,11 @@ def _combine(present: DatabaseCopy, backed_up: DatabaseCopy, restored: Restored)
     newer_work, added = lineage.work_in(newer), 0
     if diverged:
         older_work = lineage.work_in(older)
-        kept, other = (present, backed_up) if len(newer_work) > len(older_work) or newer_work.keys() >= older_work.keys() else (backed_up, present)
+        kept, other = (
+            (present, backed_up)
+            if len(newer_work) > len(older_work) or newer_work.keys() >= older_work.keys()
+            else (backed_up, present)
+        )
         merging.add_staff_history(kept, other, with_accounts=other is present)
         which = "the present one" if kept is present else "the backup's"
         restored.notes.append(f"The two databases have different histories, so {which} was kept: it holds more work.")
@@ -234,7 +253,10 @@ def _combine(present: DatabaseCopy, backed_up: DatabaseCopy, restored: Restored)
     merging.make_consistent(kept)
     remaining = lineage.work_in(kept)
     lost = [description for key, description in (older_work | newer_work).items() if key not in remaining]
-    lost += [f"{count} row(s) of the table {table}, which were added after the backup and then deleted" for table, count in deleted.items()]
+    lost += [
+        f"{count} row(s) of the table {table}, which were added after the backup and then deleted"
+        for table, count in deleted.items()
+    ]
     if not is_behind and (damaged := sorted(present.damaged_tables - merging.DISPOSABLE_TABLES)):
         lost.append(f"rows of the damaged table(s) {', '.join(damaged)}. Those may have held {_UNKNOWN}")
     restored.lost += lost
@@ -248,7 +270,9 @@ def _merge_note(added: int, *, is_behind: bool) -> str:
     return f"The present database was kept, with the work that came after the backup. {put_back}"
 
 
-def _replace(present: DatabaseCopy | None, backed_up: DatabaseCopy, restored: Restored, *, had_clinic: bool) -> _Combined:
+def _replace(
+    present: DatabaseCopy | None, backed_up: DatabaseCopy, restored: Restored, *, had_clinic: bool
+) -> _Combined:
     """For a present database that is missing, unreadable, new, or of another clinic."""
     origins = {}
     if present:

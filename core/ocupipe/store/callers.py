@@ -62,7 +62,11 @@ class Instance:
 
         try:
             meta = read_file_meta_info(file)
-            uid, syntax, writer = meta.MediaStorageSOPInstanceUID, meta.TransferSyntaxUID, meta.ImplementationVersionName
+            uid, syntax, writer = (
+                meta.MediaStorageSOPInstanceUID,
+                meta.TransferSyntaxUID,
+                meta.ImplementationVersionName,
+            )
         except Exception:  # pydicom raises many kinds
             return None
         return cls.of(uid, syntax, file.read_bytes(), limits) if writer.startswith("PYNETDICOM") else None

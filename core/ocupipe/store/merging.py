@@ -122,7 +122,9 @@ def repeat_erasures(newer: DatabaseCopy, older: DatabaseCopy, *, same_history: b
     """Erase from `older` every patient and capture that was erased from `newer` since."""
     with joined(newer, older) as connection:
         connection.create_function("place_hash", 2, place_hash)
-        connection.execute("CREATE TEMP TABLE new_hashes AS SELECT * FROM main.forgotten EXCEPT SELECT * FROM other.forgotten")
+        connection.execute(
+            "CREATE TEMP TABLE new_hashes AS SELECT * FROM main.forgotten EXCEPT SELECT * FROM other.forgotten"
+        )
         hashes = {each for (each,) in connection.execute("SELECT * FROM new_hashes")}
         capture_ids = {each for (each,) in connection.execute(_ERASED_CAPTURES)} if hashes else set()
         is_complete = same_history and not newer.damaged_tables
@@ -161,19 +163,24 @@ def add_lost_rows(newer: DatabaseCopy, older: DatabaseCopy) -> int:
                 columns = ", ".join(f'"{column.name}"' for column in each.columns)
                 # A measured value never changes, so one that differs was damaged or edited.
                 verb = "REPLACE" if each.name == "measurements" else "IGNORE"
-                count = run(f"INSERT OR {verb} INTO main.{each.name} ({columns}) SELECT {columns} FROM other.{each.name}").rowcount
+                count = run(
+                    f"INSERT OR {verb} INTO main.{each.name} ({columns}) SELECT {columns} FROM other.{each.name}"
+                ).rowcount
                 added += count if each.name in _PROOF_OF_LOSS else 0
         added += run(_LOST_CLAIMS, ("claims" in newer.damaged_tables,)).rowcount
         run(_LOST_AUDIT_ENTRIES, (True,))
         if run("SELECT 1 FROM main.clinic m, other.clinic o WHERE m.rescans <= o.rescans").fetchone():  # no `readmit`
             run("INSERT OR IGNORE INTO main.forgotten SELECT * FROM other.forgotten")
         raise_sequences(connection, run("SELECT name, seq FROM other.sqlite_sequence").fetchall())
+        if added or newer.damaged_tables - DISPOSABLE_TABLES:  # a delivery that was waiting may be lost too
+            run("UPDATE main.outbox SET changes = changes + 1")
     return added
 
 
 def _distrust_damaged(connection: sqlite3.Connection, newer: DatabaseCopy) -> None:
     """An analysis that has lost a value, or a capture that has lost its claims, must be made again."""
-    incomplete = "? OR NOT EXISTS (SELECT 1 FROM main.measurements WHERE analysis_id = a.id)"
+    incomplete = """? OR NOT EXISTS (SELECT 1 FROM main.measurements WHERE analysis_id = a.id)
+        AND subject IN (SELECT subject FROM other.analyses WHERE id IN (SELECT analysis_id FROM other.measurements))"""
     connection.execute(
         f"DELETE FROM main.analyses AS a WHERE status = 'measured' AND id NOT IN (SELECT id FROM other.analyses) AND ({incomplete})",
         ("measurements" in newer.damaged_tables,),
@@ -187,7 +194,9 @@ def _distrust_damaged(connection: sqlite3.Connection, newer: DatabaseCopy) -> No
 def _numbers_agree(connection: sqlite3.Connection) -> bool:
     for table, columns in _NATURAL_KEYS.items():
         differs = " OR ".join(f"a.{column} <> b.{column}" for column in columns)
-        if connection.execute(f"SELECT 1 FROM main.{table} a JOIN other.{table} b USING (id) WHERE {differs}").fetchone():
+        if connection.execute(
+            f"SELECT 1 FROM main.{table} a JOIN other.{table} b USING (id) WHERE {differs}"
+        ).fetchone():
             return False
     return True
 

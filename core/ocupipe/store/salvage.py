@@ -103,7 +103,9 @@ def _create_empty(file: Path, revision: str) -> None:
 
 def _copy_tables(source: sqlite3.Connection, copy: sqlite3.Connection) -> frozenset[str]:
     """Return the tables that could not be read completely."""
-    listed = "SELECT name FROM sqlite_master WHERE type = 'table' AND name NOT IN ('alembic_version', 'sqlite_sequence')"
+    listed = (
+        "SELECT name FROM sqlite_master WHERE type = 'table' AND name NOT IN ('alembic_version', 'sqlite_sequence')"
+    )
     copy.execute("BEGIN")
     damaged = frozenset(table for (table,) in copy.execute(listed).fetchall() if not _copy_rows(source, copy, table))
     with suppress(sqlite3.DatabaseError):

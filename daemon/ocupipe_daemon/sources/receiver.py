@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import threading
 import time
 from contextlib import suppress
@@ -15,7 +14,7 @@ from ocupipe.clinic import DatabaseUnavailable, now
 from ocupipe.clinic.ingest import Ingest, Instance
 from ocupipe.config import Limits, Receiver
 from ocupipe.errors import UsageError
-from ocupipe.imaging.dicom import READ_CLASSES, READ_SYNTAXES, open_dicom
+from ocupipe.imaging.dicom import READ_CLASSES, READ_SYNTAXES
 from ocupipe_daemon.logs import cause_of, log, log_crash
 from ocupipe_daemon.sources.dicom_server import DicomServer
 
@@ -86,7 +85,8 @@ class DicomReceiver:
         if event.assoc.dul.socket.overflowed(event.request.DataSet):
             return CANNOT_UNDERSTAND, f"a picture was refused, as it is past the limit of {self._limits.megabytes:g} MB"
         try:
-            instance = self._instance(event)
+            uid, syntax = event.request.AffectedSOPInstanceUID, event.context.transfer_syntax
+            instance = Instance.of(uid, syntax, event.encoded_dataset(), self._limits)
             with self._recording:
                 if self._stopped:
                     return OUT_OF_RESOURCES, "a picture came as the receiver stopped, and is to be sent again"
@@ -101,14 +101,6 @@ class DicomReceiver:
             log.info("capture %d was sent again", capture_id)
         self._arrived.set()
         return SUCCESS, None
-
-    def _instance(self, event: Any) -> Instance:
-        """A damaged one is taken too: its bytes are kept, and its outcome says what is wrong."""
-        content = pixels = event.encoded_dataset()
-        with suppress(Exception):
-            pixels = open_dicom(content, limits=self._limits).PixelData or content
-        digest = hashlib.sha256(pixels).hexdigest()[:16]
-        return Instance(event.request.AffectedSOPInstanceUID, event.context.transfer_syntax, digest, content)
 
 
 def _note_rejection(event: Any) -> None:

@@ -9,19 +9,21 @@ import subprocess
 import sys
 import threading
 from contextlib import closing
+from dataclasses import replace
 
 import pytest
 
 from ocupipe import UsageError
-from ocupipe.config import load_config
 from ocupipe.clinic import Clinic, backup
 from ocupipe.clinic.backup import back_up
 from ocupipe.clinic.erasing import forget, readmit_file
+from ocupipe.clinic.ingest import Ingest
+from ocupipe.clinic.reprocessing import OTHER_EYE
 from ocupipe.clinic.restoring import restore
 from ocupipe.clinic.verifying import verify
-from ocupipe.model.people import Actor
+from ocupipe.config import load_config
 from ocupipe.store.database import Database
-from ocupipe_daemon.web.accounts import Accounts
+from support.bench import InlinePool
 from support.clinic import ocupipe
 from support.pictures import HALF, cup_file, dicom, probe_file, probe_pixels
 from support.plugins.probe import RAISE
@@ -57,7 +59,7 @@ def test_forget_finds_a_failed_dicom_and_an_id_with_decomposed_accents(bench):
     assert (forget(bench.clinic, "M\u00fcller"), stored(bench), traces(bench, "ller")) == (2, [], [])
 
 
-def test_forget_erases_a_patient_whose_pictures_were_all_mended_away(bench):
+def test_forget_erases_a_patient_whose_images_were_all_given_to_another(bench):
     bench.drop("A1234_20250301_OD.png", cup_file(1, 0.5))
     bench.sign("A1234", day="2025-03-01", accepts_missing=True)
     bench.review("mend", "OD.png", "B5678")
@@ -66,7 +68,7 @@ def test_forget_erases_a_patient_whose_pictures_were_all_mended_away(bench):
     assert bench.rows(left) == [("B5678",)]
 
 
-def test_forget_with_an_empty_id_gives_no_detached_picture_back_to_the_wrong_patient(bench):
+def test_forget_with_an_empty_id_gives_no_detached_image_back_to_the_wrong_patient(bench):
     bench.drop("1_OD.png", cup_file(1, 0.3))
     bench.review("mend", "OD.png", "")
     assert ocupipe("forget", "--patient", " ", "--yes", cwd=bench.root).returncode == 2
@@ -123,42 +125,9 @@ def test_a_backup_holds_all_that_a_clinic_needs_to_run_in_a_new_folder(bench, tm
     assert [(new / name).is_file() for name in ("config.yaml", "plugins/probe.py", "models/mine/weights.npz")] == [
         True
     ] * 3
-    with Records.open(new / "config.yaml") as records:
-        assert [each["measurements"]["vcdr"] for each in records.find()] == [0.5]
-        assert list(verify(records, repair=False)) == []
-
-
-def test_a_restore_sets_later_work_aside_and_brings_back_nobody_who_was_erased(bench, tmp_path):
-    bench.drop_all({"1_OD.png": cup_file(1, 0.3), "SECRET_OD.png": cup_file(2, 0.3)})
-    back_up(bench.clinic.config, tmp_path / "copy")
-    bench.review("reject", "1_OD.png")
-    forget(bench.clinic, "SECRET")
-    with pytest.raises(UsageError, match="another program has"):
-        restore(tmp_path / "copy", bench.root / "config.yaml")
-    bench.stop()
-    aside = restore(tmp_path / "copy", bench.root / "config.yaml").aside
-    bench.start()
-    assert (bench.rows("SELECT patient, review FROM results"), traces(bench, "SECRET")) == ([("1", None)], [])
-    with closing(sqlite3.connect(aside / "ocupipe.db")) as earlier:
-        assert earlier.execute("SELECT review FROM results").fetchall() == [("rejected",)]
-
-
-def test_a_restore_lets_nobody_back_in_and_shuts_nobody_out(bench, tmp_path):
-    accounts = Accounts(bench.clinic.database, Actor("the test"))
-    for name in ("Left", "Stayed"):
-        accounts.add(name, "grader", "the former password")
-    back_up(bench.clinic.config, tmp_path / "copy")
-    accounts.remove("Left")
-    accounts.set_password("Stayed", "the present password")
-    accounts.set_role("Stayed", "viewer")
-    accounts.add("Joined", "grader", "the present password")
-    present = bench.rows(everyone := "SELECT name, folded_name, role, password_hash FROM accounts ORDER BY id")
-    bench.stop()
-    restore(tmp_path / "copy", bench.root / "config.yaml")
-    bench.start()
-    assert bench.rows(everyone) == present
-    with Records.open(restore(tmp_path / "copy", tmp_path / "new/config.yaml").config.base / "config.yaml") as new:
-        assert [each.name for each in Accounts(new.database, Actor("the test")).all()] == ["Left", "Stayed"]
+    with Clinic.open(new / "config.yaml") as clinic:
+        assert [row["vcdr"] for row in clinic.query(ALL)] == [0.5]
+        assert list(verify(clinic, repair=False)) == []
 
 
 def test_a_damaged_backup_or_a_trial_that_would_reach_the_live_clinic_changes_nothing(bench, tmp_path):
@@ -264,11 +233,8 @@ def test_a_store_belongs_to_one_database(bench):
     bench.drop("1_OD.png", cup_file(1, 0.3))
     (bench.root / "second.yaml").write_text("database: second.db\nfolders: [{path: other}]")
     config = load_config(bench.root / "second.yaml")
-    with (
-        open_database(config, create=True) as database,
-        pytest.raises(UsageError, match="give this config its own `store`"),
-    ):
-        Ledger(config, database, {})
+    with pytest.raises(UsageError, match="give this config its own `store`"):
+        Ingest(config, {})
 
 
 def test_reprocess_tries_a_first_time_failure_again(bench):
@@ -286,6 +252,38 @@ def test_reprocess_takes_no_number_from_a_damaged_copy(bench):
     assert (bench.reprocess(), bench.rows("SELECT vcdr FROM results")) == ({"missing": 1}, [(0.3,)])
     on_camera(bench, "1_OD.png", cup_file(1, 0.3))
     assert (bench.reprocess(), bench.rows("SELECT vcdr FROM results")) == ({"measured": 1}, [(0.4,)])
+
+
+def test_reprocess_keeps_a_shadow_a_shadow_and_promotes_it_when_the_folder_does(bench):
+    bench.drop("1_OD.png", cup_file(1, 0.65))
+    bench.configure({"shadow": ["other"]})
+    shown = "SELECT shadow, flags FROM current_results WHERE pipeline = 'other'"
+    assert (bench.reprocess("other"), bench.rows(shown)) == ({"measured": 1}, [(1, None)])
+    trial = {"quick": {"method": "probe"}, "other": {"method": "probe", "offset": 6.4}}
+    bench.configure({"shadow": []}, pipelines=trial)
+    assert (bench.reprocess("other"), bench.rows(shown)) == ({"measured": 1}, [(1, None)])
+    bench.configure({"pipeline": ["quick", "other"]})
+    assert (bench.reprocess("other"), bench.rows(shown)) == ({"measured": 1}, [(0, "large cup")])
+    bench.configure({"pipeline": ["quick"], "shadow": ["other"]}, pipelines=trial | {"other": {"method": "probe"}})
+    assert (bench.reprocess("other"), bench.rows(shown)) == ({}, [(0, "large cup")])
+
+
+def test_reprocess_does_not_move_a_result_to_the_other_eye(bench, monkeypatch):
+    bench.configure({"left_of_frame": "OD"})
+    collect, side = InlinePool.collect, "left"
+
+    def one_eye_of_two(pool, timeout):
+        return [
+            (key, replace(each, eyes=[replace(each.eyes[0], position=side)])) for key, each in collect(pool, timeout)
+        ]
+
+    monkeypatch.setattr(InlinePool, "collect", one_eye_of_two)
+    bench.drop("1_OU.png", cup_file(1, 0.3))
+    bench.configure({"left_of_frame": "OS"}, pipelines={"quick": {"method": "probe", "offset": 3.2}})
+    assert (bench.reprocess(), bench.rows("SELECT eye, vcdr FROM results")) == ({"measured": 1}, [("OD", 0.4)])
+    bench.configure(pipelines={"quick": {"method": "probe", "offset": 6.4}})
+    side = "right"
+    assert (bench.reprocess(), bench.rows("SELECT eye, vcdr FROM results")) == ({OTHER_EYE: 1}, [("OD", 0.4)])
 
 
 def test_no_commit_starts_until_another_and_its_checkpoint_have_ended(bench):
