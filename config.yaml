@@ -41,7 +41,7 @@ folders:
 
 # A result is flagged for review at these values. A change applies at once, to old results too.
 flags:
-  vcdr: 0.7                   # or more
+  vcdr: 0.65                  # or more
   asymmetry: 0.2              # or more above the other eye, in one visit
   rim: 0.1                    # disc diameters or less, above or below; null turns this off
   rise: 0.14                  # more than this above an earlier visit

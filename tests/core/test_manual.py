@@ -9,7 +9,7 @@ import typer
 from ocupipe import Plugin
 from ocupipe.cli import build_app
 from ocupipe.config import Bounds, Config, Folder, Limits, OutputEntry, Receiver, load_config
-from ocupipe.config.grading import Grading
+from ocupipe.config.grading import GradingSettings
 from ocupipe.config.naming import Sidecar
 from ocupipe.plugin import hookspecs
 from ocupipe.plugin.pipelines import PipelineCatalogue
@@ -39,7 +39,7 @@ def test_every_setting_is_documented():
     names = [name for model in (Config, Folder, Limits, Bounds) for name in model.model_fields]
     names += [rule.key for rule in Registry().quantity_catalogue.rules]
     assert absent(names, page("configuration")) == []
-    for model, name in ((Sidecar, "files"), (Grading, "configuration")):
+    for model, name in ((Sidecar, "files"), (GradingSettings, "configuration")):
         assert absent(model.model_fields, page(name)) == []
     assert absent([*Receiver.model_fields, *OutputEntry.model_fields], page("integration")) == []
 
@@ -56,7 +56,7 @@ def test_every_command_and_option_is_documented_in_its_place():
 
 def test_every_built_in_plugin_and_parameter_is_documented():
     plugins = [plugin for plugin in Registry() if plugin.__module__.startswith("ocupipe_plugins")]
-    text = page("pipelines") + page("integration") + page("vessels")
+    text = "".join(map(page, ("pipelines", "integration", "vessels", "infrared", "outputs", "onnx")))
     assert absent([name for p in plugins for name in (p.name, *p.model_fields)], text) == []
 
 

@@ -148,8 +148,8 @@ def test_a_flag_that_could_never_be_raised_as_meant_is_refused(flags, phrase):
 
 
 def test_a_figure_never_seems_at_odds_with_its_flag(shipped):
-    shown = [shipped.quantity_catalogue.figures({"vcdr": value})[0][1] for value in (0.69, 0.696, 0.69996, 0.704)]
-    assert shown == ["0.69", "0.696", "0.69996", "0.70"]
+    shown = [shipped.quantity_catalogue.figures({"vcdr": value})[0][1] for value in (0.64, 0.646, 0.64996, 0.654)]
+    assert shown == ["0.64", "0.646", "0.64996", "0.65"]
 
 
 def test_a_plugin_that_fails_to_load_does_not_unflag_its_results(tmp_path):

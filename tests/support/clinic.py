@@ -10,6 +10,7 @@ from pathlib import Path
 import yaml
 
 PLUGINS = Path(__file__).parent / "plugins"
+LARGE_CUP = 0.7  # the clinic sets its own threshold, so that its tests do not depend on the default
 PATTERN = r"(?:^|/)(?P<patient>\d+)_(?P<eye>OD|OS)[_.][^/]*$"
 DATED = {
     "name_pattern": r"(?:^|/)(?P<patient>[^_/]+)(?:_(?P<date>\d{8}))?_(?P<eye>OD|OS)[_.][^/]*$",
@@ -62,7 +63,8 @@ class Clinic:
                 "other": {"method": "probe", "offset": 1000},
             },
         }
-        (self.root / "config.yaml").write_text(yaml.safe_dump(config | settings))
+        flags = {"vcdr": LARGE_CUP, **settings.pop("flags", {})}
+        (self.root / "config.yaml").write_text(yaml.safe_dump(config | settings | {"flags": flags}))
 
     def drop(self, name, content):
         (self.inbox / name).parent.mkdir(parents=True, exist_ok=True)

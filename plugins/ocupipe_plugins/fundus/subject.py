@@ -55,7 +55,7 @@ class CupToDisc(Measurer):
         ),
     )
     flag_rules = (
-        FlagRule("vcdr", "large cup", "vcdr", "above", 0.7, (0, 1)),
+        FlagRule("vcdr", "large cup", "vcdr", "above", 0.65, (0, 1)),
         FlagRule("rim", "thin rim", "narrowest_vertical_rim_ratio", "below", 0.1, (0, 0.5)),
         FlagRule("asymmetry", "asymmetry", "vcdr", "asymmetry", 0.2, (0, 1)),
         FlagRule("rise", "rise", "vcdr", "rise", _GRADERS_NOISE, (0, 1)),
