@@ -108,7 +108,7 @@ def update_outbox(transaction: Transaction, output: StoredOutput, entry: OutboxE
     if wanted and current is None:
         repeats = sum(each.contents.digest == wanted.digest for each in out)  # an undo brings back earlier contents
         identifier = identifier_of(transaction, entry.patient, entry.day, wanted.digest, repeats)
-        problem = _why_a_person_must_decide(output, entry, snapshot, out)
+        problem = _why_a_person_must_decide(output, entry, snapshot)
         deliveries.add_version(transaction, output.id, entry.id, identifier, wanted, problem)
     outbox.mark_compared(transaction, entry.id, plan.held, blocked=plan.blocked)
     return _trace_disowned(transaction, output, entry, snapshot, out)
@@ -156,14 +156,12 @@ def contents_of(snapshot: Snapshot, out: Sequence[ReportVersion] = ()) -> Report
     )
 
 
-def _why_a_person_must_decide(
-    output: StoredOutput, entry: OutboxEntry, snapshot: Snapshot, out: Sequence[ReportVersion]
-) -> str | None:
+def _why_a_person_must_decide(output: StoredOutput, entry: OutboxEntry, snapshot: Snapshot) -> str | None:
     if output.place is None:
         return OUTPUT_REMOVED
-    # After a restore, an image that is measured again may already have gone out in a newer report.
-    measured_again = not out and snapshot.signature is None and entry.day < (output.restored_on or "")
-    return RESTORED if entry.held == RESTORED or (measured_again and entry.changed_at > 0) else None
+    # After a restore that may have lost work, the receiver may hold a signed or corrected version that we do not know.
+    may_be_older = snapshot.signature is None and entry.day <= (output.restored_on or "")
+    return RESTORED if entry.held == RESTORED or (may_be_older and entry.changed_at > 0) else None
 
 
 def _trace_disowned(
