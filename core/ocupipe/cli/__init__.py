@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from ocupipe.cli import maintenance, measuring, queries, reviewing, setup, training
+from ocupipe.cli import maintenance, measuring, queries, register, reviewing, setup, training
 from ocupipe.errors import UsageError
 from ocupipe.plugin.registry import Registry
 
@@ -39,13 +39,14 @@ def build_app() -> typer.Typer:
     app.callback()(_global_options)
     for command in (
         *(setup.init, setup.check, setup.plugins, measuring.run, measuring.compare),
-        *(queries.results, queries.list_, queries.query, queries.export, queries.report),
+        *(queries.results, queries.list_, queries.query, queries.stats, queries.export, queries.report),
         *(reviewing.review, reviewing.sign, maintenance.reprocess),
         *(maintenance.backup, maintenance.restore, maintenance.verify, maintenance.forget, maintenance.readmit),
         *(training.train, training.adapt, training.evaluate),
     ):
         app.command(command.__name__.rstrip("_"))(command)
     app.add_typer(reviewing.followup, name="followup")
+    app.add_typer(register.importing, name="import")
     Registry().add_commands(app)
     return app
 

@@ -159,7 +159,14 @@ def compare(
 
 
 def _compare_stored(config: Config, first: str, second: str) -> Comparison:
-    raise UsageError("name the images to compare the pipelines on")
+    from ocupipe.clinic import Clinic
+    from ocupipe.clinic.comparing import stored_lines
+    from ocupipe.training.comparison import compare_lines
+
+    if not config.database.exists():
+        raise UsageError(f"name the images to compare on; there are no stored results, as {config.database} is missing")
+    with Clinic(config) as clinic:
+        return compare_lines(*stored_lines(clinic, first, second), clinic.catalogue)
 
 
 def _keep_out_of_watched_folders(config: Config, *outputs: Path | None) -> None:

@@ -9,7 +9,10 @@ from typing import Annotated
 import typer
 
 from ocupipe.console import ConfigOption, JsonOption, PatientOption, say, say_result, say_rows
+from ocupipe.errors import UsageError, unknown
 from ocupipe.model.filters import Filters
+from ocupipe.model.identity import in_words
+from ocupipe.model.statistics import DIMENSIONS, FIGURES
 
 PatientFilter = Annotated[str | None, typer.Option(metavar="ID", help="Only this patient.")]
 EyeFilter = Annotated[str | None, typer.Option(metavar="OD|OS", help="Only this eye.")]
@@ -77,6 +80,7 @@ def list_(
     incomparable   the visits that cannot be compared, and the remedy
     incomplete     the visits that lack an eye
     identities     the missing or conflicting patients, eyes and dates
+    unseen         the imported patients who have no visit
     cameras        the number of images and the ungradable share of each camera
     audit          who saw, changed or exported which patient
     """
@@ -94,6 +98,37 @@ def query(
 
     with Clinic.open(config) as clinic:
         say_rows(clinic.query(sql), as_json=as_json)
+
+
+def stats(
+    by: Annotated[str, typer.Option(metavar="GROUP", help="camera, photographer, grader or month.")] = "camera",
+    since: SinceFilter = None,
+    until: UntilFilter = None,
+    as_json: JsonOption = False,
+    config: ConfigOption = None,
+) -> None:
+    """Show how the programme is doing in each month, and warn of a camera whose results have drifted."""
+    from ocupipe.clinic import Clinic
+    from ocupipe.clinic.statistics import programme_statistics
+
+    dimension = next((each for each in DIMENSIONS if each == by), None)
+    if dimension is None:
+        raise UsageError(unknown("group", by, DIMENSIONS))
+    with Clinic.open(config) as clinic:
+        found = programme_statistics(clinic, since, until)
+    rows = []
+    for totals in found.monthly[dimension]:
+        row: dict[str, object] = {"month": totals.month}
+        if dimension != "month":
+            row[dimension] = totals.key if as_json else totals.name
+        row |= {name: totals.value(name) if as_json else totals.text(name) for name in FIGURES}
+        if dimension == "camera" and as_json:
+            own = [each for each in found.drifts if (each.camera, each.month) == (totals.key, totals.month)]
+            row["drift"] = in_words(each.description for each in own)
+        rows.append(row)
+    say_rows(rows, as_json=as_json)
+    for drift in () if as_json else found.warnings:
+        say(f"Warning of drift. {drift.sentence}")
 
 
 def export(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -234,6 +235,17 @@ def in_words(parts: Iterable[str | None]) -> str | None:
 def plain_text(text: str) -> str:
     """An ID or a name as it is compared and stored. macOS writes accents as separate characters."""
     return printable(unicodedata.normalize("NFC", text.strip()))
+
+
+def name_words(name: str) -> list[str]:
+    """Return the words of a person's name, without case or accents."""
+    letters = unicodedata.normalize("NFKD", name.casefold())
+    return re.findall(r"\w+", "".join(each for each in letters if not unicodedata.combining(each)))
+
+
+def comparable_name(name: str) -> str:
+    """Return the value of a `person_name` claim, which is the same for any case, accents and order of the words."""
+    return " ".join(sorted(name_words(name)))
 
 
 def iso_moment(moment: datetime, *, with_time: bool) -> str | None:

@@ -22,6 +22,15 @@ from ocupipe.store.file_store import FileStore
 
 Lines = Iterable[Mapping[str, Any]]
 _FIRST_COLUMNS = ("patient", "eye", "time", "time_source", "status", "reason", "flagged", "flags")
+_OF_THE_IMAGE: dict[str, type] = {
+    **dict.fromkeys(("time", "time_source", "arrived_at", "camera", "camera_name", "device", "operator"), str),
+    **dict.fromkeys(("issuer", "accession_number", "study_uid"), str),
+    "duplicate_of": int,
+    "in_visit": bool,
+    "visit_id": int,
+    **dict.fromkeys(("visit_state", "decision", "decision_note", "findings", "signed_by", "signed_at"), str),
+}
+"""In a wide table, these have one column, and not one for each pipeline."""
 _EVERY_NTH_PERSON_TESTS = 5
 
 
@@ -62,7 +71,7 @@ def write_wide_table(lines: Lines, catalogue: QuantityCatalogue, file: Path, for
             count += line["status"] != "skipped"
             yield line
 
-    write_table(counted(), file, catalogue, form)
+    write_table(counted(), file, catalogue, form, shared=_OF_THE_IMAGE)
     return count
 
 

@@ -40,7 +40,7 @@ _BODY, _SMALL, _HEADING = _Style(9), _Style(7), _Style(11, bold=True)
 _NOTE, _WARNING = _Style(7, colour=_FAINT), _Style(8, bold=True, colour=_ALERT)
 # Lengths are in millimetres on A4 paper.
 _LEFT, _WIDTH, _BOTTOM, _COLUMN, _LABEL = 14, 182, 282, 88, 32
-_WHOLE_HEIGHT, _CLOSE_UP, _PLOT_HEIGHT, _LINE = 62, 38, 50, 4.4
+_WHOLE_HEIGHT, _CLOSE_UP, _THUMBNAIL, _PLOT_HEIGHT, _LINE = 62, 38, 57, 50, 4.4
 _MOST_FIGURES = 40
 # Receivers limit the size of an attachment, so the images of one visit share a number of bytes.
 _BYTES_FOR_ONE_VISIT, _BYTES_FOR_LATEST_VISIT = 400_000, 300_000
@@ -145,7 +145,7 @@ class _Document:
             details.append(f"Born {patient.birth_date}")
         y = self._write(patient.name or f"Patient ID {patient.id}", _LEFT, top, 125, _Style(14, bold=True))
         if details:
-            y = self._write(", ".join(details), _LEFT, y, 125, _Style(10))
+            y = self._write("    ".join(details), _LEFT, y, 125, _Style(10))
         is_day = len(self._title) == len("2026-03-01")
         self._write(f"Visit {self._title}" if is_day else self._title, 140, top + 1, 56, _Style(10, True, align="R"))
         self._y = y + 2
@@ -173,11 +173,13 @@ class _Document:
     def _examination(self, examination: Examination, *, is_signed: bool) -> None:
         results = examination.eyes.values()
         new_captures = {result.capture.id for result in results} - self._shown_captures
+        if self._settings.is_supplementary(examination.modality) and all(each.measured for each in results):
+            new_captures.clear()  # its overlay shows the whole image
         self._shown_captures |= new_captures
         rows = max(len(self._figures(result)) for result in results)
-        self._make_room(30 + (_WHOLE_HEIGHT if new_captures else 0) + max(_CLOSE_UP, _LINE * rows))
-        label = self._catalogue.subject(examination.modality).label if examination.modality else "Images"
-        self._paragraph(label, _HEADING)
+        remarks = max(self._height_of_all(_remarks(result, is_signed=is_signed), _COLUMN) for result in results)
+        self._make_room(20 + (_WHOLE_HEIGHT if new_captures else 0) + max(_CLOSE_UP, _LINE * rows) + remarks)
+        self._paragraph(examination.title, _HEADING)
         ends = []
         for (eye, name), x in zip(EYE_NAMES.items(), (_LEFT, _LEFT + _WIDTH - _COLUMN), strict=True):
             y = self._write(name, x, self._y, _COLUMN, _Style(9, bold=True)) + 0.5
@@ -187,7 +189,7 @@ class _Document:
             if result.capture.id in new_captures:
                 y = self._whole_image(result, x, y, _COLUMN, _WHOLE_HEIGHT) + 1
             y = self._measurements(result, x, y)
-            ends.append(self._remarks(result, x, y, _COLUMN, is_signed=is_signed))
+            ends.append(self._write_all(_remarks(result, is_signed=is_signed), x, y, _COLUMN))
         self._y = max(ends) + 3
 
     def _whole_image(self, result: Result, x: float, y: float, width: float, height: float) -> float:
@@ -221,23 +223,6 @@ class _Document:
         value_style = style._replace(bold=True, align="R")
         return max(label_end, self._write(figure.text, x + width - of_value, y, of_value, value_style))
 
-    def _remarks(self, result: Result, x: float, y: float, width: float, *, is_signed: bool) -> float:
-        warnings = {
-            "Not measured": None if result.measured else result.reason,
-            "Flagged for review": ", ".join(result.flag_labels),
-            "Check the images": result.disagreement,
-            "Check the identity": result.conflict,
-        }
-        for label, text in warnings.items():
-            if text:
-                y = self._write(f"{label}: {text}", x, y, width, _WARNING)
-        if result.verdict or not is_signed:  # a signature covers the results that have no review of their own
-            y = self._write(review_in_words(result), x, y, width, _NOTE)
-        when = "Taken" if result.dated else "Capture time unknown; arrived"
-        return self._write(
-            f"{when} {result.time[:16].replace('T', ' ')}, {result.capture.camera_name}", x, y, width, _NOTE
-        )
-
     def _trace(self, result: Result) -> None:
         if file := artifact_file(result, "plot", self._files):
             self._make_room(_PLOT_HEIGHT + 6)
@@ -251,16 +236,15 @@ class _Document:
         if not is_new and result.refusal_cause == "modality":
             return
         self._shown_captures.add(result.capture.id)
-        self._make_room(_CLOSE_UP + 2 if is_new else 20)
-        bottom = self._whole_image(result, _LEFT, self._y, 54, _CLOSE_UP) if is_new else self._y
-        x = _LEFT + 57 if bottom > self._y else _LEFT
-        width = _LEFT + _WIDTH - x
-        title = f"{'Another image' if is_new else 'Also examined'} ({result.eye or 'eye unknown'}, {result.pipeline})"
+        title = f"Another result ({result.eye or 'eye unknown'}, {result.pipeline})"
         if result.measured:
             figures = figures_of(result, self._catalogue, "lead")
             title += ": " + ", ".join(f"{figure.label.lower()} {figure.text}" for figure in figures)
-        y = self._write(f"{title}.", x, self._y, width, _Style(8))
-        self._y = max(bottom, self._remarks(result, x, y, width, is_signed=is_signed)) + 2
+        lines = [(f"{title}.", _Style(8)), *_remarks(result, is_signed=is_signed)]
+        self._make_room(max(_CLOSE_UP if is_new else 0, self._height_of_all(lines, _WIDTH - _THUMBNAIL)))
+        bottom = self._whole_image(result, _LEFT, self._y, _THUMBNAIL - 3, _CLOSE_UP) if is_new else self._y
+        indent = _THUMBNAIL if bottom > self._y else 0
+        self._y = max(bottom, self._write_all(lines, _LEFT + indent, self._y, _WIDTH - indent)) + 2
 
     def _notes(self, results: Sequence[Result]) -> None:
         for result in filter(_has_further_notes, results):
@@ -298,9 +282,32 @@ class _Document:
     def _height_of(self, text: str, width: float, style: _Style) -> float:
         return self.pdf.height_of(text, width, style.size, "B" if style.bold else "")
 
+    def _height_of_all(self, lines: Sequence[tuple[str, _Style]], width: float) -> float:
+        return sum(self._height_of(text, width, style) for text, style in lines)
+
+    def _write_all(self, lines: Sequence[tuple[str, _Style]], x: float, y: float, width: float) -> float:
+        for text, style in lines:
+            y = self._write(text, x, y, width, style)
+        return y
+
     def _write(self, text: str, x: float, y: float, width: float, style: _Style) -> float:
         self.pdf.set_text_color(*style.colour)
         return self.pdf.line_of(text, x, y, width, style.size, "B" if style.bold else "", style.align)
+
+
+def _remarks(result: Result, *, is_signed: bool) -> list[tuple[str, _Style]]:
+    """The lines under a result's figures."""
+    warnings = {
+        "Not measured": None if result.measured else result.reason,
+        "Flagged for review": ", ".join(result.flag_labels),
+        "Check the images": result.disagreement,
+        "Check the identity": result.conflict,
+    }
+    lines = [(f"{label}: {text}", _WARNING) for label, text in warnings.items() if text]
+    if result.verdict or not is_signed:  # a signature covers the results that have no review of their own
+        lines.append((review_in_words(result), _NOTE))
+    when = "Taken" if result.dated else "Capture time unknown; arrived"
+    return [*lines, (f"{when} {result.time[:16].replace('T', ' ')}, {result.capture.camera_name}", _NOTE)]
 
 
 def _has_further_notes(result: Result) -> bool:

@@ -13,14 +13,17 @@ from typing import Any
 from matplotlib import dates
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from ocupipe.model.catalogue import QuantityCatalogue
 from ocupipe.model.quantities import Quantity
+from ocupipe.model.statistics import FIGURES, Totals, pooled
 from ocupipe.reports.trends import Series
 
 _COLOURS = {"OD": "#c2410c", "OS": "#1d63d8"}
 _MARKERS = "osD^vP"
 _ACROSS = 3
+_MOST_GROUPS, _MOST_MONTH_LABELS = 10, 8
 _LEAST_VISIBLE_SHARE = 0.05
 _ROW_HEIGHT_OVER_WIDTH = 2.5 / 9
 _MATPLOTLIB = threading.Lock()  # it is not safe in threads, and pages and outputs have several
@@ -40,6 +43,48 @@ def plot_trends(trends: Mapping[Quantity, Sequence[Series]], catalogue: Quantity
                 axes.axhline(rule.threshold or 0, color="#8a8f98", linestyle=":", label="flag threshold")
             legend |= {label: handle for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)}
         return _png(figure, legend)
+
+
+def plot_statistics(monthly: Sequence[Totals], name: str) -> bytes:
+    """Return a PNG of one of `FIGURES` by month, with a line for each of the groups that have the most images."""
+    months = _every_month([totals.month for totals in monthly if totals.month])
+    groups = sorted(pooled(monthly), key=lambda totals: -totals.images)[:_MOST_GROUPS]
+    values = {(totals.key, totals.month): totals.value(name) for totals in monthly}
+    with _MATPLOTLIB:
+        figure = Figure((6, 3.2), dpi=150, layout="constrained")
+        axes = figure.add_subplot()
+        legend = {}
+        for place, group in enumerate(groups):
+            line = [values.get((group.key, month)) for month in months]
+            heights = [math.nan if value is None else value for value in line]
+            (drawn,) = axes.plot(heights, marker=_MARKERS[place % len(_MARKERS)], markersize=4, clip_on=False)
+            legend[textwrap.fill(group.name or "not known", 20, max_lines=3)] = drawn
+        _statistics_axes(axes, months, name, [value for value in values.values() if value is not None])
+        return _png(figure, legend if any(group.name for group in groups) else {})
+
+
+def _every_month(months: Sequence[str]) -> list[str]:
+    """A month without images keeps its place on the axis."""
+    numbers = [12 * int(month[:4]) + int(month[5:]) - 1 for month in months]
+    every = range(min(numbers, default=0), max(numbers, default=-1) + 1)
+    return [f"{number // 12}-{number % 12 + 1:02}" for number in every]
+
+
+def _statistics_axes(axes: Axes, months: Sequence[str], name: str, values: Sequence[float]) -> None:
+    label, style = FIGURES[name]
+    step = math.ceil(len(months) / _MOST_MONTH_LABELS) or 1
+    axes.set_ylabel(label)
+    axes.set_xticks(range(0, len(months), step), months[::step], fontsize=8, rotation=30, ha="right")
+    axes.set_xlim(-0.5, max(len(months), 1) - 0.5)
+    axes.set_ylim(min([0, *values]), 1 if name == "kappa" else 1.1 * max([0, *values]) or 1)
+    if style.endswith("%"):
+        axes.yaxis.set_major_formatter(PercentFormatter(1))
+    elif style.endswith("d"):
+        axes.yaxis.set_major_locator(MaxNLocator(6, integer=True))
+    if not values:
+        axes.text(0.5, 0.5, "No data in this period", ha="center", transform=axes.transAxes)
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.grid(axis="y", alpha=0.25)
 
 
 def _png(figure: Figure, legend: Mapping[str, Any]) -> bytes:

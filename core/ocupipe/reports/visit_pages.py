@@ -50,6 +50,7 @@ class Examination:
 
     modality: str | None
     pipeline: str
+    title: str = ""
     eyes: dict[str, Result] = field(default_factory=dict)
 
 
@@ -98,6 +99,10 @@ def examinations_of(results: Sequence[Result], settings: ClinicSettings) -> list
         if result.eye:
             examination = found.setdefault((modality, result.pipeline), Examination(modality, result.pipeline))
             examination.eyes.setdefault(result.eye, result)
+    modalities = [modality for modality, _ in found]
+    for (modality, pipeline), examination in found.items():
+        label = settings.catalogue.subject(modality).label if modality else "Images"
+        examination.title = f"{label} ({pipeline})" if modalities.count(modality) > 1 else label
 
     def order(examination: Examination) -> tuple[bool, str, bool, str]:
         has_shapes = any(each.analysis and each.analysis.shapes for each in examination.eyes.values())
@@ -173,7 +178,7 @@ def _assessment(
         yield Statement("Change", [each.sentence for each in remarks if (each.day, each.kind) == (visit.day, "rise")])
     yield Statement("Not measured", gaps, True)
     if status and status.remarks:
-        yield Statement("Limits", [f"{status.remarks[0].upper()}{status.remarks[1:]}."])
+        yield Statement("Remarks", [f"{status.remarks[0].upper()}{status.remarks[1:]}."])
     of_the_day = record.patient.fields_by_day.get(visit.day, {})
     fields = "; ".join(f"{name}: {value}" for name, value in of_the_day.items())
     yield Statement("Clinic's data", [fields] if fields else [])

@@ -41,6 +41,7 @@ _LISTS = {
     "incomparable": _List("incomparable_visits", "patient, eye, day, earlier_day"),
     "incomplete": _List("incomplete_visits", "day, patient"),
     "identities": _List("identity_problems", "capture_id", of_captures=True),
+    "unseen": _List("patients_without_visit", "patient"),
     "cameras": _List("camera_days", "camera, pipeline"),
     "audit": _List("audit", "id"),
 }
@@ -53,6 +54,8 @@ _HARMLESS_PRAGMAS = ("table_info", "table_xinfo", "table_list", "index_list", "i
 def list_rows(database: Database, config: Config, name: str, filters: Filters) -> Iterator[dict[str, Any]]:
     if name not in _LISTS:
         raise UsageError(unknown("list", name, _LISTS))
+    if name == "unseen" and (filters.since or filters.until):
+        raise UsageError("the patients in this list have no visit, and so no day; leave out --since and --until")
     wanted = _LISTS[name]
     with database.reading() as connection:
         conditions = conditions_of(connection, config, filters, with_disputed=False)
@@ -85,6 +88,12 @@ def query_rows(database: Database, sql: str, parameters: Sequence[object] = ()) 
         except sqlite3.Error as error:
             denied = "authoriz" in str(error) or "readonly" in str(error)
             raise UsageError(f"the query failed: {'it may only read' if denied else error}") from None
+
+
+def analysed_by_both(first: str, second: str) -> Condition:
+    """Return a condition for all results of the captures that both pipelines have measured or refused."""
+    captures = "SELECT capture_id FROM current_results WHERE pipeline = ? AND machine_analysis_id IS NOT NULL"
+    return Condition(f"capture_id IN ({captures} INTERSECT {captures})", (first, second))
 
 
 def camera_names(connection: Connection) -> dict[str, str]:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import re
-import unicodedata
 import warnings
 from collections.abc import Iterator
 from contextlib import suppress
@@ -117,8 +116,7 @@ def _spacing(text: str) -> str | None:
 def _family_and_given(name: str) -> str:
     """Remove what two devices may write differently for one person: case, accents, order, titles and middle names."""
     written = next(filter(None, name.split("=")), "")
-    letters = unicodedata.normalize("NFKD", " ".join(written.split("^")[:2]).casefold())
-    return " ".join(sorted(re.findall(r"\w+", "".join(c for c in letters if not unicodedata.combining(c)))))
+    return identity.comparable_name(" ".join(written.split("^")[:2]))
 
 
 def _parse_time(day: str, clock: str = "") -> dict[str, str]:

@@ -39,6 +39,16 @@ registered_claims = Table(
     sqlite_with_rowid=False,
 )
 
+# The words of each imported patient's details, without case or accents, for the search.
+patient_words = Table(
+    "patient_words",
+    metadata,
+    Column("word", Text, primary_key=True),
+    Column("patient_id", Integer, ForeignKey("patient_index.id", ondelete="CASCADE"), primary_key=True),
+    Index("words_by_patient", "patient_id"),
+    sqlite_with_rowid=False,
+)
+
 visit_index = Table(
     "visit_index",
     metadata,

@@ -58,7 +58,7 @@ def upgrade() -> None:
     for view in _VIEWS_OF_REVISION_4:
         run(f"DROP VIEW IF EXISTS {view}")
     run("PRAGMA legacy_alter_table = ON")  # else a rename would check, and fail on, views that the clinic has added
-    for name in ("0005_tables.sql", "0005_views.sql"):
+    for name in ("0005_tables.sql", "0005_views.sql", "0005_register.sql", "0005_statistics.sql"):
         script = files("ocupipe.store").joinpath(f"migrations/versions/{name}").read_text(encoding="utf-8")
         for statement in script.split(";\n\n"):
             run(statement)
