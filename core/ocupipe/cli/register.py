@@ -12,7 +12,9 @@ from ocupipe.console import ConfigOption, say
 from ocupipe.errors import UsageError, unknown
 from ocupipe.model.people import Actor
 
-importing = typer.Typer(help="Import data from the clinic's other systems.", no_args_is_help=True, rich_markup_mode=None)
+importing = typer.Typer(
+    help="Import data from the clinic's other systems.", no_args_is_help=True, rich_markup_mode=None
+)
 
 
 @importing.command()

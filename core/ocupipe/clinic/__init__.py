@@ -7,7 +7,9 @@ Open a `Clinic`, and pass it to the module for the job:
     grading      sign a visit
     follow_ups   close a retake, a referral or a recall
     outbox       list, retry or dismiss deliveries
-    reporting    write a patient's report, an export or the statistics
+    reporting    write a patient's report or an export
+    register     import patients' details, and search them
+    statistics   count the programme's work, and find a camera's drift
     erasing, reprocessing, verifying, backup, restoring, health
 
 Each use case is one transaction, and returns values of `ocupipe.model`. None of them contains SQL.

@@ -39,6 +39,7 @@ from ocupipe.store.outbox import queue_flag_alert
 from ocupipe.store.outputs import output_changes, stored_outputs, write_outputs
 from ocupipe.store.settings import clear_config_problem
 from ocupipe.store.sources import find_predecessor, set_source_state, stored_sources, take_over
+from ocupipe.store.statistics import store_one_stale_day
 
 __all__ = ["Arrival", "Ingest", "Instance", "Task", "Transaction"]
 
@@ -283,10 +284,11 @@ class Ingest:
             return job_queue.tasks_needing(transaction, sha256, most=2)
 
     def derive_some(self) -> bool:
-        """Do one step of applying changed settings to stored results. Return whether there was any to do."""
+        """Apply changed settings or, when idle, store statistics, for one step. Return whether there was work."""
         with self.database.reading() as transaction:
-            if not is_deriving(transaction):
-                return False
+            settings_changed = is_deriving(transaction)
+        if not settings_changed:
+            return not self.backlog() and store_one_stale_day(self.database)
         with self.database.writing() as transaction:
             derive_some(transaction)
         return True

@@ -46,7 +46,9 @@ def import_patients(
     with clinic.writing() as transaction:
         known = register.imported_ids(transaction, ids)
         changed = _changed(transaction, entries)
-        by_id = {each.id: claims.get(_details_of(each)) or register.claims_to_store(transaction, each) for each in changed}
+        by_id = {
+            each.id: claims.get(_details_of(each)) or register.claims_to_store(transaction, each) for each in changed
+        }
         register.store_patients(transaction, changed, by_id)
         refresh_patients(transaction, register.patients_with_headers(transaction, by_id))
         add_entries(transaction, actor, "changed", "imported a patient's details", map(Concerning, by_id))

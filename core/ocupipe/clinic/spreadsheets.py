@@ -51,7 +51,9 @@ def read_table(file: Path, score: HeaderScore, encoding: str | None = None) -> T
         raise UsageError(f"{file} cannot be read: {error.strerror}") from None
     if data.startswith(b"\xd0\xcf\x11\xe0"):
         raise UsageError(f"{file} is an old .xls file or has a password; save it as xlsx or CSV, without a password")
-    return _read_workbook(file, data, score) if data.startswith(b"PK\x03\x04") else _read_csv(file, data, score, encoding)
+    return (
+        _read_workbook(file, data, score) if data.startswith(b"PK\x03\x04") else _read_csv(file, data, score, encoding)
+    )
 
 
 def _read_csv(file: Path, data: bytes, score: HeaderScore, encoding: str | None) -> Table | None:

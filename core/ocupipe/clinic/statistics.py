@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-import time
 from datetime import date
 
 from ocupipe.clinic.session import Clinic
 from ocupipe.model.drift import find_drifts, first_month_of_history
 from ocupipe.model.statistics import Statistics
-from ocupipe.store.database import Database
 from ocupipe.store.filters import iso_day
 from ocupipe.store.queries import camera_names
-from ocupipe.store.statistics import monthly_samples, monthly_totals, store_one_stale_day
+from ocupipe.store.statistics import monthly_samples, monthly_totals
 
 
-def programme_statistics(clinic: Clinic, since: date | str | None = None, until: date | str | None = None) -> Statistics:
+def programme_statistics(
+    clinic: Clinic, since: date | str | None = None, until: date | str | None = None
+) -> Statistics:
     """Return the figures of the images and visits from `since` to `until`, and the months in which a camera drifted."""
     first, last = iso_day(since or date(1900, 1, 1)), iso_day(until or date.max)
     with clinic.reading() as transaction:
@@ -22,13 +22,3 @@ def programme_statistics(clinic: Clinic, since: date | str | None = None, until:
         monthly = monthly_totals(transaction, first, last, names)
         samples = monthly_samples(transaction, first_month_of_history(first[:7]), last)
     return Statistics(monthly, [drift for drift in find_drifts(samples, names) if drift.month >= first[:7]])
-
-
-def store_statistics(database: Database, seconds: float = float("inf")) -> None:
-    """Store the figures of the past days that have changed, for about this long.
-
-    That changes no figure. It only makes them quicker to read.
-    """
-    end = time.monotonic() + seconds
-    while store_one_stale_day(database, date.today().isoformat()) and time.monotonic() < end:
-        pass

@@ -65,7 +65,7 @@ class Totals:
     """The camera, photographer or grader as the database has it. None for the whole clinic, or if it is unknown."""
     name: str | None = None
     """The same as it is shown."""
-    counts: Counts = Counts()
+    counts: Counts = field(default_factory=Counts)
     pairs: Mapping[tuple[str, str], int] = field(default_factory=dict)
     """How often each pair of decisions was made in the two readings of a visit."""
 

@@ -16,7 +16,6 @@ from ocupipe.model.filters import Filters
 from ocupipe.store.database import Database, fetch
 from ocupipe.store.filters import Condition, all_of, conditions_of
 
-
 REVIEWED = Condition("review IN ('accepted', 'corrected') AND status = 'measured'")
 """The results whose outlines or categories a grader has confirmed."""
 

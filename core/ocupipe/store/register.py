@@ -16,8 +16,9 @@ _UPSERT = """
 INSERT INTO patient_index (patient, name, birth_date, issuer, imported_at) VALUES (?1, ?2, ?3, ?4, ?5)
 ON CONFLICT (patient) DO UPDATE SET name = ?2, birth_date = ?3, issuer = ?4, imported_at = coalesce(imported_at, ?5)
 """
-# A value is a number only if nothing is lost by that. A postcode keeps its leading zero, and a telephone number its plus.
-_TYPED_VALUE = """CASE WHEN value GLOB '[-+0-9]*' AND json_valid(ltrim(value, '+')) AND (instr(value, '.') OR length(value) < 10)
+# A value is a number only if nothing is lost by that. A postcode keeps its leading zero, and a phone number its plus.
+_TYPED_VALUE = """CASE
+    WHEN value GLOB '[-+0-9]*' AND json_valid(ltrim(value, '+')) AND (instr(value, '.') OR length(value) < 10)
     THEN value + 0 ELSE value END"""
 _AFTER_EVERY_LETTER = "\U0010ffff"
 
@@ -43,7 +44,9 @@ def store_patients(
     if not patients:
         return
     moment = now()
-    connection.exec_driver_sql(_UPSERT, [(each.id, each.name, each.birth_date, each.issuer, moment) for each in patients])
+    connection.exec_driver_sql(
+        _UPSERT, [(each.id, each.name, each.birth_date, each.issuer, moment) for each in patients]
+    )
     row_ids = dict(fetch_for(connection, "SELECT patient, id FROM patient_index WHERE patient IN KEYS", claims))
     rows: dict[str, list[tuple[object, ...]]] = {"patient_fields": [], "registered_claims": [], "patient_words": []}
     for patient in patients:
@@ -56,11 +59,11 @@ def store_patients(
         fetch_for(connection, f"DELETE FROM {table} WHERE patient_id IN KEYS", [row_ids[each.id] for each in patients])
         if new:
             connection.exec_driver_sql(f"INSERT INTO {table} VALUES ({', '.join('?' * len(new[0]))})", sorted(new))
-    _make_views(connection)
+    make_register_views(connection)
 
 
-def _make_views(connection: Connection) -> None:
-    """In `patients`, a field that has dates shows its latest value."""
+def make_register_views(connection: Connection) -> None:
+    """Give the views a column for each further field. In `patients`, a field that has dates shows its latest value."""
     latest, of_day = "", ""
     for name in field_names(connection):
         literal = name.replace("'", "''")
@@ -68,9 +71,13 @@ def _make_views(connection: Connection) -> None:
         latest += f', ({value} ORDER BY v.day DESC LIMIT 1) AS "{column_key(name)}"'
         of_day += f', ({value} AND v.day = f.day) AS "{column_key(name)}"'
     views = {
-        "patients": f"SELECT patient, name, birth_date, issuer{latest} FROM patient_index p WHERE imported_at IS NOT NULL",
-        "patient_days": f"""SELECT patient, day{of_day} FROM patient_index p JOIN patient_fields f ON f.patient_id = p.id
-            WHERE day <> '' GROUP BY patient, day""",
+        "patients": f"""
+            SELECT patient, name, birth_date, issuer{latest} FROM patient_index p WHERE imported_at IS NOT NULL
+        """,
+        "patient_days": f"""
+            SELECT patient, day{of_day} FROM patient_index p JOIN patient_fields f ON f.patient_id = p.id
+            WHERE day <> '' GROUP BY patient, day
+        """,
     }
     for name, sql in views.items():
         connection.exec_driver_sql(f"DROP VIEW IF EXISTS {name}")
@@ -95,7 +102,7 @@ def ids_that_may_have_lost_zeros(connection: Connection, ids: Collection[str]) -
 
 
 def matching_ids(connection: Connection, text: str, words: Sequence[str], limit: int) -> list[str]:
-    """Return the patients whose ID begins with `text`, and then those who have a word that begins with each of `words`."""
+    """Return the patients whose ID begins with `text`, and then those in whom each of `words` begins a word."""
     by_id = "SELECT patient FROM patient_index WHERE patient >= ? AND patient < ? ORDER BY patient LIMIT ?"
     rows = fetch(connection, by_id, text, text + _AFTER_EVERY_LETTER, limit)
     if words:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Mapping
+from datetime import date
 
 from sqlalchemy import Connection
 
@@ -47,19 +48,22 @@ def monthly_samples(connection: Connection, since: str, until: str) -> dict[Samp
     }
 
 
-def store_one_stale_day(database: Database, before: str) -> bool:
-    """Store the statistics of the latest stale day before this one. Return whether a day was stored.
+def store_one_stale_day(database: Database) -> bool:
+    """Store the statistics of the latest stale day before today. Return whether a day was stored.
 
     The day is counted without the write lock. If it changes meanwhile, it stays stale.
     """
     with database.reading() as connection:
-        stale = fetch(connection, "SELECT day, changes FROM stale_days WHERE day < ? ORDER BY day DESC LIMIT 1", before)
+        sql = "SELECT day, changes FROM stale_days WHERE day < ? ORDER BY day DESC LIMIT 1"
+        stale = fetch(connection, sql, date.today().isoformat())
         if not stale:
             return False
         day, changes = stale[0]
         rows = {kind: fetch(connection, f"SELECT * FROM fresh_{kind} WHERE day = ?", day) for kind in _KINDS}
     with database.writing() as connection:
-        if not fetch_value(connection, "DELETE FROM stale_days WHERE day = ? AND changes = ? RETURNING 1", day, changes):
+        if not fetch_value(
+            connection, "DELETE FROM stale_days WHERE day = ? AND changes = ? RETURNING 1", day, changes
+        ):
             return False
         for kind, fresh in rows.items():
             fetch(connection, f"DELETE FROM stored_{kind} WHERE day = ?", day)
