@@ -33,6 +33,7 @@ from ocupipe.store.erasure import is_unscrubbed, scrub
 from ocupipe.store.file_store import FileStore
 from ocupipe.store.opening import Declarations, adopt, open_database
 from ocupipe.store.outbox import hold_after_restore
+from ocupipe.store.register import make_register_views
 from ocupipe.store.salvage import DatabaseCopy, check_not_in_use, copy_snapshot, salvage
 from ocupipe.store.settings import store_settings, stored_settings
 from ocupipe.store.snapshots import check_snapshot, required_files
@@ -293,6 +294,7 @@ def _finish_database(combined: _Combined, config: Config) -> None:
         with database.writing() as transaction:
             adopt(transaction, Declarations(config))
             store_settings(transaction, stored_settings(transaction))  # this makes the view `results`
+            make_register_views(transaction)
             derive_all_later(transaction)
         finish_deriving(database)
         with database.writing() as transaction:

@@ -20,6 +20,7 @@ from ocupipe.store.schema import REVISION, metadata
 
 DISPOSABLE_TABLES = frozenset(
     {"current_results", "comparisons", "current_visits", "current_follow_ups", "listed_results", "logins", "daemon"}
+    | {"stale_days", "stored_counts", "stored_pairs", "stored_samples"}
 )
 """Losing these loses no work."""
 _MERGED_SEPARATELY = {"clinic", "claims", "audit_entries", "forgotten"}
@@ -54,6 +55,7 @@ _DISCARD = (
     f"DELETE FROM other.flags WHERE capture_id NOT IN ({_LOST_CAPTURES})",
     f"DELETE FROM other.patient_fields WHERE patient_id IN ({_IMPORTED})",
     f"DELETE FROM other.registered_claims WHERE patient_id IN ({_IMPORTED})",
+    f"DELETE FROM other.patient_words WHERE patient_id IN ({_IMPORTED})",
     """UPDATE other.captures AS c SET signature = NULL WHERE EXISTS (
         SELECT 1 FROM main.captures m WHERE m.source_id = c.source_id AND m.path = c.path AND m.signature IS NOT NULL
     )""",

@@ -48,6 +48,14 @@ def monthly_samples(connection: Connection, since: str, until: str) -> dict[Samp
     }
 
 
+def discard_stored_statistics(connection: Connection) -> None:
+    """Make every day stale, after a change that no trigger sees, such as a camera's new name or a restore."""
+    for kind in _KINDS:
+        fetch(connection, f"DELETE FROM stored_{kind}")
+    fetch(connection, "UPDATE stale_days SET changes = changes + 1")
+    fetch(connection, "INSERT OR IGNORE INTO stale_days (day) SELECT DISTINCT substr(time, 1, 10) FROM current_results")
+
+
 def store_one_stale_day(database: Database) -> bool:
     """Store the statistics of the latest stale day before today. Return whether a day was stored.
 

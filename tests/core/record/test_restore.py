@@ -70,6 +70,7 @@ class Site(Office):
 
     def facts(self):
         tables = metadata.tables.keys() - {"audit_entries", "clinic", "daemon", "outbox"}
+        tables -= {"stale_days", "stored_counts", "stored_pairs", "stored_samples"}  # they only save time
         return {table: sorted(self.rows(f"SELECT * FROM {table}"), key=repr) for table in tables}
 
 

@@ -19,6 +19,7 @@ from ocupipe.store.derived.identities import derive_identities
 from ocupipe.store.derived.patients import derive_patients
 from ocupipe.store.derived.results import derive_results
 from ocupipe.store.settings import stored_settings
+from ocupipe.store.statistics import discard_stored_statistics
 
 _CAPTURES_PER_STEP = 500
 _PAUSE_FOR_OTHER_WRITERS = 0.005
@@ -110,6 +111,7 @@ def _affected_copies(connection: Connection, captures: Collection[_Filed]) -> di
 def derive_all_later(connection: Connection) -> None:
     """Ask for every capture to be derived again, after a change that may affect any number of them."""
     fetch(connection, "UPDATE clinic SET rederive_after = 0")
+    discard_stored_statistics(connection)
 
 
 def is_deriving(connection: Connection) -> bool:
@@ -168,6 +170,7 @@ def derived_faults(database: Database, *, repair: bool) -> set[object]:
         with database.writing() as connection:
             if last == 0:
                 wrong |= derive_without_captures(connection)
+                discard_stored_statistics(connection)
             ids = _captures_after(connection, last)
             wrong |= refresh(connection, ids)
             if not repair:

@@ -77,17 +77,6 @@ WHEN OLD.operator IS NOT NEW.operator OR OLD.source_id <> NEW.source_id BEGIN
     ON CONFLICT (day) DO UPDATE SET changes = changes + 1;
 END;
 
-CREATE TRIGGER stale_on_renamed_camera AFTER UPDATE OF camera ON sources WHEN OLD.camera <> NEW.camera BEGIN
-    UPDATE stale_days SET changes = changes + 1;
-    INSERT INTO stale_days (day) SELECT day FROM stored_counts WHERE true ON CONFLICT (day) DO NOTHING;
-END;
-
-CREATE TRIGGER stale_on_changed_modalities AFTER UPDATE OF settings ON clinic
-WHEN json_extract(OLD.settings, '$.catalogue.subjects') IS NOT json_extract(NEW.settings, '$.catalogue.subjects') BEGIN
-    UPDATE stale_days SET changes = changes + 1;
-    INSERT INTO stale_days (day) SELECT day FROM stored_counts WHERE true ON CONFLICT (day) DO NOTHING;
-END;
-
 -- The results that count: no copy, shadow result or skipped file.
 CREATE VIEW stale_results AS
 SELECT d.day, r.capture_id, r.patient, r.visit_id, r.status, r.subject, r.review, r.reviewer, r.analysis_id, r.machine_status,
