@@ -99,12 +99,12 @@ class Site:
 
 
 def burst(site: Site, files: int, kills: int) -> None:
-    """The kills fall in the first half. The second half is one unbroken life, in which a leak would show."""
-    chance, memory = random.Random(0), []
+    """The kills fall in the first half. The second half is one uninterrupted run, in which a leak would show."""
+    rng, memory = random.Random(0), []
     site.drop(range(files))
     for kill in range(kills):
         site.wait_for(kill * files // (2 * kills))
-        time.sleep(chance.uniform(0, 1))
+        time.sleep(rng.uniform(0, 1))
         site.kill()
         site.start()
     site.wait_for(max(files // 2, site.done() + files // 50))
@@ -122,13 +122,13 @@ def burst(site: Site, files: int, kills: int) -> None:
     (fresh,) = (analysis for patient, _, analysis in rows if int(patient) == files)
     print_row([f"files lost, of {files + 1} with {kills} kills", files + 1 - len(set(right))])
     print_row(["files doubled", site.query("SELECT count(*) FROM results")[0][0] - len(set(right))])
-    print_row(["memory over the unbroken half, highest over first", max(memory) / memory[0]])
+    print_row(["memory over the uninterrupted half, highest over first", max(memory) / memory[0]])
     print_row(["the daemon's processor time per file, over a fundus analysis", cost / fundus_seconds()])
     print_row([f"of {waiting} waiting files, those that a fresh one overtook", sum(row[2] > fresh for row in rows)])
 
 
 def fundus_seconds() -> float:
-    """From the bytes of a 3072 × 2048 JPEG to the result and its pictures, as a worker does it."""
+    """From the bytes of a 3072 × 2048 JPEG to the result and its drawings, as a worker does it."""
     frame, stream = Image.new("RGB", (3072, 2048)), io.BytesIO()
     frame.paste(Image.fromarray(data.retina()).resize((2048, 2048)), (512, 0))
     frame.save(stream, "JPEG", quality=92)

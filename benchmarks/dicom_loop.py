@@ -1,6 +1,6 @@
-"""A camera pushes pictures while the daemon is killed and the PACS comes and goes; then everything is counted.
+"""A camera pushes images while the daemon is killed and the PACS comes and goes; then everything is counted.
 
-A trivial plugin measures, and each visit is signed when its pictures are in. It needs Linux and Orthanc.
+A trivial plugin measures, and each visit is signed when its images are in. It needs Linux and Orthanc.
 """
 
 from common import print_header, print_row  # isort: skip
@@ -19,8 +19,9 @@ from pathlib import Path
 from pydicom import dcmread
 from pynetdicom import AE
 
-from ocupipe.records import Records
-from ocupipe.records.signing import Signer
+from ocupipe.clinic import Clinic as OpenClinic
+from ocupipe.clinic.grading import Grader
+from ocupipe.model.filters import Filters
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from support.clinic import Clinic
@@ -28,9 +29,9 @@ from support.network import DAY, dataset_of, free_port, orthanc, photograph
 
 
 class Trial:
-    def __init__(self, root: Path, images: int, shots: int) -> None:
+    def __init__(self, root: Path, images: int, per_visit: int) -> None:
         self.clinic, self.port, self.pacs_port = Clinic(root), free_port(), free_port()
-        self.shots, self.visits = shots, images // shots
+        self.per_visit, self.visits = per_visit, images // per_visit
         self.acknowledged: dict[str, bytes] = {}
         self.repeats = self.outages = 0
         self.over = threading.Event()
@@ -42,9 +43,9 @@ class Trial:
         )
 
     def be_the_camera(self) -> None:
-        """It sends a picture until it hears of success."""
+        """It sends each image until that is acknowledged."""
         for visit in range(self.visits):
-            serials = range(visit * self.shots, (visit + 1) * self.shots)
+            serials = range(visit * self.per_visit, (visit + 1) * self.per_visit)
             unsent = [dataset_of(photograph(each, patient=f"P{visit}", eye="RL"[each % 2])) for each in serials]
             while unsent and not self.over.is_set():
                 camera = AE("CAMERA")
@@ -60,34 +61,34 @@ class Trial:
                 association.release()
 
     def be_the_grader(self) -> None:
-        with Records.open(self.clinic.root / "config.yaml") as records:
+        with OpenClinic.open(self.clinic.root / "config.yaml") as clinic:
             while not self.over.wait(1):
                 ready = "SELECT patient FROM current_visits WHERE state = 'open' AND pictures = ?"
-                for row in list(records.query(ready, [self.shots])):
-                    Signer(records, "Grader").sign(row["patient"], DAY, "routine")
+                for row in list(clinic.query(ready, [self.per_visit])):
+                    Grader(clinic, "Grader").sign(row["patient"], DAY, "routine")
 
     def be_the_pacs(self) -> None:
-        chance = random.Random(1)
+        rng = random.Random(1)
         while not self.over.is_set():
             with orthanc(self.clinic.root, self.pacs_port):
-                if self.over.wait(chance.uniform(15, 45)):
+                if self.over.wait(rng.uniform(15, 45)):
                     return
             self.outages += 1
-            self.over.wait(chance.uniform(2, 8))
+            self.over.wait(rng.uniform(2, 8))
 
     def progress(self) -> float:
         """Half is receiving and half is sending, so that the kills fall on both."""
         (row,) = self.clinic.query("SELECT count(*) AS sent FROM deliveries WHERE state = 'sent'")
-        return (len(self.acknowledged) / self.shots + row["sent"]) / (2 * self.visits)
+        return (len(self.acknowledged) / self.per_visit + row["sent"]) / (2 * self.visits)
 
     def run(self, kills: int) -> None:
-        daemon, chance = self.clinic.start(), random.Random(2)
+        daemon, rng = self.clinic.start(), random.Random(2)
         with ThreadPoolExecutor() as threads:
             parts = [threads.submit(each) for each in (self.be_the_camera, self.be_the_grader, self.be_the_pacs)]
             try:
                 for step in range(1, kills + 2):
                     while self.progress() < step / (kills + 1):
-                        time.sleep(chance.uniform(0, 0.4))
+                        time.sleep(rng.uniform(0, 0.4))
                         for part in (part for part in parts if part.done()):
                             part.result()
                         assert daemon.poll() is None, self.clinic.logged()
@@ -101,10 +102,10 @@ class Trial:
 
     def count(self) -> dict[str, int]:
         stored = Counter[str]()
-        with Records.open(self.clinic.root / "config.yaml") as records:
-            for record in records.find(status="measured"):
-                file = records.vault.original(record["sha256"])
-                if file and hashlib.sha256(file.read_bytes()).hexdigest() == record["sha256"]:
+        with OpenClinic.open(self.clinic.root / "config.yaml") as clinic:
+            for result, _ in clinic.find(Filters(status="measured")):
+                file = clinic.files.original(result.capture.sha256)
+                if file and hashlib.sha256(file.read_bytes()).hexdigest() == result.capture.sha256:
                     kept = dcmread(file)
                     stored[kept.SOPInstanceUID] += kept.PixelData == self.acknowledged.get(kept.SOPInstanceUID)
         with orthanc(self.clinic.root, self.pacs_port) as ask:
@@ -134,11 +135,11 @@ class Trial:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--images", type=int, default=2000)
-    parser.add_argument("--shots", type=int, default=10, help="images in a visit")
+    parser.add_argument("--per-visit", type=int, default=10, help="images in a visit")
     parser.add_argument("--kills", type=int, default=20)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        trial = Trial(Path(scratch), options.images, options.shots)
+        trial = Trial(Path(scratch), options.images, options.per_visit)
         trial.run(options.kills)
         counts = trial.count()
     print_header(f"After {options.kills} kills", "Count")

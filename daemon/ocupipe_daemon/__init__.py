@@ -1,4 +1,4 @@
-"""The daemon, which arrives through the entry point as a plugin that adds commands."""
+"""The daemon. It is installed as a plugin that adds commands."""
 
 from __future__ import annotations
 
@@ -41,7 +41,9 @@ def serve(
         str, typer.Option(metavar="ADDRESS", help="Where to listen. A network needs accounts, and TLS or a proxy.")
     ] = "127.0.0.1",
     certificate: Annotated[Path | None, typer.Option(metavar="FILE", help="Serve over TLS with this PEM.")] = None,
-    key: Annotated[Path | None, typer.Option(metavar="FILE", help="The certificate's key, if it is apart.")] = None,
+    key: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="The certificate's key, if it has its own file.")
+    ] = None,
     proxy: Annotated[
         str | None, typer.Option(metavar="ADDRESS", help="Answer only the proxy at this IP address, which does TLS.")
     ] = None,

@@ -1,4 +1,4 @@
-"""The process that feeds the outputs. Apart from the loop, no slow server, long PDF or faulty plugin can delay that."""
+"""The process that delivers to the outputs. It is separate, so that a slow or faulty output cannot delay analysis."""
 
 from __future__ import annotations
 
@@ -25,12 +25,13 @@ from ocupipe.plugin.output import Output, output_at
 from ocupipe_daemon.alarm import Alarm
 from ocupipe_daemon.logs import log, log_crash, start_log
 
-_SECONDS_BETWEEN_LOOKS, _SECONDS_AFTER_A_FAULT = 0.5, 5
-_SECONDS_FOR_A_LAST_WORD = 15
+_SECONDS_BETWEEN_POLLS = 0.5
+_SECONDS_AFTER_A_FAULT = 5
+_SECONDS_FOR_A_LAST_ALERT = 15
 
 
-class Deliveries:
-    """The daemon's hold on that process. Without outputs there is none."""
+class DeliveryProcess:
+    """Starts and stops that process. It is not started if the config has no outputs."""
 
     def __init__(self, config: Config) -> None:
         self._config = config
@@ -45,7 +46,7 @@ class Deliveries:
             self._start(once=False)
 
     def run_once(self, stopping: Callable[[], bool]) -> bool:
-        """Try everything that waits. Returns whether all has arrived; the rest stays for the next run."""
+        """Try everything that waits. Return whether all of it has arrived. The rest stays for the next run."""
         if not self._config.outputs:
             return True
         process = self._start(once=True)
@@ -57,12 +58,12 @@ class Deliveries:
         return not behind
 
     def stop(self, *, crashed: bool = False) -> None:
-        """A try that is cut short is repeated, as after any kill."""
+        """A try that is interrupted is repeated later."""
         if self._running:
             (process, pipe), self._running = self._running, None
             if crashed:
                 pipe.close()
-                process.join(_SECONDS_FOR_A_LAST_WORD + 1)
+                process.join(_SECONDS_FOR_A_LAST_ALERT + 1)
             process.kill()
             process.join()
             pipe.close()
@@ -83,12 +84,12 @@ def _deliver(config: Config, daemon: Connection, once: bool) -> None:
     start_log()
     alarms: list[Alarm] = []
     orphaned = threading.Event()
-    threading.Thread(target=_end_with, args=(daemon, alarms, orphaned), daemon=True).start()
+    threading.Thread(target=_exit_with_daemon, args=(daemon, alarms, orphaned), daemon=True).start()
     try:
-        # The process of a daemon that was killed may be yet to end, and versions must go in order.
+        # The process of a daemon that was killed may still be running, and versions must be sent in order.
         with FileLock(f"{os.path.realpath(config.database)}.send-lock", mode=0o600), Clinic(config) as clinic:
             steps: list[Callable[[], bool]] = []
-            # For one round the clock stands still. Else slow tries would come due again in turn, without end.
+            # With `once` the clock stands still. Otherwise slow tries would become due again, without end.
             started = time.time()
             clock = (lambda: started) if once else time.time
             for place in range(len(config.outputs)):
@@ -98,10 +99,10 @@ def _deliver(config: Config, daemon: Connection, once: bool) -> None:
                     alarms.append(Alarm(config, output))
                     steps.append(alarms[-1].step)
             _run(steps, orphaned, once=once)
-            if once:  # a report may have given rise to an alert
+            if once:  # a report may have caused an alert
                 _run(steps, orphaned, once=once)
             else:
-                time.sleep(_SECONDS_FOR_A_LAST_WORD + 1)
+                time.sleep(_SECONDS_FOR_A_LAST_ALERT + 1)
     except Exception as error:
         log_crash(error)
         os._exit(1)
@@ -119,7 +120,7 @@ def _run(steps: list[Callable[[], bool]], orphaned: threading.Event, *, once: bo
         while not orphaned.is_set():
             pause: float = _SECONDS_AFTER_A_FAULT
             try:
-                pause = 0 if step() else _SECONDS_BETWEEN_LOOKS
+                pause = 0 if step() else _SECONDS_BETWEEN_POLLS
             except (OSError, DatabaseUnavailable):
                 log.error("the outbox cannot be read or written; nothing is lost, and it will be tried again")
             except Exception as error:
@@ -135,11 +136,11 @@ def _run(steps: list[Callable[[], bool]], orphaned: threading.Event, *, once: bo
         thread.join()
 
 
-def _end_with(daemon: Connection, alarms: list[Alarm], orphaned: threading.Event) -> None:
-    """A daemon that stops in good order kills this process. So if its pipe closes, it has died."""
+def _exit_with_daemon(daemon: Connection, alarms: list[Alarm], orphaned: threading.Event) -> None:
+    """A daemon that stops normally kills this process. So if its pipe closes, it has crashed."""
     with suppress(EOFError, OSError):
         daemon.recv()
     orphaned.set()
     with suppress(TimeoutError):
-        within_seconds(_SECONDS_FOR_A_LAST_WORD, lambda: [alarm.tell_of_death() for alarm in alarms])
+        within_seconds(_SECONDS_FOR_A_LAST_ALERT, lambda: [alarm.notify_of_crash() for alarm in alarms])
     os._exit(0)

@@ -13,21 +13,21 @@ from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
 
-from ocupipe.clinic.health import Source, StoredHealth, daemon_is_alive, had_files, stored_health
+from ocupipe.clinic.health import Source, StoredHealth, config_file_problem, daemon_is_alive, had_files, stored_health
 from ocupipe.config import Config, Folder, caller_name
 from ocupipe.console import say, say_json
 from ocupipe.files import within_seconds
 from ocupipe.model.deliveries import OutputSummary
 from ocupipe.model.identity import printable
-from ocupipe_daemon.sources.mounts import DROPPED, has_dropped
+from ocupipe_daemon.sources.mounts import UNMOUNTED, is_unmounted
 
 STOPPED = "the daemon is not running"
 _SILENT_SECONDS = 30
 _UNSCANNED_SECONDS = 900
 _LEAST_FREE_BYTES = 1e9
-_SECONDS_FOR_A_LOOK = 3
+_SECONDS_FOR_A_CHECK = 3
 _LONGEST_WAIT_MINUTES = 15
-_being_looked_at: dict[Path, float] = {}
+_checks_in_progress: dict[Path, float] = {}
 _one_at_a_time = threading.Lock()
 
 
@@ -93,8 +93,8 @@ def _problems(health: Health, stored: StoredHealth, config: Config) -> Iterator[
         yield STOPPED
     elif _age(health.heartbeat_at) > _SILENT_SECONDS:
         yield "the daemon is running but records nothing; see its log"
-    if stored.config_problem:
-        yield f"the config was refused: {stored.config_problem}"
+    if refusal := stored.config_problem or (None if health.alive else config_file_problem(config)):
+        yield f"the config was refused: {refusal}"
     if stored.store_is_missing:
         yield f"the store {config.store_folder} is missing or empty"
     for folder in health.folders:
@@ -124,33 +124,33 @@ def _output_problems(output: OutputSummary) -> Iterator[str]:
 def _folder_health(config: Config, sources: Mapping[str | None, Source], folder: Folder) -> FolderHealth:
     path = printable(str(folder.path))
     source = sources.get(path, Source(camera=folder.camera or path))
-    problem = source.problem or _look_at(config, folder.path, source)
+    problem = source.problem or _check_folder(config, folder.path, source)
     return FolderHealth(path, source.camera, source.last_scan_at, source.last_arrival_at, problem)
 
 
 def is_running(config: Config) -> bool:
-    with _one_at_a_time:  # asking takes the daemon's lock for an instant, so two askers would each see a daemon
+    with _one_at_a_time:  # asking takes the daemon's lock for an instant, so two threads would each see a daemon
         return daemon_is_alive(config.database)
 
 
-def _look_at(config: Config, root: Path, source: Source) -> str | None:
-    """What is wrong with a folder just now, whatever the daemon last said."""
-    unanswered = f"it has not answered for {_SECONDS_FOR_A_LOOK} seconds"
-    if root in _being_looked_at:  # a page that asks again and again must not pile up threads
-        return unanswered if time.monotonic() - _being_looked_at.get(root, math.inf) > _SECONDS_FOR_A_LOOK else None
+def _check_folder(config: Config, root: Path, source: Source) -> str | None:
+    """Return what is wrong with a folder now, whatever the daemon last recorded."""
+    unanswered = f"it has not answered for {_SECONDS_FOR_A_CHECK} seconds"
+    if root in _checks_in_progress:  # a page that asks again and again must not pile up threads
+        return unanswered if time.monotonic() - _checks_in_progress.get(root, math.inf) > _SECONDS_FOR_A_CHECK else None
 
-    def look() -> list[bool]:
+    def check() -> list[bool]:
         try:
-            return [has_dropped(root, source.root_mark, had_files=assumed) for assumed in (False, True)]
+            return [is_unmounted(root, source.root_mark, had_files=assumed) for assumed in (False, True)]
         finally:
-            _being_looked_at.pop(root, None)
+            _checks_in_progress.pop(root, None)
 
-    _being_looked_at[root] = time.monotonic()
+    _checks_in_progress[root] = time.monotonic()
     try:
-        surely, if_it_had_files = within_seconds(_SECONDS_FOR_A_LOOK, look)
+        surely, if_it_had_files = within_seconds(_SECONDS_FOR_A_CHECK, check)
     except OSError as error:
         return f"it cannot be read ({error.strerror})" if error.errno else unanswered
-    return DROPPED if surely or (if_it_had_files and had_files(config, source)) else None
+    return UNMOUNTED if surely or (if_it_had_files and had_files(config, source)) else None
 
 
 def show_health(health: Health, *, as_json: bool) -> None:
@@ -166,9 +166,8 @@ def show_health(health: Health, *, as_json: bool) -> None:
         say(f"caller {caller.ae_title} ({caller.camera})")
         say(f"  last arrival: {local_time(caller.last_arrival_at)}")
     for output in health.outputs:
-        say(
-            f"output {output.name}: {output.sent} sent, {output.waiting} waiting, {output.held} held, {output.failed} failed"
-        )
+        counts = f"{output.sent} sent, {output.waiting} waiting, {output.held} held, {output.failed} failed"
+        say(f"output {output.name}: {counts}")
     say(f"backlog: {health.backlog}")
     say("outcomes: " + (", ".join(f"{count} {status}" for status, count in health.counts.items()) or "none"))
     say(f"free disk: {health.free_bytes / 1e9:.1f} GB")

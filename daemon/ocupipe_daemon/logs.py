@@ -24,15 +24,15 @@ def start_log() -> None:
 
 
 def log_crash(error: BaseException | None) -> None:
-    """Where it happened, but not its message, which may quote a path or a patient."""
+    """Log where it happened, but not its message, which may quote a path or a patient."""
     frames = traceback.format_tb(error.__traceback__) if error else []
     log.error("%s at:\n%s", type(error).__name__, "".join(frames))
 
 
-def log_setback(error: OSError | DatabaseUnavailable) -> None:
+def log_retry(error: OSError | DatabaseUnavailable) -> None:
     log.error("cannot record (%s); nothing is lost, and it will be tried again", cause_of(error))
 
 
 def cause_of(error: BaseException) -> object:
-    """Without the path or the statement."""
+    """Return the cause of an error, without its path or its SQL statement."""
     return getattr(error, "strerror", None) or getattr(error, "orig", type(error).__name__)

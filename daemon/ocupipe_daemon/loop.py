@@ -1,4 +1,4 @@
-"""The daemon's one thread of work: take files in, hand them to workers, and record the answers."""
+"""The daemon's main loop: it records files, hands them to the workers, and records the outcomes."""
 
 from __future__ import annotations
 
@@ -7,48 +7,106 @@ import math
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from itertools import islice, repeat
 from typing import TYPE_CHECKING
 
 from ocupipe.clinic import DatabaseUnavailable, now
 from ocupipe.clinic.ingest import Arrival, Ingest, Task, Transaction
-from ocupipe.config import Config
+from ocupipe.config import Camera, Config
 from ocupipe.engine.outcome import Outcome
 from ocupipe.engine.pool.interface import Pool
 from ocupipe.errors import UsageError
 from ocupipe.model.identity import in_words
-from ocupipe_daemon.logs import log, log_setback
-from ocupipe_daemon.sources.folder import FolderSource
+from ocupipe_daemon.logs import log, log_retry
+from ocupipe_daemon.sources.folder import Change, FolderSource
 
 if TYPE_CHECKING:
     from ocupipe_daemon.sources.receiver import DicomReceiver
 
 _HEARTBEAT_SECONDS = 2
-_MOST_PENDING = 200  # files copied into the store ahead of their analysis
-_ONCE_GIVES_UP_AFTER, _ONCE_LEAVES_A_FOLDER_AFTER = 60, 20
-_SECONDS_PER_ROUND, _SECONDS_BETWEEN_ROUNDS = 0.05, 0.25
-_SECONDS_BETWEEN_TALLIES = 20
+_MOST_PENDING = 200  # files that are copied into the store ahead of their analysis
+_ONCE_GIVES_UP_AFTER = 60
+_ONCE_LEAVES_A_FOLDER_AFTER = 20
+_SECONDS_PER_INTAKE = 0.05
+_SECONDS_BETWEEN_INTAKES = 0.25
+_SECONDS_BETWEEN_PROGRESS_LINES = 20
+
+
+class _Lane:
+    """The clinical pipelines or the shadow ones. Each kind has its own workers, so a shadow cannot delay the others."""
+
+    def __init__(self, ingest: Ingest, pool: Pool[Task], *, shadow: bool) -> None:
+        self._ingest, self.pool, self._shadow = ingest, pool, shadow
+        self.in_progress: set[tuple[str, str]] = set()
+        self.outcomes: deque[tuple[Task, Outcome]] = deque()
+        self.backlog = 0
+        self.count_backlog()
+
+    def count_backlog(self) -> None:
+        self.backlog = self._ingest.backlog(shadow=self._shadow)
+
+    def record_outcomes(self, on_settled: Callable[[Task, str | None], None]) -> None:
+        while self.outcomes:
+            task, outcome = self.outcomes[0]
+            on_settled(task, self._ingest.settle(task, outcome))
+            self.outcomes.popleft()
+            self.in_progress.remove((task.sha256, task.pipeline))
+
+    def dispatch(self, on_settled: Callable[[Task, str | None], None]) -> bool:
+        """Give the idle workers their tasks. Return whether any task was settled without a worker."""
+        settled = False
+        if not self.backlog or self.pool.room <= 0:
+            return False
+        for task in self._ingest.next_tasks(2 * len(self.in_progress) + self.pool.room, shadow=self._shadow):
+            if self.pool.room <= 0 or (task.sha256, task.pipeline) in self.in_progress:  # a copy waits for that one
+                continue
+            if status := self._ingest.settle_from_earlier(task):
+                on_settled(task, status)
+                settled = True
+                continue
+            job = self._ingest.job_for(task)
+            if isinstance(job, Outcome):
+                self.outcomes.append((task, job))
+            else:
+                self.pool.submit(task, job)
+            self.in_progress.add((task.sha256, task.pipeline))
+        return settled
+
+    def is_finished(self) -> bool:
+        self.count_backlog()
+        return not self.in_progress and not self.backlog
 
 
 class Loop:
-    """`held_up` says, by name, why each pipeline that cannot run cannot."""
+    """`blocked` gives the reason for each pipeline that cannot run. `shadow_pool` is None if no shadow can run."""
 
-    def __init__(self, config: Config, ingest: Ingest, pool: Pool[Task], held_up: Mapping[str, str]) -> None:
-        self._ingest, self._pool, self._held_up = ingest, pool, held_up
+    def __init__(
+        self,
+        config: Config,
+        ingest: Ingest,
+        pool: Pool[Task],
+        shadow_pool: Pool[Task] | None,
+        blocked: Mapping[str, str],
+    ) -> None:
+        self._config, self._ingest, self._blocked = config, ingest, blocked
+        self._clinical = _Lane(ingest, pool, shadow=False)
+        self._shadow = _Lane(ingest, shadow_pool, shadow=True) if shadow_pool else None
+        self._shadow_failure: str | None = None
         self._sources = {source_id: FolderSource(source_id, config, ingest) for source_id in ingest.folders}
-        self._config, self._received = config, threading.Event()
         self._receivers: list[DicomReceiver] = []
-        self._backlog = ingest.backlog()
-        self._in_hand: set[tuple[str, str]] = set()
-        self._answers: deque[tuple[Task, Outcome]] = deque()
-        self._last_heartbeat = self._stocked_until = float("-inf")
-        self._last_tally = time.monotonic()
+        self._received = threading.Event()
+        self._last_heartbeat = self._next_intake = float("-inf")
+        self._last_progress_line = time.monotonic()
         self._busy = self._asked_to_rescan = False
         self._deriving = True
 
+    @property
+    def _lanes(self) -> list[_Lane]:
+        return [self._clinical, self._shadow] if self._shadow else [self._clinical]
+
     def listen(self, *, insist: bool) -> None:
-        """Open the receivers. Unless we `insist`, one whose port is taken keeps trying, and the rest goes on."""
+        """Open the receivers. Without `insist`, one whose port is in use keeps trying while the rest continues."""
         for settings in self._config.receivers:
             from ocupipe_daemon.sources.receiver import DicomReceiver
 
@@ -65,9 +123,9 @@ class Loop:
             receiver.stop()
 
     def run(self, stopping: Callable[[], bool], *, once: bool) -> bool:
-        """Work until asked to stop or to start afresh or, if `once`, until all is recorded.
+        """Work until asked to stop or to rescan or, with `once`, until everything is recorded.
 
-        False if `once` fell short.
+        Return False if `once` left work undone.
         """
         for source in self._sources.values():
             source.start(once=once)
@@ -83,131 +141,132 @@ class Loop:
                         log.info("recording again")
                     stuck_since = None
                 except (OSError, DatabaseUnavailable) as error:
-                    # A full disk or a locked database says nothing about any file: keep everything, and wait.
+                    # A full disk or a locked database says nothing about any file, so keep everything and wait.
                     if not stuck_since:
-                        log_setback(error)
+                        log_retry(error)
                     stuck_since = stuck_since or time.monotonic()
                     if once and time.monotonic() - stuck_since > _ONCE_GIVES_UP_AFTER:
                         return False
                     time.sleep(0.5)
-                self._answers += self._pool.collect(0 if self._busy and not stuck_since else 0.05)
+                self._collect(0 if self._busy and not stuck_since else 0.05)
             return not once
         finally:
             for source in self._sources.values():
                 source.stop()
 
+    def _collect(self, timeout: float) -> None:
+        only_shadows_run = self._shadow and self._shadow.in_progress and not self._clinical.in_progress
+        self._clinical.outcomes += self._clinical.pool.collect(0 if only_shadows_run else timeout)
+        if self._shadow and self._shadow.in_progress:
+            try:
+                self._shadow.outcomes += self._shadow.pool.collect(timeout if only_shadows_run else 0)
+            except UsageError as error:  # its tasks stay in the queue until the config or a model changes
+                log.warning("the shadow pipelines cannot run: %s", error)
+                self._shadow, self._shadow_failure = None, str(error)
+
     def _has_done_all_it_can(self) -> bool:
         waiting = [each for each in self._sources.values() if not each.idle]
         hung = all(each.silent_seconds > _ONCE_LEAVES_A_FOLDER_AFTER and not each.ready for each in waiting)
-        return hung and not self._in_hand and not self._ingest.backlog() and not self._ingest.derive_some()
+        if not hung or any(lane.in_progress for lane in self._lanes):
+            return False
+        return all(lane.is_finished() for lane in self._lanes) and not self._ingest.derive_some()
 
     def _finished_everything(self) -> bool:
-        left = [
-            source
-            for source in self._sources.values()
-            if not source.idle or self._held_up.keys() & {*source.folder.pipeline}
-        ]
-        for source in left:
-            log.error("folder %s: %s", source.folder.path, self._problem(source))
-        stuck = {
-            title: self._waits(self._ingest.cameras[each].pipeline) for title, each in self._ingest.callers.items()
-        }
-        for title in filter(stuck.get, stuck):
-            log.error("caller %s: %s", title, stuck[title])
-        return not left and not any(stuck.values())
+        finished = True
+        for source in self._sources.values():
+            if not source.idle or source.store_problem or self._blocked.keys() & source.folder.pipeline:
+                log.error("folder %s: %s", source.folder.path, self._problem(source))
+                finished = False
+        for title, caller in self._config.callers.items():
+            if self._blocked.keys() & caller.pipeline:
+                log.error("caller %s: %s", title, self._why_files_wait(caller))
+                finished = False
+        return finished
 
     def _step(self) -> None:
-        while self._answers:
-            task, outcome = self._answers[0]
-            self._note(task, self._ingest.settle(task, outcome))
-            self._answers.popleft()
-            self._in_hand.remove((task.sha256, task.pipeline))
-        self._busy = time.monotonic() > self._stocked_until and self._restock()
-        if self._backlog:
-            self._dispatch()
+        for lane in self._lanes:
+            lane.record_outcomes(self._on_settled)
+        self._busy = time.monotonic() > self._next_intake and self._take_in()
+        self._busy |= self._clinical.dispatch(self._on_settled)
+        if self._shadow and not self._clinical.in_progress:
+            self._busy |= self._shadow.dispatch(self._on_settled)
         if self._deriving:
             self._deriving = self._ingest.derive_some()
         if time.monotonic() - self._last_heartbeat > _HEARTBEAT_SECONDS:
             self._report_health()
-            self._deriving, self._backlog = True, self._ingest.backlog()
-        if self._backlog and time.monotonic() - self._last_tally > _SECONDS_BETWEEN_TALLIES:
-            log.info("%d still to do", self._backlog + sum(source.unread for source in self._sources.values()))
-            self._last_tally = time.monotonic()
+            self._deriving = True
+            for lane in self._lanes:
+                lane.count_backlog()
+        backlog = sum(lane.backlog for lane in self._lanes)
+        if backlog and time.monotonic() - self._last_progress_line > _SECONDS_BETWEEN_PROGRESS_LINES:
+            log.info("%d still to do", backlog + sum(source.unread for source in self._sources.values()))
+            self._last_progress_line = time.monotonic()
 
-    def _restock(self) -> bool:
-        """Returns whether anything came in. While the queue is long this is done seldom, so for many files at once."""
-        if self._backlog or self._received.is_set():
+    def _take_in(self) -> bool:
+        """Return whether anything was recorded. While the queue is long this runs seldom, for many files at once."""
+        clinical = self._clinical
+        if clinical.backlog or self._received.is_set():
             self._received.clear()
-            self._backlog = self._ingest.backlog()
-        room = _MOST_PENDING + len(self._in_hand) - self._backlog
+            clinical.count_backlog()
+        room = _MOST_PENDING + len(clinical.in_progress) - clinical.backlog
         if room < _MOST_PENDING / 2:
-            self._stocked_until = time.monotonic() + _SECONDS_BETWEEN_ROUNDS
-        taken = self._take_in(max(room, 0))
-        self._backlog += taken  # until it is next counted
+            self._next_intake = time.monotonic() + _SECONDS_BETWEEN_INTAKES
+        taken = self._record_ready(max(room, 0))
+        for lane in self._lanes:
+            lane.backlog += taken  # an estimate, until it is counted again
         return taken > 0
 
-    def _take_in(self, most: int) -> int:
-        """Record up to `most` of what the sources have ready, in one short transaction. Returns how many."""
+    def _record_ready(self, most: int) -> int:
+        """Record up to `most` of the groups that the sources have ready, in one short transaction. Return how many."""
         for source in self._sources.values():
             if source.crash:
                 raise source.crash
-        # Each source's own order is kept, as a departure must come before the arrival that it explains.
+        # Each source's own order is kept, because a departure must come before the arrival that it explains.
         queues = [zip(repeat(source), source.ready.copy()) for source in self._sources.values()]
-        offered = list(islice(heapq.merge(*queues, key=lambda each: -getattr(each[1], "priority", math.inf)), most))
-        if not offered:
+        groups = list(islice(heapq.merge(*queues, key=lambda each: -getattr(each[1][0], "priority", math.inf)), most))
+        if not groups:
             return 0
-        taken, deadline = [], time.monotonic() + _SECONDS_PER_ROUND
+        taken, deadline = [], time.monotonic() + _SECONDS_PER_INTAKE
         with self._ingest.batch() as transaction:
-            for source, item in offered:
-                self._record(transaction, source, item)
+            for source, group in groups:
+                for change in group:
+                    self._record(transaction, source, change)
                 taken.append(source)
                 if time.monotonic() > deadline:
                     break
         for source in taken:
-            source.ready.popleft()
+            for change in source.ready.popleft():
+                if isinstance(change, Arrival) and change.staged:
+                    change.staged.discard()
         return len(taken)
 
-    def _record(self, transaction: Transaction, source: FolderSource, item: Arrival | str) -> None:
-        if isinstance(item, str):
-            self._ingest.depart(transaction, source.id, item)
+    def _record(self, transaction: Transaction, source: FolderSource, change: Change) -> None:
+        if isinstance(change, str):
+            self._ingest.depart(transaction, source.id, change)
             return
-        capture_id, new = self._ingest.arrive(transaction, source.id, item)
+        capture_id, is_new = self._ingest.arrive(transaction, source.id, change)
         if capture_id is None:
-            log.info("a file that was erased by `ocupipe forget` is left out")
-        elif new:
+            log.info("a file that was erased by `ocupipe forget` was left out")
+        elif is_new:
             source.last_arrival_at = now()
-            if item.refusal and item.refusal.status == "rejected":  # on Windows, the camera may still hold it open
-                source.look_again_later(item.path)
+            if change.refusal and change.refusal.status == "rejected":  # on Windows, the camera may still have it open
+                source.read_again_later(change.path)
 
-    def _dispatch(self) -> None:
-        if self._pool.room <= 0:
-            return
-        for task in self._ingest.next_tasks(2 * len(self._in_hand) + self._pool.room):
-            # A copy waits for its twin's answer.
-            if self._pool.room <= 0 or (task.sha256, task.pipeline) in self._in_hand:
-                continue
-            if status := self._ingest.settle_from_earlier(task):
-                self._note(task, status)
-                self._busy = True
-                continue
-            job = self._ingest.job_for(task)
-            if isinstance(job, Outcome):
-                self._answers.append((task, job))
-            else:
-                self._pool.submit(task, job)
-            self._in_hand.add((task.sha256, task.pipeline))
-
-    def _note(self, task: Task, status: str | None) -> None:
-        # By number only: a path, a patient or a reason may identify someone.
+    def _on_settled(self, task: Task, status: str | None) -> None:
+        # Only the number is logged, because a path or a reason may identify a patient.
         log.info("capture %d under %s: %s", task.capture_id, task.pipeline, status or "no outcome yet")
         if status == "rejected" and task.source_id in self._sources:
-            self._sources[task.source_id].look_again_later(task.path)
+            self._sources[task.source_id].read_again_later(task.path)
 
     def _problem(self, source: FolderSource) -> str | None:
-        return in_words([source.problem, self._waits(source.folder.pipeline)])
+        return in_words([source.problem, self._why_files_wait(source.folder)])
 
-    def _waits(self, pipelines: Sequence[str]) -> str | None:
-        return in_words(f"its files wait: {self._held_up[name]}" for name in pipelines if name in self._held_up)
+    def _why_files_wait(self, camera: Camera) -> str | None:
+        reasons = [f"its files wait: {self._blocked[name]}" for name in camera.pipeline if name in self._blocked]
+        for name in camera.shadow:
+            if reason := self._blocked.get(name, self._shadow_failure):
+                reasons.append(f"only its shadow pipeline {name} waits: {reason}")
+        return in_words(reasons)
 
     def _report_health(self) -> None:
         states: dict[int, dict[str, str | None]] = {}
@@ -217,14 +276,13 @@ class Loop:
                 "last_arrival_at": source.last_arrival_at,
                 "root_mark": source.watcher.mark,
             }
-            states[source.id] = {"problem": self._problem(source)} | {
-                name: value for name, value in known.items() if value
-            }
+            states[source.id] = {name: value for name, value in known.items() if value}
+            states[source.id]["problem"] = self._problem(source)
         for receiver in self._receivers:
             receiver.keep_listening()
             for source_id, state in receiver.states().items():
                 earlier = states.get(source_id, {})  # a camera may call at two ports
-                waits = earlier.get("problem") or self._waits(self._ingest.cameras[source_id].pipeline)
+                waits = earlier.get("problem") or self._why_files_wait(self._ingest.cameras[source_id])
                 states[source_id] = earlier | state | {"problem": in_words([state["problem"], waits])}
         self._asked_to_rescan = self._ingest.report_health(sum(each.unread for each in self._sources.values()), states)
         self._last_heartbeat = time.monotonic()

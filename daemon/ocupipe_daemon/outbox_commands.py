@@ -1,4 +1,4 @@
-"""`ocupipe outbox`: see what has not gone out, and do something about it. The daemon does the sending."""
+"""`ocupipe outbox`: list, retry or dismiss undelivered reports. The daemon does the sending."""
 
 from __future__ import annotations
 
@@ -43,14 +43,14 @@ def outbox(
     from ocupipe.clinic import outbox as deliveries
 
     given = {"ID": ids, "--output": output, "--patient": patient, "--since": since, "--until": until}
-    taken = {
+    allowed = {
         Action.LIST: ("--output", "--patient"),
         Action.RETRY: ("ID", "--output"),
         Action.SEND: ("--output", "--patient", "--since", "--until"),
         Action.DISMISS: ("ID",),
     }[action]
-    if spare := [name for name, value in given.items() if value is not None and value != [] and name not in taken]:
-        raise UsageError(f"`outbox {action}` takes no {spare[0]}")
+    if unused := [name for name, value in given.items() if value is not None and value != [] and name not in allowed]:
+        raise UsageError(f"`outbox {action}` takes no {unused[0]}")
     with Clinic.open(config) as clinic:
         if action == Action.LIST:
             say_rows(map(vars, deliveries.outstanding(clinic, output, patient, with_sent=with_sent)), as_json=as_json)

@@ -1,4 +1,4 @@
-"""What the daemon runs on, and how it takes up a changed config, model or single-file plugin."""
+"""The config that the daemon runs with, and reloading it when the config, a model or a plugin file changes."""
 
 from __future__ import annotations
 
@@ -18,36 +18,50 @@ from ocupipe.plugin.output import check_connections
 from ocupipe.plugin.pipelines import Pipeline, PipelineCatalogue
 from ocupipe_daemon.logs import log
 
-_SECONDS_BETWEEN_LOOKS, _LONGEST_PAUSE = 1, 3600
+_SECONDS_BETWEEN_CHECKS = 1
+_LONGEST_PAUSE = 3600
 
 
 @dataclass(frozen=True)
-class Setup:
+class RunningConfig:
     config: Config
     pipelines: Mapping[str, Pipeline]
-    held_up: Mapping[str, str]
+    """The sources' pipelines that can run."""
+    blocked: Mapping[str, str]
     """Why each of the sources' other pipelines cannot run."""
     model_folders: tuple[Path, ...]
     is_current: bool = True
     """False while the config file holds a newer config that cannot be used."""
 
+    @property
+    def clinical(self) -> list[Pipeline]:
+        names = {name for camera in self.config.sources.values() for name in camera.pipeline}
+        return [pipeline for name, pipeline in self.pipelines.items() if name in names]
+
+    @property
+    def shadows(self) -> list[Pipeline]:
+        names = {name for camera in self.config.sources.values() for name in camera.shadow}
+        return [pipeline for name, pipeline in self.pipelines.items() if name in names]
+
     @classmethod
-    def of(cls, config: Config) -> Setup:
+    def of(cls, config: Config) -> RunningConfig:
         if not (config.folders or config.receivers):
             raise UsageError(f"{config.source.file} lists no folders to watch, and no receivers")
         config.check_links()
-        catalogue, pipelines, held_up = PipelineCatalogue(config), {}, {}
+        catalogue, pipelines, blocked = PipelineCatalogue(config), {}, {}
         check_connections(config, catalogue)
         for name in config.pipelines_in_use:
             try:
                 pipelines[name] = catalogue.ready(name)
             except UsageError as error:
-                held_up[name] = " ".join(str(error).split())
-        if not pipelines:
-            raise UsageError("; ".join(held_up.values()))
-        for problem in dict.fromkeys([*catalogue.problems, *held_up.values()]):
+                blocked[name] = " ".join(str(error).split())
+        model_folders = tuple(folder for pipeline in pipelines.values() for folder in pipeline.model_folders)
+        running = cls(config, pipelines, blocked, model_folders)
+        if not running.clinical:
+            raise UsageError("; ".join(blocked.values()))
+        for problem in dict.fromkeys([*catalogue.problems, *blocked.values()]):
             log.warning("%s", problem)
-        return cls(config, pipelines, held_up, tuple(each for one in pipelines.values() for each in one.model_folders))
+        return running
 
 
 def _record_refusal(config: Config, error: Exception) -> None:
@@ -57,62 +71,62 @@ def _record_refusal(config: Config, error: Exception) -> None:
 
 
 class Reloader:
-    """`current` is always a setup that was valid."""
+    """`current` is always a config that was valid."""
 
     def __init__(self, file: Path | None) -> None:
         self._file = file
         config = load_config(file, required=True)
         try:
-            self.current = Setup.of(config)
+            self.current = RunningConfig.of(config)
         except UsageError as error:
             _record_refusal(config, error)
             raise
-        self._sought = self.current.config
-        """The config whose files are looked at: the last that could be read, even if it could not run."""
-        self._tried = self._seen = self._stamps()
-        self._looked_at, self._rebuild_at, self._pause = time.monotonic(), 0.0, _SECONDS_BETWEEN_LOOKS
+        self._latest = self.current.config
+        """The config whose files are watched: the last that could be read, even if it could not run."""
+        self._tried = self._seen = self._signatures()
+        self._checked_at, self._rebuild_at, self._pause = time.monotonic(), 0.0, _SECONDS_BETWEEN_CHECKS
 
-    def hold_up(self, reason: str) -> None:
-        """Go on without the pipelines, until they can be built again. Each time that does not help, wait longer."""
-        held_up = dict.fromkeys(self.current.pipelines, reason)
-        self.current = replace(self.current, pipelines={}, held_up={**self.current.held_up, **held_up})
+    def block_pipelines(self, reason: str) -> None:
+        """Continue without the pipelines, until they can be built again. Each time that does not help, wait longer."""
+        blocked = dict.fromkeys(self.current.pipelines, reason)
+        self.current = replace(self.current, pipelines={}, blocked={**self.current.blocked, **blocked})
         self._rebuild_at, self._pause = time.monotonic() + self._pause, min(2 * self._pause, _LONGEST_PAUSE)
 
-    def took_up_change(self) -> bool:
-        """Call it as often as you like."""
-        if time.monotonic() - self._looked_at < _SECONDS_BETWEEN_LOOKS:
+    def has_reloaded(self) -> bool:
+        """Return whether `current` has been replaced. It is cheap to call this often."""
+        if time.monotonic() - self._checked_at < _SECONDS_BETWEEN_CHECKS:
             return False
-        self._looked_at = time.monotonic()
+        self._checked_at = time.monotonic()
         return self._reloaded() or self._rebuilt()
 
     def _reloaded(self) -> bool:
-        """A change counts once it has held still, as editors save in steps."""
-        before, self._seen = self._seen, self._stamps()
+        """A change counts once the file has settled, because editors save in steps."""
+        before, self._seen = self._seen, self._signatures()
         if self._seen != before or self._seen == self._tried:
             return False
         self._tried = self._seen
         try:
-            self._sought = load_config(self._file, required=True)
-            if (self._sought.database, self._sought.store_folder) != self._places():
+            self._latest = load_config(self._file, required=True)
+            if (self._latest.database, self._latest.store_folder) != self._places():
                 raise UsageError("database and store can change only while the daemon is stopped")
-            self.current = Setup.of(self._sought)
+            self.current = RunningConfig.of(self._latest)
         except Exception as error:  # a plugin's own validation may raise anything
             log.error("keeping the old config, as the new one cannot be used: %s", error)
             _record_refusal(self.current.config, error)
             self.current = replace(self.current, is_current=False)
             return False
-        # Files that only the new setup names are no change. One that changed meanwhile still is.
-        self._tried = {file: self._tried.get(file, stamp) for file, stamp in self._stamps().items()}
-        self._pause = _SECONDS_BETWEEN_LOOKS
+        # A file that only the new config names has not changed. One that was changed during the reload has.
+        self._tried = {file: self._tried.get(file, known) for file, known in self._signatures().items()}
+        self._pause = _SECONDS_BETWEEN_CHECKS
         log.info("taking up the changed config")
         return True
 
     def _rebuilt(self) -> bool:
-        """Whether the pipelines were held up, and can now run under the present config."""
+        """Whether the pipelines were blocked, and can now run under the present config."""
         if self.current.pipelines or time.monotonic() < self._rebuild_at:
             return False
         try:
-            self.current = replace(Setup.of(self.current.config), is_current=self.current.is_current)
+            self.current = replace(RunningConfig.of(self.current.config), is_current=self.current.is_current)
         except UsageError:
             return False
         return True
@@ -120,19 +134,19 @@ class Reloader:
     def _places(self) -> tuple[Path, Path]:
         return self.current.config.database, self.current.config.store_folder
 
-    def _stamps(self) -> dict[Path, str]:
-        config = self._sought
+    def _signatures(self) -> dict[Path, str]:
+        config = self._latest
         models = list(self.current.model_folders)
         for name, choices in config.pipelines.items():  # also those that are yet to be trained
             models.append(config.base / str(choices.get("model", f"models/{name}")))
         files = [config.source.file, *(folder / name for folder in models for name in model_folder.files_in(folder))]
-        stamps = {}
+        signatures = {}
         for folder in config.plugin_dirs:
             with suppress(OSError):
                 files += folder.glob("*.py")
         for file in filter(None, files):
             try:
-                stamps[file] = signature(file.stat())
+                signatures[file] = signature(file.stat())
             except OSError:
-                stamps[file] = "absent"
-        return stamps
+                signatures[file] = "absent"
+        return signatures

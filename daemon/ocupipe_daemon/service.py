@@ -5,7 +5,7 @@ from __future__ import annotations
 import signal
 import time
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import closing, nullcontext
 from pathlib import Path
 
 from ocupipe.clinic import DatabaseUnavailable
@@ -13,10 +13,10 @@ from ocupipe.clinic.health import check_place, sole_daemon
 from ocupipe.clinic.ingest import Ingest
 from ocupipe.engine.pool import open_pool
 from ocupipe.errors import Outdated, UsageError
-from ocupipe_daemon.delivery import Deliveries
-from ocupipe_daemon.logs import cause_of, log, log_crash, log_setback, start_log
+from ocupipe_daemon.delivery import DeliveryProcess
+from ocupipe_daemon.logs import cause_of, log, log_crash, log_retry, start_log
 from ocupipe_daemon.loop import Loop
-from ocupipe_daemon.reloading import Reloader, Setup
+from ocupipe_daemon.reloading import Reloader, RunningConfig
 
 
 def run_daemon(file: Path | None, *, once: bool, workers: int | None, scheduler: str | None) -> int:
@@ -51,21 +51,21 @@ def _keep_working(reloader: Reloader, stopping: Callable[[], bool], workers: int
     starting = True
     while not stopping():
         try:
-            _work(reloader.current, lambda: stopping() or reloader.took_up_change(), workers, starting=starting)
+            _work(reloader.current, lambda: stopping() or reloader.has_reloaded(), workers, starting=starting)
         except Outdated as error:
             log.warning("analysis waits until the pipelines can run as they are now: %s", error)
-            reloader.hold_up(str(error))
+            reloader.block_pipelines(str(error))
         except (DatabaseUnavailable, OSError) as error:
             if starting:
                 raise
-            log_setback(error)
+            log_retry(error)
             time.sleep(1)
         starting = False
     return True
 
 
 def _work(
-    setup: Setup,
+    running: RunningConfig,
     stopping: Callable[[], bool],
     workers: int | None,
     scheduler: str | None = None,
@@ -73,13 +73,14 @@ def _work(
     once: bool = False,
     starting: bool = False,
 ) -> bool:
-    config = setup.config
+    config, shadows = running.config, running.shadows
     with (
-        open_pool(config, setup.pipelines.values(), workers, scheduler) as pool,
-        closing(Ingest(config, setup.pipelines, config_is_current=setup.is_current)) as ingest,
+        open_pool(config, running.clinical, workers, scheduler) as pool,
+        open_pool(config, shadows, workers, scheduler) if shadows else nullcontext() as shadow_pool,
+        closing(Ingest(config, running.pipelines, config_is_current=running.is_current)) as ingest,
     ):
-        loop = Loop(config, ingest, pool, setup.held_up)
-        deliveries, crashed = Deliveries(config), False
+        loop = Loop(config, ingest, pool, shadow_pool, running.blocked)
+        deliveries, crashed = DeliveryProcess(config), False
 
         def is_over() -> bool:
             if not once:
@@ -91,9 +92,11 @@ def _work(
                 loop.listen(insist=starting)
             log.info("watching %d folder(s)", len(config.folders))
             finished = loop.run(is_over, once=once)
-            return (deliveries.run_once(stopping) and finished and not stopping()) if once else finished
+            if once:
+                return deliveries.run_once(stopping) and finished and not stopping()
+            return finished
         except Exception as error:
-            crashed = not isinstance(error, Outdated | DatabaseUnavailable | OSError)  # from those it recovers
+            crashed = not isinstance(error, Outdated | DatabaseUnavailable | OSError)  # it recovers from those
             raise
         finally:
             loop.stop_listening()

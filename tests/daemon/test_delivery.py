@@ -54,7 +54,7 @@ def push(port, *files):
     association.release()
 
 
-def test_a_picture_comes_in_and_its_report_goes_out_past_a_stuck_output_an_outage_and_a_kill(clinic):
+def test_an_image_comes_in_and_its_report_goes_out_past_a_stuck_output_an_outage_and_a_kill(clinic):
     port = free_port()
     (clinic.root / "plugins/stuck.py").write_text(STRANGERS_OUTPUTS)
     with WebServer() as record, WebServer() as pager:
@@ -147,9 +147,9 @@ def test_a_failure_is_shown_and_the_commands_list_retry_and_send(tmp_path, capsy
     office.stop()
 
 
-def test_lasting_trouble_is_told_once_and_again_if_it_grows_or_returns(monkeypatch):
+def test_lasting_trouble_is_notified_once_and_again_if_it_grows_or_returns(monkeypatch):
     out, counts = Recorder(), [1, 0, 1, 1, 1, 1, 1, 2, 2, 2, 0, 0, 0, 1, 1, 1]
-    out.mishaps, moments = [Unreachable("down")], []
+    out.failures, moments = [Unreachable("down")], []
     monkeypatch.setattr(alarm, "read_problems", lambda _: ["in/0819"] * counts[len(moments)])
     watching = alarm.Alarm(None, out, lambda: 20 * len(moments))
     for _ in counts:

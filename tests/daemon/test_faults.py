@@ -1,4 +1,4 @@
-"""What goes wrong round the daemon, against the real process."""
+"""What goes wrong around the daemon, against the real process."""
 
 import os
 import random
@@ -13,7 +13,7 @@ import psutil
 import pytest
 from sqlalchemy.exc import OperationalError
 
-from ocupipe.store.database import Database, rows_for
+from ocupipe.store.database import Database, fetch_for
 from support.clinic import eventually, json_lines, ocupipe
 from support.pictures import dicom, probe_file, probe_pixels
 from support.plugins.probe import CRASH, HANG, RAISE, SLOW
@@ -100,19 +100,20 @@ def test_a_database_that_fails_within_a_query_raises_what_the_daemon_waits_out(t
         connection.exec_driver_sql("CREATE TABLE files AS SELECT 1 AS id")
         connection.exec_driver_sql("PRAGMA max_page_count = 2")
         with pytest.raises(OperationalError, match="disk is full"):
-            rows_for(connection, "UPDATE files SET id = zeroblob(99999) WHERE id IN KEYS RETURNING 1", [1])
+            fetch_for(connection, "UPDATE files SET id = zeroblob(99999) WHERE id IN KEYS RETURNING 1", [1])
 
 
 FULL_WHILE_FLAGGED = """
 import errno, os
-import ocupipe.store.vault as vault
-write = vault.write_private
-def write_unless_full(file, content, **options):
-    if os.path.exists("full") and content.startswith({start!r}):
-        write(file, content[:10])
-        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-    write(file, content, **options)
-vault.write_private = write_unless_full
+from ocupipe.store.file_store import FileStore
+write = FileStore._write
+def until_full(chunks):
+    for chunk in chunks:
+        if os.path.exists("full") and chunk.startswith({start!r}):
+            yield chunk[:10]
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        yield chunk
+FileStore._write = lambda files, target, chunks: write(files, target, until_full(chunks))
 """
 
 
@@ -182,12 +183,12 @@ def test_random_file_operations_and_kills_leave_each_file_exactly_one_outcome(cl
 
 TALKATIVE_LIBRARY = """
 import logging, warnings, ocupipe_daemon.sources.folder as folder
-read = folder.read_file
+read = folder.read_for_job
 def read_aloud(file, *more):
     warnings.warn(f"about {file}")
     logging.getLogger("library").error("about %s", file)
     return read(file, *more)
-folder.read_file = read_aloud
+folder.read_for_job = read_aloud
 """
 
 
@@ -209,7 +210,7 @@ def test_logs_name_no_patient_or_file_whatever_a_library_says(clinic):
 
 
 def test_a_crash_of_the_daemon_itself_logs_no_path(clinic):
-    daemon = clinic.start("import ocupipe_daemon.sources.folder as f; f.read_file = lambda file, *_: {}[file]")
+    daemon = clinic.start("import ocupipe_daemon.sources.folder as f; f.read_for_job = lambda file, *_: {}[file]")
     clinic.drop("SECRET.png", probe_file(1))
     assert daemon.wait(60) == 1
     assert "KeyError" in clinic.logged()

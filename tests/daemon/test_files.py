@@ -187,16 +187,16 @@ def test_every_kind_of_disagreement_is_listed(clinic):
         row["path"]: row["problem"] for row in clinic.query("SELECT * FROM identity_problems WHERE is_conflict")
     } == {
         "2_OD.dcm": "patient is 3 in the header, but 2 in the name",
-        "4_OD.png": "the same picture is filed under the other eye",
-        "4_OS.png": "the same picture is filed under the other eye",
-        "5_OD.png": "eye is OD in the name, but the picture looks like OS",
-        "a.dcm": "the same picture is filed under another patient",
-        "b.dcm": "the same picture is filed under another patient",
+        "4_OD.png": "the same image is filed under the other eye",
+        "4_OS.png": "the same image is filed under the other eye",
+        "5_OD.png": "eye is OD in the name, but the image looks like OS",
+        "a.dcm": "the same image is filed under another patient",
+        "b.dcm": "the same image is filed under another patient",
     }
     assert clinic.seen("patient", "eye", "eye_source", "captured_at")[0] == (None, "OD", "header", "2026-03-01")
 
 
-def test_a_changed_config_mends_names_and_adds_pipelines_but_reanalyses_nothing(clinic):
+def test_a_changed_config_reads_names_again_and_adds_pipelines_but_reanalyses_nothing(clinic):
     clinic.configure(limits={"megapixels": 0.001})
     clinic.drop("P7-R.png", probe_file(1))
     assert clinic.once()[0]["status"] == "rejected"

@@ -4,8 +4,8 @@ import shutil
 from types import SimpleNamespace
 
 from ocupipe import model_folder
-from ocupipe.records import Records
-from ocupipe.records.signing import Signer
+from ocupipe.clinic import Clinic
+from ocupipe.clinic.grading import Grader
 from ocupipe_daemon import reloading
 from support.clinic import eventually
 from support.pictures import probe_file
@@ -26,13 +26,13 @@ def ocupipe_plugins():
     return [Weighed]
 """
 LOCKED_AT_THE_SECOND_START = """
-import itertools, sqlalchemy, ocupipe.store.ledger as ledger
-adopt, starts = ledger.adopt, itertools.count(1)
+import itertools, sqlalchemy, ocupipe.clinic.ingest as ingest
+adopt, starts = ingest.adopt, itertools.count(1)
 def adopt_unless_locked(*arguments):
     if next(starts) == 2:
         raise sqlalchemy.exc.OperationalError(None, None, Exception("database is locked"))
     adopt(*arguments)
-ledger.adopt = adopt_unless_locked
+ingest.adopt = adopt_unless_locked
 """
 
 
@@ -52,7 +52,7 @@ def test_a_changed_config_is_taken_up_and_loses_or_repeats_no_file(clinic):
     assert clinic.logged().count("taking up") == 1
 
 
-def test_an_invalid_config_leaves_the_old_one_at_work_until_it_is_mended(clinic):
+def test_an_invalid_config_leaves_the_old_one_at_work_until_it_is_fixed(clinic):
     clinic.start()
     for serial, (change, phrase) in enumerate(
         [({"foldres": []}, "did you mean 'folders'"), ({"database": "other.db"}, "only while the daemon is stopped")]
@@ -72,17 +72,17 @@ def test_while_a_plugin_in_use_is_broken_files_are_taken_in_to_wait_and_the_outp
     clinic.drop("1_OD.png", probe_file(1))
     day = clinic.once()[0]["time"][:10]
     daemon, plugin = clinic.start(), clinic.root / "plugins/probe.py"
-    sound = plugin.read_text()
+    valid = plugin.read_text()
     plugin.write_text("def (")
     clinic.drop("a.png", probe_file(2))
     eventually(lambda: clinic.query("SELECT * FROM folders WHERE problem LIKE 'its files wait: %'"))
-    with Records.open(clinic.root / "config.yaml") as records:
-        Signer(records, "Dr A").sign("1", day, "refer")
+    with Clinic.open(clinic.root / "config.yaml") as opened:
+        Grader(opened, "Dr A").sign("1", day, "refer", accepts_missing=True)
     eventually(lambda: list(clinic.root.glob("out/1_*.json")))
     file = clinic.drop("b.png", probe_file(3))
     eventually(lambda: len(clinic.query("SELECT * FROM captures")) == 3)
     file.unlink()
-    plugin.write_text(sound)
+    plugin.write_text(valid)
     clinic.expect(("1_OD.png", "measured", 1), ("a.png", "measured", 2), ("b.png", "measured", 3))
     assert daemon.poll() is None
 
@@ -92,17 +92,17 @@ def test_pipelines_that_the_workers_keep_refusing_are_tried_ever_more_seldom(cli
     monkeypatch.setattr(reloading, "time", SimpleNamespace(monotonic=lambda: clock[0]))
     reloader, tried = reloading.Reloader(clinic.root / "config.yaml"), []
     for clock[0] in range(20):
-        reloader.took_up_change()
+        reloader.has_reloaded()
         if reloader.current.pipelines:
             tried.append(clock[0])
-            reloader.hold_up("a worker's fingerprint differs")
+            reloader.block_pipelines("a worker's fingerprint differs")
     assert tried == [0, 1, 3, 7, 15]
-    assert reloader.current.held_up == {"quick": "a worker's fingerprint differs"}
+    assert reloader.current.blocked == {"quick": "a worker's fingerprint differs"}
 
 
-def test_a_database_that_is_locked_as_the_daemon_looks_at_everything_again_does_not_end_it(clinic):
+def test_a_database_that_is_locked_as_the_daemon_rescans_does_not_end_it(clinic):
     daemon = clinic.start(LOCKED_AT_THE_SECOND_START)
-    with Records.open(clinic.root / "config.yaml") as records, records.database.writing() as connection:
+    with Clinic.open(clinic.root / "config.yaml") as opened, opened.writing() as connection:
         connection.exec_driver_sql("UPDATE clinic SET rescans = rescans + 1")  # as `readmit` does
     eventually(lambda: clinic.logged().count("watching") == 2 or daemon.poll() is not None)
     assert (daemon.poll(), "cannot record (database is locked)" in clinic.logged()) == (None, True)

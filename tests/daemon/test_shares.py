@@ -79,7 +79,7 @@ def test_files_wait_for_a_pipeline_that_cannot_run_while_the_others_go_on(clinic
     clinic.expect(("a.png", "measured", 1), ("b.png", "measured", 2))
 
 
-def test_old_versions_and_a_huge_file_that_is_no_picture_are_skipped_unread(clinic):
+def test_old_versions_and_a_huge_file_that_is_no_image_are_skipped_unread(clinic):
     for folder in (".stversions", ".Trash-1000/files", ".recycle", ".thumbnails"):
         clinic.drop(f"{folder}/1_OD.png", probe_file(1))
     os.truncate(clinic.drop("dump.bin", b"no picture"), 450_000_000)

@@ -1,13 +1,13 @@
 import os
 import time
+from contextlib import closing
+from itertools import chain
 
 import pytest
 
 from ocupipe import measure
+from ocupipe.clinic.ingest import Ingest
 from ocupipe.config import load_config
-from ocupipe.store.captures import record_departure
-from ocupipe.store.ledger import Ledger
-from ocupipe.store.opening import open_database
 from ocupipe_daemon.sources.folder import FolderSource
 from support.clinic import eventually
 from support.pictures import probe_file
@@ -37,23 +37,19 @@ class Camera:
 
     def record(self):
         config = load_config(self.clinic.root / "config.yaml")
-        with open_database(config, create=True) as database:
-            ledger = Ledger(config, database, {})
-            source = FolderSource(next(iter(ledger.folders)), config, ledger)
+        with closing(Ingest(config, {})) as ingest:
+            source = FolderSource(next(iter(ingest.folders)), config, ingest)
             source.start(once=True)
             eventually(lambda: source.crash or source._drained)
             source.stop()
             assert source.crash is None
-            with database.writing() as connection:
-                for file in source.ready:
-                    if isinstance(file, str):
-                        record_departure(connection, source.id, file)
-                    else:
-                        ledger.arrive(connection, source.id, file)
-        return pictures(self.clinic)
+            with ingest.batch() as transaction:
+                for change in chain(*source.ready):
+                    (ingest.depart if isinstance(change, str) else ingest.arrive)(transaction, source.id, change)
+        return images(self.clinic)
 
 
-def pictures(clinic):
+def images(clinic):
     rows = clinic.query("SELECT patient, conflict FROM captures WHERE path LIKE '%.jpg' ORDER BY id")
     return [(row["patient"], row["conflict"]) for row in rows]
 
@@ -70,7 +66,7 @@ def test_a_running_daemon_takes_a_sidecar_before_or_after_its_picture(camera, cl
     clinic.drop("early.xml", xml("A"))
     clinic.drop("late.jpg", probe_file(1))
     clinic.start()
-    eventually(lambda: pictures(clinic) == [(None, "the sidecar (.xml) is missing")])
+    eventually(lambda: images(clinic) == [(None, "the sidecar (.xml) is missing")])
     eventually(lambda: clinic.analysed() == [1])
     clinic.drop("early.jpg", probe_file(2))
     clinic.drop("late.xml", xml("B", "L"))

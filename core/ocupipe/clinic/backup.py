@@ -66,7 +66,7 @@ def back_up(config: Config, target: Path) -> list[str]:
 
 
 def copy_store(snapshot: Path, source: FileStore, target: FileStore) -> list[str]:
-    """Copy the files that a database names, unless `target` has a valid copy. Return a phrase for each that is lacking."""
+    """Copy the files that a database names and that `target` lacks. Return a phrase for each that cannot be copied."""
     (target.root / "pending").mkdir(0o700, parents=True, exist_ok=True)
     target.root.chmod(0o700)
     for sha256 in optional_originals(snapshot):

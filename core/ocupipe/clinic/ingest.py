@@ -1,4 +1,4 @@
-"""Takes files in, hands out the jobs for them, and records the answers. Only the daemon does this."""
+"""Takes files in, hands out the jobs for them, and records their outcomes."""
 
 from __future__ import annotations
 
@@ -13,9 +13,9 @@ from pathlib import PurePosixPath
 from ocupipe.config import Camera, Config, caller_name
 from ocupipe.delivery.worker import plan_changed_visits
 from ocupipe.engine.outcome import Job, Outcome
-from ocupipe.engine.reading import read_for_job
+from ocupipe.engine.reading import Streamed, read_for_job
 from ocupipe.errors import Skipped, Unreadable
-from ocupipe.imaging.files import named_as_image, read_file
+from ocupipe.imaging.files import named_as_image
 from ocupipe.plugin.pipelines import Pipeline
 from ocupipe.store import Transaction, job_queue
 from ocupipe.store.analyses import StoredOutcome, add_fingerprint, add_outcome, find_outcome
@@ -24,13 +24,14 @@ from ocupipe.store.captures import (
     NOT_AN_IMAGE,
     Arrival,
     drop_if_overwritten,
+    original_is_needed,
     paths_with_inode,
     record_arrival,
     record_departure,
 )
 from ocupipe.store.deliveries import end_pauses
 from ocupipe.store.derived import derive_first_identity, derive_some, is_deriving, refresh, refresh_analysed
-from ocupipe.store.file_store import make_lasting
+from ocupipe.store.file_store import StagedFile, name_of, sync_folder_of
 from ocupipe.store.health import record_heartbeat
 from ocupipe.store.job_queue import Conditions, Task
 from ocupipe.store.namings import apply_naming
@@ -41,7 +42,7 @@ from ocupipe.store.settings import clear_config_problem
 from ocupipe.store.sources import find_predecessor, set_source_state, stored_sources, take_over
 from ocupipe.store.statistics import store_one_stale_day
 
-__all__ = ["Arrival", "Ingest", "Instance", "Task", "Transaction"]
+__all__ = ["Arrival", "Ingest", "Instance", "StagedFile", "Task", "Transaction"]
 
 
 class Ingest:
@@ -99,6 +100,11 @@ class Ingest:
                 job_queue.cancel(transaction, task)  # the config has changed since it was queued
                 self._enqueue(transaction, task.capture_id, task.source_id, 0, None, is_new=False)
                 refresh(transaction, [task.capture_id])
+        # A received file is in no folder to be read from again, so one that a new version may read is queued here.
+        for capture_id, source_id in job_queue.unanalysed_captures(transaction, self.callers.values()):
+            _, waits = self._enqueue(transaction, capture_id, source_id, 0, None, is_new=False)
+            if waits:
+                refresh(transaction, [capture_id])
         self.files.clear_held({task.sha256 for task in waiting})
 
     def known_files(self, source_id: int) -> dict[str, str]:
@@ -117,7 +123,7 @@ class Ingest:
         return self.database.writing()
 
     def arrive(self, transaction: Transaction, source_id: int, file: Arrival) -> tuple[int | None, bool]:
-        """Record a file and queue it. Return its capture, or None if it was erased; and whether it is new at its path."""
+        """Record and queue a file. Return its capture (None if it was erased), and whether it is new at its path."""
         if self._any_retired and (former := find_predecessor(transaction, source_id, file.path, file.sha256)):
             take_over(transaction, source_id, former)
             self._namings[source_id] = apply_naming(transaction, source_id, self.folders[source_id], self.readers)
@@ -127,7 +133,7 @@ class Ingest:
         record_departure(transaction, source_id, path)
 
     def receive(self, source_id: int, instance: Instance) -> tuple[int | None, bool]:
-        """Like `arrive`, for what a camera has sent. On return it is on the disk, and the camera may delete its copy."""
+        """Like `arrive`, for a received image. On return it is on the disk, and the camera may delete its copy."""
         sha256, claims = hashlib.sha256(instance.content).hexdigest(), self.readers.from_content(instance.content)
         with self.database.writing() as transaction:
             place = place_for(transaction, self.callers.values(), instance, sha256, claims)
@@ -152,7 +158,7 @@ class Ingest:
             if capture_id and place.sha256 in (None, sha256):
                 # Ours may be the only copy of a received file, so it is kept whatever its outcome will be.
                 self.files.keep(sha256)
-                make_lasting(self.files.original(sha256))
+                sync_folder_of(self.files.original(sha256))
         return capture_id, is_new
 
     def _record(self, transaction: Transaction, source_id: int, naming: int, file: Arrival) -> tuple[int | None, bool]:
@@ -162,7 +168,7 @@ class Ingest:
                 transaction, capture_id, source_id, file.priority, file.refusal, is_new=is_new
             )
             if waits and file.sha256:
-                self.files.hold(file.sha256, file.content or b"")
+                self.files.hold(file.sha256, file.staged or file.content or b"")
             if was_known or file.refusal or derive_first_identity(transaction, capture_id):
                 refresh(transaction, [capture_id])
         return capture_id, is_new
@@ -184,8 +190,12 @@ class Ingest:
         """Give a capture an outcome for each pipeline. Return whether it had any before, and whether any now waits."""
         camera, earlier = self.cameras[source_id], job_queue.outcomes_of(transaction, capture_id)
         waits = False
-        for name in camera.pipeline + camera.shadow:
-            conditions, shadow, outcome = self._conditions(name, source_id), name in camera.shadow, earlier.get(name)
+        for name in dict.fromkeys(camera.pipeline + camera.shadow):
+            conditions, shadow, outcome = (
+                self._conditions(name, source_id),
+                name not in camera.pipeline,
+                earlier.get(name),
+            )
             if refusal:
                 refused = StoredOutcome(None, refusal.status, refusal.reason)
                 job_queue.set_outcome(transaction, capture_id, name, refused, conditions, shadow=shadow)
@@ -196,14 +206,14 @@ class Ingest:
                 waits = True
         return bool(earlier), waits
 
-    def backlog(self) -> int:
-        """Count the tasks that can be analysed now."""
+    def backlog(self, *, shadow: bool = False) -> int:
+        """Count the clinical tasks, or the shadow ones, that can be analysed now."""
         with self.database.reading() as transaction:
-            return job_queue.count_tasks(transaction, self.cameras, self._pipelines)
+            return job_queue.count_tasks(transaction, self.cameras, self._pipelines, shadow=shadow)
 
-    def next_tasks(self, count: int) -> list[Task]:
+    def next_tasks(self, count: int, *, shadow: bool | None = None) -> list[Task]:
         with self.database.reading() as transaction:
-            return job_queue.next_tasks(transaction, self.cameras, self._pipelines, count)
+            return job_queue.next_tasks(transaction, self.cameras, self._pipelines, count, shadow=shadow)
 
     def job_for(self, task: Task) -> Job | Outcome:
         """Return what a worker is to do, or the outcome if there is nothing for a worker."""
@@ -212,10 +222,11 @@ class Ingest:
         name, limits = PurePosixPath(task.path).name, self._config.limits
         try:
             data, streamed = read_for_job(file, name, limits)
-            if streamed and self._tasks_needing(task.sha256) > 1:  # the first to finish moves the file
-                data, streamed = read_file(file, name, limits), None
         except (Unreadable, Skipped) as error:
             return Outcome.refusal(error)
+        # A streamed file must not move while a worker reads it, so it goes to its final place now.
+        if streamed and (kept := self.files.keep(task.sha256)):
+            streamed = Streamed.of(self.files.root / kept)
         return Job(
             data,
             task.pipeline,
@@ -227,21 +238,23 @@ class Ingest:
         )
 
     def settle_from_earlier(self, task: Task) -> str | None:
-        """If the same content was analysed under this fingerprint, give the task that analysis and return its status."""
+        """If the same content was analysed with this fingerprint, use that analysis and return its status."""
         fingerprint = self._conditions(task.pipeline, task.source_id).fingerprint or ""
         with self.database.reading() as transaction:
             if find_outcome(transaction, task.sha256, fingerprint) is None:
                 return None
+        original = None
         with self.database.writing() as transaction:
             earlier = find_outcome(transaction, task.sha256, fingerprint)
             if earlier and job_queue.tries_of(transaction, task) is not None:  # unless it was erased meanwhile
+                original = self._keep(task, earlier.status)
                 self._finish(transaction, task, earlier)
-                self._keep(task, earlier.status)
-        self._release(task.sha256)
+        if original is None:
+            self._release(task.sha256)
         return earlier.status if earlier else None
 
     def settle(self, task: Task, outcome: Outcome) -> str | None:
-        """Record a worker's answer. Return the status, or None if the task will be tried again or no longer exists."""
+        """Record a worker's outcome. Return the status, or None if the task will be tried again or no longer exists."""
         status, original = None, None
         with self.database.writing() as transaction:
             tries = job_queue.tries_of(transaction, task)
@@ -276,12 +289,12 @@ class Ingest:
         return None
 
     def _release(self, sha256: str) -> None:
-        if not self._tasks_needing(sha256):
-            self.files.release(sha256)
-
-    def _tasks_needing(self, sha256: str) -> int:
-        with self.database.reading() as transaction:
-            return job_queue.tasks_needing(transaction, sha256, most=2)
+        """Delete a file that is not to be kept, unless another capture needs it."""
+        with self.database.writing() as transaction:
+            if not original_is_needed(transaction, sha256):
+                self.files.delete([name_of(sha256)])
+            elif not job_queue.is_waited_for(transaction, sha256):
+                self.files.release(sha256)
 
     def derive_some(self) -> bool:
         """Apply changed settings or, when idle, store statistics, for one step. Return whether there was work."""
@@ -294,7 +307,7 @@ class Ingest:
         return True
 
     def report_health(self, unread_files: int, states: Mapping[int, Mapping[str, str | None]]) -> bool:
-        """Record the heartbeat and each source's state. Return whether somebody has asked for every file to be read again."""
+        """Record the heartbeat and each source's state. Return whether a rescan has been asked for."""
         with self.database.writing() as transaction:
             record_heartbeat(transaction, unread_files)
             for source_id, state in states.items():

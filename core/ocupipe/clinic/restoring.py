@@ -36,7 +36,7 @@ from ocupipe.store.outbox import hold_after_restore
 from ocupipe.store.register import make_register_views
 from ocupipe.store.salvage import DatabaseCopy, check_not_in_use, copy_snapshot, salvage
 from ocupipe.store.settings import store_settings, stored_settings
-from ocupipe.store.snapshots import check_snapshot, required_files
+from ocupipe.store.snapshots import check_snapshot, image_files
 
 _ASIDE = "before-restore-"
 _DATABASE_SUFFIXES = ("", "-wal", "-shm")
@@ -172,7 +172,7 @@ def _copy_present(database: Path, aside: Path, target: Path, likely_revision: st
 
 def _store_fits(files: FileStore, snapshot: Path, *, if_no_files: bool) -> bool:
     """Whether the present store is of the backup's clinic, where the present database does not say so."""
-    shared = [(files.root / name).exists() for name in required_files(snapshot)]
+    shared = [(files.root / name).exists() for name in image_files(snapshot)]
     return any(shared) if shared else if_no_files
 
 

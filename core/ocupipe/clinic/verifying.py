@@ -28,7 +28,7 @@ class Fault:
 
 
 def prepare_store(clinic: Clinic, *, start_anew: bool) -> None:
-    """Check that the file store is present before a repair. One in the default place is made again if it was deleted."""
+    """Check that the file store is present. One that was deleted from the default place is made again."""
     folder = clinic.config.store_folder
     was_deleted = clinic.config.store is None and not folder.exists() and not folder.is_symlink()
     claim_store(clinic.database, clinic.config, may_be_new=start_anew or was_deleted)

@@ -128,7 +128,7 @@ def merge_reencoded(connection: Connection, source_ids: Collection[int], capture
 
 def callers_using_device(connection: Connection, device: str | None) -> list[str]:
     """Return the source name of each caller that has sent an image whose header names this device."""
-    sql = "SELECT DISTINCT s.name FROM captures c JOIN sources s ON s.id = c.source_id WHERE s.path IS NULL AND device = ?"
+    sql = "SELECT name FROM sources WHERE path IS NULL AND id IN (SELECT source_id FROM captures WHERE device = ?)"
     return [row.name for row in fetch(connection, sql, device)]
 
 

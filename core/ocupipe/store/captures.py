@@ -1,4 +1,4 @@
-"""Keeps the table of captures true to what happens in the folders: arrivals, copies, renames and overwrites."""
+"""Records what happens in the watched folders: arrivals, copies, renames, overwrites and deletions."""
 
 from __future__ import annotations
 
@@ -19,6 +19,7 @@ from ocupipe.store.claims import add_claims, set_content_claims, set_name_claims
 from ocupipe.store.database import Row, fetch, now
 from ocupipe.store.derived import remove_captures
 from ocupipe.store.erased_files import ERASED, ban_on
+from ocupipe.store.file_store import StagedFile
 from ocupipe.store.schema.images import captures, outcomes, reviews, sources
 from ocupipe.store.sidecars import pair_sidecar
 
@@ -41,7 +42,7 @@ _UPDATE = update(captures).where(captures.c.id == bindparam("capture"))
 
 @dataclass(frozen=True)
 class Arrival:
-    """A file that has stopped changing, with all that had to be asked of its folder. None of that is under a lock."""
+    """A file that has stopped changing, with everything that was read from its folder before any lock was taken."""
 
     path: str
     signature: str
@@ -53,14 +54,34 @@ class Arrival:
     name_claims: Sequence[Claim] = ()
     content_claims: Sequence[Claim] = ()
     saved_at: float = field(default_factory=time.time)
-    left: Collection[str] = ()
-    """The paths at which its inode was recorded, and is no more."""
+    former_paths: Collection[str] = ()
+    """The paths at which its inode was recorded, and where it no longer is."""
     priority: float = 0
     sidecar: SidecarReading | None = None
+    staged: StagedFile | None = None
+    """The copy of a long video. `content` is then only its start."""
+
+    def written(self) -> tuple[int, str | None]:
+        """Return the length and the hash of the content without its trailing zeros."""
+        if self.staged:
+            return self.staged.written_bytes, self.staged.written_sha256
+        written = (self.content or b"").rstrip(b"\0")
+        is_whole = self.content is None or len(written) == len(self.content)
+        return len(written), self.sha256 if is_whole else hashlib.sha256(written).hexdigest()
 
 
 def capture_exists(connection: Connection, capture_id: int) -> bool:
     return bool(fetch(connection, "SELECT 1 FROM captures WHERE id = ?", capture_id))
+
+
+def original_is_needed(connection: Connection, sha256: str) -> bool:
+    """Return whether the store must keep this file: it is an image's original, it was received, or a task needs it."""
+    sql = """
+        SELECT 1 FROM images WHERE sha256 = ?1 AND original IS NOT NULL
+        UNION ALL SELECT 1 FROM captures c JOIN sources s ON s.id = c.source_id WHERE c.sha256 = ?1
+        AND (s.path IS NULL OR EXISTS (SELECT 1 FROM outcomes WHERE capture_id = c.id AND +status = 'pending')) LIMIT 1
+    """
+    return bool(fetch(connection, sql, sha256))
 
 
 def paths_with_inode(connection: Connection, source_id: int, inode: str) -> list[str]:
@@ -76,7 +97,7 @@ def places_of_content(connection: Connection, sha256: str) -> list[tuple[str, st
 def record_arrival(
     connection: Connection, source_id: int, naming: int, file: Arrival
 ) -> tuple[int | None, bool, Arrival]:
-    """The capture that this file is (None if it was erased), whether it is new here, and what was taken of the file."""
+    """Return the file's capture (None if it was erased), whether it is new at its path, and what was kept of it."""
     capture_id, new, file = _record_file(connection, source_id, naming, file)
     if capture_id and file.sidecar:
         pair_sidecar(connection, source_id, capture_id, file.path, file.saved_at, file.sidecar)
@@ -98,26 +119,27 @@ def _record_file(
         if replaced and not connection.scalar(select(exists().where(reviews.c.capture_id == previous.id))):
             remove_captures(connection, [previous.id])
         else:
-            connection.execute(_gone(previous.id))
+            connection.execute(_mark_absent(previous.id))
     patients = [claim.value for claim in file.name_claims if claim.field == "patient" and claim.value]
-    ban, written = ban_on(connection, file.path, file.sha256, patients), (file.content or b"").rstrip(b"\0")
+    ban = ban_on(connection, file.path, file.sha256, patients)
     if ban == "wholly":
         return None, False, file
-    if written and (moved := _find_moved(connection, file, where)):
+    written_bytes, written_sha256 = file.written()
+    if written_bytes and (moved := _find_moved(connection, file, where)):
         connection.execute(_UPDATE, {"capture": moved.id, **on_disk})
         set_name_claims(connection, moved.id, file.path, naming, file.name_claims)
         return moved.id, True, file
     if ban:
         erased = Outcome.refusal(Skipped(ERASED))
-        file = replace(file, content=None, sha256=None, content_claims=(), sidecar=None, refusal=erased)
-        written = b""
-    whole, arrived = file.content is None or len(written) == len(file.content), datetime.fromisoformat(now())
+        file = replace(file, content=None, sha256=None, content_claims=(), sidecar=None, staged=None, refusal=erased)
+        written_bytes, written_sha256 = file.written()
+    arrived = datetime.fromisoformat(now())
     row = {
         "source": source_id,
         "source_id": source_id,
         "sha256": file.sha256,
-        "written_bytes": len(written),
-        "written_sha256": file.sha256 if whole else hashlib.sha256(written).hexdigest(),
+        "written_bytes": written_bytes,
+        "written_sha256": written_sha256,
         "naming": naming,
         "batch": _batch(file, arrived),
         "arrived_at": arrived.isoformat(),
@@ -143,7 +165,7 @@ def _find_moved(connection: Connection, file: Arrival, where: dict[str, Any]) ->
         return gone
     # The inode finds a rename whose old name has been taken by another file. It is reused, so content must agree.
     for other in connection.execute(_WITH_INODE, where).all() if file.inode else ():
-        if other.signature is None or other.path in file.left:
+        if other.signature is None or other.path in file.former_paths:
             if other.sha256 == file.sha256:
                 return other
             if other.pixel_hash is None and other.written_bytes >= 1024 and _completes(file, other):
@@ -153,6 +175,8 @@ def _find_moved(connection: Connection, file: Arrival, where: dict[str, Any]) ->
 
 def _completes(file: Arrival, capture: Row) -> bool:
     """Whether the capture was this same file, read before all of it was written."""
+    if file.staged:
+        return bool(file.staged.sha256_of_start(capture.written_bytes or 0) == capture.written_sha256)
     start = memoryview(file.content or b"")[: capture.written_bytes]
     return file.content is not None and hashlib.sha256(start).hexdigest() == capture.written_sha256
 
@@ -161,27 +185,27 @@ def _is_not_an_image(capture_id: int) -> Any:
     return exists().where(outcomes.c.capture_id == capture_id, outcomes.c.status.in_(NOT_AN_IMAGE))
 
 
-def _gone(capture_id: int) -> Any:
+def _mark_absent(capture_id: int) -> Any:
     return update(captures).where(captures.c.id == capture_id).values(signature=None)
 
 
 def record_departure(connection: Connection, source_id: int, path: str) -> None:
-    """The capture stays, unless the file was only clutter."""
+    """Record that a file has gone. Its capture stays, unless the file was skipped without being read."""
     if capture := connection.execute(_AT_PATH, {"source": source_id, "path": path}).first():
         skipped = exists().where(outcomes.c.capture_id == capture.id, outcomes.c.status == "skipped")
         if capture.sha256 is None and connection.scalar(select(skipped)):
             remove_captures(connection, [capture.id])
         else:
-            connection.execute(_gone(capture.id))
+            connection.execute(_mark_absent(capture.id))
 
 
 def drop_if_overwritten(connection: Connection, capture_id: int) -> None:
-    """For a file that proved not to be an image: it is replaced by whatever has been written over it since."""
+    """Remove the capture of a file that proved not to be an image, if another file has been written over it."""
     later = captures.alias()
     overwritten = exists().where(
         later.c.source_id == captures.c.source_id,
         later.c.path == captures.c.path,
         (later.c.id > captures.c.id) | later.c.signature.is_not(None),
     )
-    doomed = select(captures.c.id).where(captures.c.id == capture_id, captures.c.signature.is_(None), overwritten)
-    remove_captures(connection, connection.scalars(doomed).all())
+    replaced = select(captures.c.id).where(captures.c.id == capture_id, captures.c.signature.is_(None), overwritten)
+    remove_captures(connection, connection.scalars(replaced).all())

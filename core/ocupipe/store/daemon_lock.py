@@ -1,4 +1,4 @@
-"""One daemon to a database. The system frees the lock when its holder dies, however it dies."""
+"""Allows only one daemon for each database. The operating system frees the lock if its holder dies."""
 
 from __future__ import annotations
 

@@ -7,9 +7,10 @@ import hashlib
 import json
 import os
 import re
-from collections.abc import Container, Iterable
+from collections.abc import Container, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 from uuid import uuid4
 
 from ocupipe.engine.outcome import Artifact
@@ -18,13 +19,35 @@ from ocupipe.files import open_private, relative_path, sha256_of, write_private
 from ocupipe.imaging import HEADER_BYTES
 
 _OWNER = "owner.json"
+_CHUNK_BYTES = 4_000_000
 _HASH = re.compile("[0-9a-f]{64}")
 STORED_FILES = """
 SELECT original AS name, sha256 FROM images WHERE original IS NOT NULL
 UNION ALL SELECT preview, sha256 FROM images WHERE preview IS NOT NULL
 UNION ALL SELECT j.value, a.sha256 FROM analyses a, json_each(a.artifacts) j
 """
-"""SQL for each file that the database says is in the store, with the image that it is of."""
+"""SQL for each file that the database says is in the store, with the image that it belongs to."""
+
+
+class StagedFile(NamedTuple):
+    """A long video that was copied into the store while it was read. It is not yet held."""
+
+    file: Path
+    sha256: str
+    written_bytes: int
+    """With `written_sha256`, this describes the content without its trailing zeros."""
+    written_sha256: str
+
+    def sha256_of_start(self, length: int) -> str:
+        digest, held = hashlib.sha256(), self.file.with_name(self.sha256)
+        with (self.file if self.file.exists() else held).open("rb") as stream:  # a transaction may be repeated
+            while length and (chunk := stream.read(min(length, _CHUNK_BYTES))):
+                digest.update(chunk)
+                length -= len(chunk)
+        return digest.hexdigest()
+
+    def discard(self) -> None:
+        self.file.unlink(missing_ok=True)
 
 
 class FileStore:
@@ -72,38 +95,61 @@ class FileStore:
             write_private(self.root / _OWNER, ours)
 
     def clear_held(self, still_needed: Container[str]) -> None:
-        """Clear out what an interrupted daemon left."""
+        """Delete the held files that an interrupted daemon left behind."""
         for file in self._held.iterdir():
             if file.name not in still_needed:
                 file.unlink(missing_ok=True)
 
-    def hold(self, sha256: str, content: bytes) -> None:
-        if not (self.root / name_of(sha256)).exists():
+    def hold(self, sha256: str, content: bytes | StagedFile) -> None:
+        if (self.root / name_of(sha256)).exists() or (self._held / sha256).exists():
+            return
+        if isinstance(content, StagedFile):
+            content.file.replace(self._held / sha256)
+        else:
             self._write(self._held / sha256, [content])
 
+    def stage(self, chunks: Iterable[bytes]) -> StagedFile:
+        """Copy and hash a file in one pass. The caller must `hold` or `discard` the result."""
+        whole = hashlib.sha256()
+        written, written_bytes = whole.copy(), 0
+
+        def hashed() -> Iterator[bytes]:
+            nonlocal written, written_bytes
+            position = 0
+            for chunk in chunks:
+                if data := chunk.rstrip(b"\0"):
+                    whole.update(data)
+                    written, written_bytes = whole.copy(), position + len(data)
+                whole.update(chunk[len(data) :])
+                position += len(chunk)
+                yield chunk
+
+        self._write(file := self._held / f".{uuid4().hex}.staged", hashed())
+        return StagedFile(file, whole.hexdigest(), written_bytes, written.hexdigest())
+
     def original(self, sha256: str) -> Path | None:
-        """Where an image's bytes lie, held or kept."""
+        """Return an image's file, whether it is held or kept."""
         found = next((file for file in (self._held / sha256, self.root / name_of(sha256)) if file.exists()), None)
         if found is None:
             self._expect_present()
         return found
 
     def start_of(self, sha256: str) -> bytes | None:
-        """As much of an image's bytes as holds its header."""
+        """Return the start of an image's file, which holds its header."""
         if (file := self.original(sha256)) is None:
             return None
         with file.open("rb") as stream:
             return stream.read(HEADER_BYTES)
 
     def read(self, name: str) -> bytes | None:
-        """A stored file's content; None if it is missing or damaged, as it must then give no number."""
+        """Return a stored file's content, or None if it is missing or damaged."""
         with suppress(FileNotFoundError):
             if hashlib.sha256(content := (self.root / name).read_bytes()).hexdigest() == hash_in(name):
                 return content
         return None
 
     def keep(self, sha256: str) -> str | None:
-        """Keep a held file permanently. Returns its name below the root, or None if it is gone."""
+        """Keep a held file permanently. Return its name below the root, or None if it is gone."""
         if not self._held.is_dir():
             self._expect_present()
         target = self.root / name_of(sha256)
@@ -147,7 +193,7 @@ class FileStore:
         if target.exists():
             return
         if not self._held.is_dir():
-            self._expect_present()  # else the files would go below the mount point, and be hidden when the disk is back
+            self._expect_present()  # files below a bare mount point would be hidden once the disk is back
         for folder in (self._held, target.parent):
             folder.mkdir(0o700, exist_ok=True)
         partial = self._held / f".{uuid4().hex}.part"
@@ -162,7 +208,7 @@ class FileStore:
 
 
 def hash_in(name: str) -> str:
-    """What a stored file's content must hash to."""
+    """Return the hash that a stored file's content must have."""
     return name.partition("/")[2][:64]
 
 
@@ -170,8 +216,8 @@ def name_of(sha256: str) -> str:
     return f"{sha256[:2]}/{sha256}"
 
 
-def make_lasting(file: Path | None) -> None:
-    """A file's name outlasts a power cut only once its folder is written out. Windows cannot open a folder."""
+def sync_folder_of(file: Path | None) -> None:
+    """Write a file's folder to the disk, so that its name survives a power cut. Windows cannot open a folder."""
     if file and os.name == "posix":
         folder = os.open(file.parent, os.O_RDONLY)
         try:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from sqlalchemy import Connection
 
 from ocupipe.store.analyses import StoredOutcome
-from ocupipe.store.database import fetch, fetch_value, keys
+from ocupipe.store.database import fetch, fetch_for, fetch_value, keys
 
 _WAITING = """
 SELECT o.capture_id, o.pipeline, c.sha256, c.source_id, c.path, o.shadow
@@ -21,6 +21,12 @@ FROM outcomes o CROSS JOIN captures c ON c.id = o.capture_id WHERE o.status = 'p
 _RUNNABLE = f"{_WAITING} AND c.source_id IN KEYS AND +o.pipeline IN KEYS"
 _SHADOW_HANDICAP = 1e12
 """Priorities are times in seconds, so with this every shadow job comes after every other."""
+# By priority, so that the index serves, and a long queue of shadow jobs costs the others nothing.
+_OF_KIND = {
+    None: "",
+    False: f"AND o.priority > {-_SHADOW_HANDICAP / 2}",
+    True: f"AND o.priority < {-_SHADOW_HANDICAP / 2}",
+}
 
 
 @dataclass(frozen=True)
@@ -78,7 +84,8 @@ def set_outcome(
     shadow: bool,
 ) -> None:
     sql = """
-        INSERT INTO outcomes (capture_id, pipeline, analysis_id, status, reason, fingerprint, limits, shadow, tries, priority)
+        INSERT INTO outcomes
+            (capture_id, pipeline, analysis_id, status, reason, fingerprint, limits, shadow, tries, priority)
         VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, 0, 0) ON CONFLICT DO UPDATE
         SET analysis_id = ?3, status = ?4, reason = ?5, fingerprint = ?6, limits = ?7, shadow = ?8
     """
@@ -107,24 +114,36 @@ def all_tasks(connection: Connection) -> list[Task]:
 
 
 def next_tasks(
-    connection: Connection, source_ids: Collection[int], pipelines: Collection[str], count: int
+    connection: Connection, source_ids: Collection[int], pipelines: Collection[str], count: int, *, shadow: bool | None
 ) -> list[Task]:
-    """Return the tasks of these sources and pipelines, the newest arrivals first."""
-    sql = f"{_RUNNABLE} ORDER BY o.priority DESC LIMIT ?"
+    """Return the tasks of these sources and pipelines, the newest arrivals first. With `shadow` None, of both kinds."""
+    sql = f"{_RUNNABLE} {_OF_KIND[shadow]} ORDER BY o.priority DESC LIMIT ?"
     return [Task(*row) for row in fetch(connection, sql, keys(source_ids), keys(pipelines), count)]
 
 
-def count_tasks(connection: Connection, source_ids: Collection[int], pipelines: Collection[str]) -> int:
-    return int(fetch_value(connection, f"SELECT count(*) FROM ({_RUNNABLE})", keys(source_ids), keys(pipelines)))
+def count_tasks(
+    connection: Connection, source_ids: Collection[int], pipelines: Collection[str], *, shadow: bool
+) -> int:
+    sql = f"SELECT count(*) FROM ({_RUNNABLE} {_OF_KIND[shadow]})"
+    return int(fetch_value(connection, sql, keys(source_ids), keys(pipelines)))
 
 
-def tasks_needing(connection: Connection, sha256: str, most: int) -> int:
-    """Count the tasks that need this content, but no further than `most`."""
+def unanalysed_captures(connection: Connection, source_ids: Collection[int]) -> list[tuple[int, int]]:
+    """Return each capture of these sources that was skipped, was rejected or failed, with its source."""
+    sql = """
+        SELECT DISTINCT c.id, c.source_id FROM outcomes o CROSS JOIN captures c ON c.id = o.capture_id
+        WHERE +c.source_id IN KEYS AND o.status IN ('skipped', 'rejected', 'failed') AND c.sha256 IS NOT NULL
+    """
+    return [(row.id, row.source_id) for row in fetch_for(connection, sql, source_ids)]
+
+
+def is_waited_for(connection: Connection, sha256: str) -> bool:
+    """Return whether any task needs this content."""
     sql = """
         SELECT 1 FROM captures c CROSS JOIN outcomes o ON o.capture_id = c.id
-        WHERE c.sha256 = ? AND +o.status = 'pending' LIMIT ?
+        WHERE c.sha256 = ? AND +o.status = 'pending' LIMIT 1
     """
-    return len(fetch(connection, sql, sha256, most))
+    return bool(fetch(connection, sql, sha256))
 
 
 def known_files(connection: Connection, source_id: int, conditions: Mapping[str, Conditions]) -> dict[str, str]:
@@ -145,7 +164,7 @@ def known_files(connection: Connection, source_id: int, conditions: Mapping[str,
         FROM captures c WHERE source_id = ? AND signature IS NOT NULL
     """
     parameters = [value for name, each in conditions.items() for value in (name, *each, each.limits)]
-    return dict(connection.exec_driver_sql(sql, (*parameters, source_id)).tuples().all())
+    return dict(fetch(connection, sql, *parameters, source_id))
 
 
 def rescans_asked(connection: Connection) -> int:

@@ -27,7 +27,8 @@ _PATIENT = "LEFT JOIN patient_index p ON p.id = patient_id"
 # Each query gives a key that is the same in every copy of the row, and a description.
 _WORK = (
     f"""SELECT json_array('grading', s.id, signed_at, signed_by, decision),
-        printf('%s by %s at %s, for patient %s on %s%s', coalesce('the decision "' || decision || '"', 'an undone signature'),
+        printf('%s by %s at %s, for patient %s on %s%s',
+            coalesce('the decision "' || decision || '"', 'an undone signature'),
             signed_by, signed_at, coalesce(p.patient, '?'), coalesce(v.day, '?'), coalesce(': ' || note, ''))
     FROM signatures s LEFT JOIN visit_index v ON v.id = visit_id {_PATIENT}""",
     """SELECT json_array('review', r.id, reviewed_at, reviewer, action),

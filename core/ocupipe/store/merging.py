@@ -66,7 +66,8 @@ DELETE FROM other.sources WHERE id NOT IN (SELECT id FROM main.sources) AND id N
 )
 """
 _LOST_IMPORTS = """
-UPDATE main.patient_index AS m SET issuer = o.issuer, name = o.name, birth_date = o.birth_date, imported_at = o.imported_at
+UPDATE main.patient_index AS m
+SET issuer = o.issuer, name = o.name, birth_date = o.birth_date, imported_at = o.imported_at
 FROM other.patient_index o WHERE o.patient = m.patient AND m.imported_at IS NULL AND o.imported_at IS NOT NULL
 """
 # The program rewrites the claims of a file in a folder, so those count as lost only if the capture has none left.
@@ -76,7 +77,8 @@ SELECT capture_id, field, value, origin, position, k.path, k.naming, act
 FROM other.claims k JOIN main.captures c ON c.id = k.capture_id JOIN main.sources s ON s.id = c.source_id
 WHERE NOT EXISTS (
     SELECT 1 FROM main.claims m WHERE m.capture_id = k.capture_id
-    AND (m.field, m.value, m.origin, m.position, m.path, m.act) IS (k.field, k.value, k.origin, k.position, k.path, k.act)
+    AND (m.field, m.value, m.origin, m.position, m.path, m.act)
+        IS (k.field, k.value, k.origin, k.position, k.path, k.act)
 ) AND (? OR k.origin = 'review' OR s.path IS NULL OR (
     NOT EXISTS (SELECT 1 FROM main.claims m WHERE m.capture_id = k.capture_id AND m.origin <> 'review')
     AND (c.id IN lost_captures OR s.namings IS (SELECT namings FROM other.sources WHERE id = s.id))
@@ -86,7 +88,8 @@ ORDER BY k.id
 _LOST_AUDIT_ENTRIES = """
 INSERT INTO main.audit_entries (id, time, who, account_id, address, action, what, patient, visit_day, capture_id)
 SELECT CASE WHEN id NOT IN (SELECT id FROM main.audit_entries) THEN id END AS free_id,
-    time, who, CASE WHEN ?1 THEN account_id END, address, action, what, patient, visit_day, CASE WHEN ?1 THEN capture_id END
+    time, who, CASE WHEN ?1 THEN account_id END, address, action, what, patient, visit_day,
+    CASE WHEN ?1 THEN capture_id END
 FROM other.audit_entries WHERE (time, who, what, coalesce(patient, '')) NOT IN (
     SELECT time, who, what, coalesce(patient, '') FROM main.audit_entries
 ) ORDER BY free_id IS NULL, id
@@ -184,12 +187,14 @@ def _distrust_damaged(connection: sqlite3.Connection, newer: DatabaseCopy) -> No
     incomplete = """? OR NOT EXISTS (SELECT 1 FROM main.measurements WHERE analysis_id = a.id)
         AND subject IN (SELECT subject FROM other.analyses WHERE id IN (SELECT analysis_id FROM other.measurements))"""
     connection.execute(
-        f"DELETE FROM main.analyses AS a WHERE status = 'measured' AND id NOT IN (SELECT id FROM other.analyses) AND ({incomplete})",
+        f"""DELETE FROM main.analyses AS a
+        WHERE status = 'measured' AND id NOT IN (SELECT id FROM other.analyses) AND ({incomplete})""",
         ("measurements" in newer.damaged_tables,),
     )
     connection.execute(
         """DELETE FROM main.captures AS c WHERE coalesce(patient, eye, captured_at) IS NOT NULL
-        AND id NOT IN (SELECT id FROM other.captures) AND NOT EXISTS (SELECT 1 FROM main.claims WHERE capture_id = c.id)"""
+        AND id NOT IN (SELECT id FROM other.captures)
+        AND NOT EXISTS (SELECT 1 FROM main.claims WHERE capture_id = c.id)"""
     )
 
 
@@ -206,10 +211,8 @@ def _numbers_agree(connection: sqlite3.Connection) -> bool:
 def _renumber(connection: sqlite3.Connection, table: str, *, keep_free_ids: bool) -> None:
     """Give the older copy's rows the IDs that they have in the newer copy, or IDs that it has not used."""
     run = connection.execute
-    (unused_after,) = run(
-        f"SELECT max((SELECT coalesce(max(seq), 0) FROM main.sqlite_sequence WHERE name = ?), coalesce(max(id), 0)) FROM other.{table}",
-        (table,),
-    ).fetchone()
+    last_used = "SELECT coalesce(max(seq), 0) FROM main.sqlite_sequence WHERE name = ?"
+    (unused_after,) = run(f"SELECT max(({last_used}), coalesce(max(id), 0)) FROM other.{table}", (table,)).fetchone()
     same_key = " AND ".join(f"m.{column} = o.{column}" for column in _NATURAL_KEYS[table])
     run("CREATE TEMP TABLE new_ids (old INTEGER PRIMARY KEY, new INTEGER)")
     run(
@@ -251,7 +254,8 @@ def add_staff_history(main: DatabaseCopy, other: DatabaseCopy, *, with_accounts:
             columns = "name, folded_name, role, password_hash, made_at"
             connection.execute("UPDATE main.accounts SET password_hash = NULL")
             connection.execute(
-                f"""INSERT INTO main.accounts ({columns}) SELECT {columns} FROM other.accounts WHERE folded_name IS NOT NULL
+                f"""INSERT INTO main.accounts ({columns})
+                SELECT {columns} FROM other.accounts WHERE folded_name IS NOT NULL
                 ON CONFLICT (folded_name) DO UPDATE
                 SET role = excluded.role, password_hash = excluded.password_hash, made_at = excluded.made_at"""
             )
@@ -259,7 +263,7 @@ def add_staff_history(main: DatabaseCopy, other: DatabaseCopy, *, with_accounts:
 
 
 def make_consistent(copy: DatabaseCopy) -> None:
-    """Delete the rows whose parents are lost, log everybody out, and queue the captures that have lost their outcomes."""
+    """Delete the rows whose parents are lost, log everybody out, and queue captures that have no outcome."""
     with connect(copy.file) as connection:
         connection.execute("BEGIN")
         _delete_orphans(connection, "main")

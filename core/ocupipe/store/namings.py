@@ -1,6 +1,6 @@
-"""Reads a source's names again when its way of naming changes.
+"""Reads a source's file names again when its naming settings change.
 
-A source keeps its earlier namings, so that a name which the present one cannot read keeps what it said. A naming that
+A source keeps its earlier namings, so that a name which the present one cannot read keeps its claims. A naming that
 proves to have been a mistake is undone.
 """
 
@@ -24,7 +24,7 @@ _OF_SOURCE = "capture_id IN (SELECT id FROM captures WHERE source_id = ?)"
 
 
 def apply_naming(connection: Connection, source_id: int, folder: Folder, readers: IdentityReaders) -> int:
-    """Returns the number of the folder's naming. If that is a change, every capture is to be derived again."""
+    """Return the number of the folder's naming. If that is a change, every capture is to be derived again."""
     run, naming = connection.exec_driver_sql, folder.naming()
     namings = namings_of(connection, source_id)
     if namings[-1:] == [naming]:
@@ -48,7 +48,7 @@ def apply_naming(connection: Connection, source_id: int, folder: Folder, readers
 
 
 def _tightens(connection: Connection, source_id: int, number: int) -> bool:
-    """Whether this naming is a stricter form of the one before. The extra names that the looser one read were mistakes."""
+    """Whether this naming is a stricter form of the one before, whose extra matches were then mistakes."""
     sql = f"SELECT capture_id, path FROM claims WHERE naming = ? AND {_OF_SOURCE}"
     before, present = (set(connection.exec_driver_sql(sql, (each, source_id))) for each in (number - 1, number))
     return bool(present) and present <= before

@@ -1,7 +1,7 @@
 """Decides which image a sidecar belongs to, when a camera reuses the same two file names for every patient.
 
 Either file may be written first, so for a while one of the two on the disk is the previous patient's. Therefore each
-writing of a sidecar counts for at most one image, and an image keeps the first sidecar that it gets. If the pairing is
+version of a sidecar counts for at most one image, and an image keeps the first sidecar that it gets. If the pairing is
 uncertain, that is a conflict.
 """
 
@@ -46,82 +46,82 @@ class _Pairing(NamedTuple):
         return cls(digest, float(sidecar_at), float(image_at), path)
 
     @property
-    def writing(self) -> str:
+    def version(self) -> str:
         return f"{self.digest} {self.sidecar_at}"
 
     @property
     def claim(self) -> Claim:
-        return Claim(_OWN, f"{self.writing} {self.image_at} {self.path}", SIDECAR)
+        return Claim(_OWN, f"{self.version} {self.image_at} {self.path}", SIDECAR)
 
 
 def pair_sidecar(
     connection: Connection, source_id: int, capture_id: int, path: str, saved_at: float, sidecar: SidecarReading
 ) -> None:
-    """Record the sidecar that is now beside a capture's file, which was saved at `saved_at`. The caller derives that capture."""
-    held, now = _held(connection, capture_id), _Pairing(sidecar.digest, sidecar.saved_at, saved_at, path)
-    if own := next((_Pairing.read(claim.value or "") for claim in held if claim.field == _OWN), None):
-        _hold(connection, capture_id, _after_reading_again(held, own, now, sidecar))
+    """Record the sidecar beside a capture's file, which was saved at `saved_at`. The caller derives that capture."""
+    stored, present = _stored_claims(connection, capture_id), _Pairing(sidecar.digest, sidecar.saved_at, saved_at, path)
+    if own := next((_Pairing.read(claim.value or "") for claim in stored if claim.field == _OWN), None):
+        _store_claims(connection, capture_id, _after_reading_again(stored, own, present, sidecar))
     elif sidecar.says_something:
         patient = next((claim.value for claim in sidecar.claims if claim.field == "patient"), None)
         earlier = connection.exec_driver_sql(_EARLIER, (source_id, path, patient, _OWN)).first()
-        claims = _assign(connection, earlier[0], _Pairing.read(earlier[1]), now) if earlier else None
-        _hold(connection, capture_id, claims or [now.claim, *sidecar.claims])
+        claims = _assign(connection, earlier[0], _Pairing.read(earlier[1]), present) if earlier else None
+        _store_claims(connection, capture_id, claims or [present.claim, *sidecar.claims])
     else:
-        _hold(connection, capture_id, sidecar.claims)
+        _store_claims(connection, capture_id, sidecar.claims)
 
 
-def _after_reading_again(held: list[Claim], own: _Pairing, now: _Pairing, sidecar: SidecarReading) -> list[Claim]:
-    kept = [own._replace(image_at=now.image_at).claim, *(claim for claim in held if claim.field != _OWN)]
+def _after_reading_again(stored: list[Claim], own: _Pairing, present: _Pairing, sidecar: SidecarReading) -> list[Claim]:
+    kept = [own._replace(image_at=present.image_at).claim, *(claim for claim in stored if claim.field != _OWN)]
     stated = [claim for claim in kept[1:] if claim.field != _LATER and claim.value != _CHANGED]
-    if now.digest == own.digest:  # read again, as the settings may have changed
-        if any(claim.value == _CONTESTED for claim in held):
+    if present.digest == own.digest:  # read again, as the settings may have changed
+        if any(claim.value == _CONTESTED for claim in stored):
             return kept
-        return [own._replace(image_at=now.image_at, path=now.path).claim, *sidecar.claims]
+        return [own._replace(image_at=present.image_at, path=present.path).claim, *sidecar.claims]
     if not sidecar.says_something:
         return kept
     if set(sidecar.claims) == set(stated):
         return [kept[0], *stated]
     values = {claim for claim in stated if claim.field != DOUBT}
     if values and len(values) < len(stated) and values < set(sidecar.claims):  # what it lacked has been filled in
-        return [now.claim, *sidecar.claims]
+        return [present.claim, *sidecar.claims]
     # It is a correction, or is for an image that is yet to come. If one does come, it removes this conflict.
-    return [*kept, Claim(_LATER, now.writing, SIDECAR), Claim(DOUBT, _CHANGED, SIDECAR)]
+    return [*kept, Claim(_LATER, present.version, SIDECAR), Claim(DOUBT, _CHANGED, SIDECAR)]
 
 
-def _assign(connection: Connection, earlier_id: int, earlier: _Pairing, now: _Pairing) -> list[Claim] | None:
+def _assign(connection: Connection, earlier_id: int, earlier: _Pairing, present: _Pairing) -> list[Claim] | None:
     """The new image's claims, or None if they are simply the sidecar's."""
-    held = _held(connection, earlier_id)
-    to_earlier, to_new = abs(now.sidecar_at - earlier.image_at), abs(now.sidecar_at - now.image_at)
+    stored = _stored_claims(connection, earlier_id)
+    to_earlier, to_new = abs(present.sidecar_at - earlier.image_at), abs(present.sidecar_at - present.image_at)
     claims = None
-    if now.writing == earlier.writing:
+    if present.version == earlier.version:
         if to_earlier < max(_PROMPT_SECONDS, 10 * to_new):
             return [Claim(DOUBT, _STALE, SIDECAR)]
-        # The earlier image had none of its own, it seems, and took this one's.
-        held = [earlier.claim, Claim(DOUBT, _CONTESTED, SIDECAR)]
-        claims = [now.claim, Claim(DOUBT, _CONTESTED, SIDECAR)]
+        # The earlier image probably had no sidecar, and was paired with this image's.
+        stored = [earlier.claim, Claim(DOUBT, _CONTESTED, SIDECAR)]
+        claims = [present.claim, Claim(DOUBT, _CONTESTED, SIDECAR)]
     elif to_new > max(_EXAMINATION_SECONDS, to_earlier):
         return [Claim(DOUBT, _STALE, SIDECAR)]
     else:
-        held = [claim for claim in held if (claim.field, claim.value) != (_LATER, now.writing)]
-        if not any(claim.field == _LATER for claim in held):
-            held = [claim for claim in held if claim.value != _CHANGED]
-    _hold(connection, earlier_id, held)
+        stored = [claim for claim in stored if (claim.field, claim.value) != (_LATER, present.version)]
+        if not any(claim.field == _LATER for claim in stored):
+            stored = [claim for claim in stored if claim.value != _CHANGED]
+    _store_claims(connection, earlier_id, stored)
     refresh(connection, [earlier_id])
     return claims
 
 
-def _held(connection: Connection, capture_id: int) -> list[Claim]:
+def _stored_claims(connection: Connection, capture_id: int) -> list[Claim]:
     sql = "SELECT field, value, origin FROM claims WHERE capture_id = ? AND origin = ? ORDER BY id"
     return [Claim(*row) for row in connection.exec_driver_sql(sql, (capture_id, SIDECAR))]
 
 
-def _hold(connection: Connection, capture_id: int, claims: Sequence[Claim]) -> None:
+def _store_claims(connection: Connection, capture_id: int, claims: Sequence[Claim]) -> None:
     connection.exec_driver_sql("DELETE FROM claims WHERE capture_id = ? AND origin = ?", (capture_id, SIDECAR))
     add_claims(connection, capture_id, list(dict.fromkeys(claims)))
 
 
 def read_sidecars_again(connection: Connection, source_id: int) -> None:
-    """For a change of the setting. A capture whose file has gone keeps what its sidecar said."""
+    """Call this when the setting changes. A capture whose file has gone keeps its sidecar's claims."""
     ours = "SELECT id FROM captures WHERE source_id = ?"
     paired = "SELECT 1 FROM claims own WHERE own.capture_id = claims.capture_id AND own.field = ?"
     sql = f"DELETE FROM claims WHERE origin = ? AND capture_id IN ({ours}) AND NOT EXISTS ({paired})"

@@ -67,3 +67,14 @@ def optional_originals(snapshot: Path) -> Iterator[str]:
     """Yield the hash of each other file that the store may have, such as one that waits or a received OCT volume."""
     with _open_snapshot(snapshot) as connection:
         yield from (sha256 for (sha256,) in connection.execute(_UNDECODED))
+
+
+def image_files(snapshot: Path) -> Iterator[str]:
+    """Yield the name of each image's original or preview. Unlike a mask, no other clinic's store has such a file."""
+    with _open_snapshot(snapshot) as connection:
+        yield from (
+            name
+            for (name,) in connection.execute(
+                "SELECT coalesce(original, preview) AS name FROM images WHERE name NOT NULL"
+            )
+        )

@@ -1,1 +1,1 @@
-"""Where files come from. All that touches a source runs in threads of its own, so none can hold up another."""
+"""Watched folders and DICOM receivers. Each has its own threads, so that a slow one cannot delay another."""

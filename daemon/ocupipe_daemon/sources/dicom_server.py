@@ -18,7 +18,7 @@ from pynetdicom.transport import AssociationSocket, RequestHandler, ThreadedAsso
 from ocupipe_daemon.logs import log
 
 _LONGEST_REQUEST = 1_000_000
-_SPARE_CONNECTIONS = 10  # beyond the associations, so that one too many is told to come back, not just cut off
+_SPARE_CONNECTIONS = 10  # beyond the associations, so that one too many can be asked to try again later
 
 
 class DicomServer(ThreadedAssociationServer):
@@ -37,7 +37,7 @@ class DicomServer(ThreadedAssociationServer):
         return self._room.acquire(blocking=False)
 
     def process_request_thread(self, request: Any, client_address: Any) -> None:
-        """The handshake is made here, where a caller that stalls in it holds up no other."""
+        """The handshake is made here, so that a caller that stalls in it delays no other."""
         try:
             request.settimeout(self.ae.acse_timeout)
             request.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
@@ -73,14 +73,14 @@ class _Handler(RequestHandler):
 
 
 class _BoundedSocket(AssociationSocket):
-    """pynetdicom gathers a message in memory, however long it is. This lets the rest of one too long run to waste."""
+    """pynetdicom gathers a message in memory, however long it is. This discards a message that is too long."""
 
     def __init__(self, association: Association, connection: socket.socket, most_bytes: int) -> None:
         super().__init__(association, client_socket=connection)
-        self._most_bytes, self._emptied = most_bytes, WeakSet[BytesIO]()
+        self._most_bytes, self._discarded = most_bytes, WeakSet[BytesIO]()
 
     def overflowed(self, gathered: BytesIO) -> bool:
-        return gathered in self._emptied or gathered.seek(0, 2) > self._most_bytes
+        return gathered in self._discarded or gathered.seek(0, 2) > self._most_bytes
 
     def recv(self, nr_bytes: int) -> bytearray:
         message = self.assoc.dimse.message
@@ -89,7 +89,7 @@ class _BoundedSocket(AssociationSocket):
         ):
             raise OSError("the caller sends more than the limit")
         if message and message.data_set and message.data_set.tell() > self._most_bytes:
-            self._emptied.add(message.data_set)
+            self._discarded.add(message.data_set)
             message.data_set.seek(0)
             message.data_set.truncate()
         return super().recv(nr_bytes)

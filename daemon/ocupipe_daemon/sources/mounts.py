@@ -1,4 +1,4 @@
-"""Tells a share that is slow, hung or gone from one that is well."""
+"""Detects a network share that is slow, hung or no longer mounted."""
 
 from __future__ import annotations
 
@@ -10,11 +10,11 @@ from pathlib import Path
 
 from ocupipe.model.identity import printable
 
-DROPPED = "it is empty, and is not the folder that was there; is its share mounted?"
+UNMOUNTED = "it is empty, and is not the folder that was there; is its share mounted?"
 
 
-class Pulse:
-    """A thread says here that its last call to the share came back."""
+class Heartbeat:
+    """A thread records here when its last call to the share returned."""
 
     def __init__(self) -> None:
         self._last: float | None = None
@@ -37,17 +37,14 @@ class Pulse:
 
 
 def root_mark(root: Path) -> str:
-    """A folder's inode and mount point. Device numbers are left out, as they change from boot to boot."""
+    """Return a folder's inode and mount point. Device numbers are left out, because they change at each boot."""
     real = Path(os.path.realpath(root))
     mount = next(folder for folder in (real, *real.parents) if os.path.ismount(folder))
     return f"{real.stat().st_ino} {printable(str(mount))}"
 
 
-def has_dropped(root: Path, mark: str | None, *, had_files: bool) -> bool:
-    """Whether an empty mount point stands where the folder with this mark was.
-
-    Staff who empty a folder leave its mark.
-    """
+def is_unmounted(root: Path, mark: str | None, *, had_files: bool) -> bool:
+    """Return whether there is an empty mount point in place of the folder with this mark. Emptying keeps the mark."""
     with os.scandir(root) as entries:
         if mark is None or next(entries, None):
             return False

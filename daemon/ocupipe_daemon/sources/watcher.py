@@ -1,4 +1,4 @@
-"""Nominates the paths in one folder that may have changed. Events are hints; the scans are what is relied on."""
+"""Nominates the paths in one folder that may have changed. Events are only hints, and scans are reliable."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from ocupipe.clinic import now
 from ocupipe.files import signature, walk
 from ocupipe.model.identity import printable
 from ocupipe_daemon.logs import log
-from ocupipe_daemon.sources.mounts import DROPPED, Pulse, has_dropped, root_mark
+from ocupipe_daemon.sources.mounts import UNMOUNTED, Heartbeat, is_unmounted, root_mark
 
 # Not opening or closing: our own reads would raise those.
 _CHANGES: list[type[events.FileSystemEvent]] = [
@@ -37,8 +37,12 @@ class Watcher(events.FileSystemEventHandler):
         self.root, self.known, self._scan_seconds = root, known, scan_seconds
         self.nominated: SimpleQueue[tuple[str, bool]] = SimpleQueue()
         """Paths below the root, and whether the first scan found them."""
-        self.mark, self.pulse = mark, Pulse()
+        self.mark, self.heartbeat = mark, Heartbeat()
         self.scanned = threading.Event()
+        self.is_finding_files = False
+        """Whether a scan is in progress that has found new files."""
+        self.complete_as_of = float("-inf")
+        """Every file that was there at this time of the monotonic clock has been nominated."""
         self.last_scan_at: str | None = None
         self.problem: str | None = None
         self._stopping = threading.Event()
@@ -62,61 +66,65 @@ class Watcher(events.FileSystemEventHandler):
         """Compare the folder with `known`, reading no file."""
         first, missing, mark = not self.scanned.is_set(), self.known.copy(), self.mark
         with suppress(OSError):
-            mark = root_mark(self.root)  # before the walk, in which the share may drop
+            mark = root_mark(self.root)  # before the walk, in which the share may be unmounted
         errors: dict[str, OSError] = {}
-        for path, facts in walk(self.root, errors.__setitem__):
-            self.pulse.beat()
-            if missing.pop(path if path.isascii() else printable(path), None) != signature(facts):
+        for path, status in walk(self.root, errors.__setitem__):
+            self.heartbeat.beat()
+            recorded = missing.pop(path if path.isascii() else printable(path), None)
+            if recorded != signature(status):
+                self.is_finding_files |= recorded is None
                 self.nominated.put((path, first))
-        # What could not be listed has not thereby gone.
-        dropped = not errors and self.dropped()
-        unlisted = ("",) if dropped else tuple(map(printable, errors))
+        self.is_finding_files = False
+        # A file that could not be listed may still be there.
+        unmounted = not errors and self.is_unmounted()
+        unlisted = ("",) if unmounted else tuple(map(printable, errors))
         for path in missing:
             if not path.startswith(unlisted):
                 self.nominated.put((path, first))
-        problem = DROPPED if dropped else None
+        problem = UNMOUNTED if unmounted else None
         if errors:
-            part = "it" if "" in errors else f"{len(errors)} of the things in it"
+            part = "it" if "" in errors else f"{len(errors)} of its entries"
             problem = f"{part} cannot be read ({next(iter(errors.values())).strerror})"
-        elif not dropped:
+        elif not unmounted:
             self.last_scan_at, self.mark = now(), mark
         if problem != self.problem:
             log.warning("folder %s: %s", self.root, problem or "readable again")
         self.problem = problem
         self.scanned.set()
 
-    def dropped(self) -> bool:
-        """Whether the folder itself is away, so that nothing can be said of its files."""
+    def is_unmounted(self) -> bool:
+        """Return whether the folder itself is unavailable, so that nothing is known about its files."""
         try:
-            return has_dropped(self.root, self.mark, had_files=bool(self.known))
+            return is_unmounted(self.root, self.mark, had_files=bool(self.known))
         except OSError:
             return True
 
     def _run(self, once: bool) -> None:
         while not self._stopping.is_set():
-            with self.pulse.working():
+            with self.heartbeat.working():
                 if not once:
                     self._observe()
                 started = time.monotonic()
                 self.scan()
+            self.complete_as_of = float("inf") if once else started
             if once:
                 return
             self._stopping.wait(max(self._scan_seconds, _REST_PER_SCAN * (time.monotonic() - started)))
         self._stop_observing()
 
     def _observe(self) -> None:
-        """Follow the root when it is replaced, remounted or linked elsewhere: an observer would just fall silent."""
+        """Follow the root when it is replaced, remounted or linked elsewhere: its observer would get no more events."""
         try:
             real = os.path.realpath(self.root)
-            facts = os.stat(real)
+            status = os.stat(real)
         except OSError:
             self._stop_observing()
             return
         alive = self._observer is None or all(emitter.is_alive() for emitter in self._observer.emitters)
-        if alive and self._observed == (real, facts.st_dev, facts.st_ino):
+        if alive and self._observed == (real, status.st_dev, status.st_ino):
             return
         self._stop_observing()
-        self._observed, observer = (real, facts.st_dev, facts.st_ino), Observer()
+        self._observed, observer = (real, status.st_dev, status.st_ino), Observer()
         try:
             observer.schedule(self, real, recursive=True, event_filter=_CHANGES)
             observer.start()

@@ -230,7 +230,7 @@ def test_a_patient_whose_image_was_given_to_another_stays_erased(site):
     site.drop("305_20260301_OD.png", cup_file(1, 0.75))
     site.sign("305", "refer", accepts_missing=True)
     site.back_up()
-    site.review("mend", "OD.png", "306")
+    site.review("correct_identity", "OD.png", "306")
     forget(site.clinic, "305")
     assert site.restore().lost == []
     named = "SELECT patient FROM patient_index UNION SELECT patient FROM audit_entries WHERE patient NOT NULL"
@@ -315,7 +315,7 @@ def test_forget_empties_the_outbox_and_counts_the_reports_that_stay(site):
 def test_forget_waits_for_a_withdrawal_and_for_the_misfiled_report_to_be_dealt_with(site):
     site.drop(RIGHT, cup_file(1, 0.4))
     site.sent()
-    site.review("mend", RIGHT, "77")
+    site.review("correct_identity", RIGHT, "77")
     forget(site.clinic, "77")
     with pytest.raises(UsageError, match="a withdrawal, has not reached folder"):
         forget(site.clinic, "0819")

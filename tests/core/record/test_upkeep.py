@@ -62,7 +62,7 @@ def test_forget_finds_a_failed_dicom_and_an_id_with_decomposed_accents(bench):
 def test_forget_erases_a_patient_whose_images_were_all_given_to_another(bench):
     bench.drop("A1234_20250301_OD.png", cup_file(1, 0.5))
     bench.sign("A1234", day="2025-03-01", accepts_missing=True)
-    bench.review("mend", "OD.png", "B5678")
+    bench.review("correct_identity", "OD.png", "B5678")
     assert ocupipe("forget", "--patient", "A1234", "--yes", cwd=bench.root).returncode == 0
     left = "SELECT patient FROM patient_index UNION SELECT patient FROM audit_entries WHERE patient NOT NULL"
     assert bench.rows(left) == [("B5678",)]
@@ -70,7 +70,7 @@ def test_forget_erases_a_patient_whose_images_were_all_given_to_another(bench):
 
 def test_forget_with_an_empty_id_gives_no_detached_image_back_to_the_wrong_patient(bench):
     bench.drop("1_OD.png", cup_file(1, 0.3))
-    bench.review("mend", "OD.png", "")
+    bench.review("correct_identity", "OD.png", "")
     assert ocupipe("forget", "--patient", " ", "--yes", cwd=bench.root).returncode == 2
     assert list(verify(bench.clinic, repair=True)) == []
     assert bench.rows("SELECT patient FROM results") == [(None,)]
@@ -263,9 +263,9 @@ def test_reprocess_keeps_a_shadow_a_shadow_and_promotes_it_when_the_folder_does(
     bench.configure({"shadow": []}, pipelines=trial)
     assert (bench.reprocess("other"), bench.rows(shown)) == ({"measured": 1}, [(1, None)])
     bench.configure({"pipeline": ["quick", "other"]})
-    assert (bench.reprocess("other"), bench.rows(shown)) == ({"measured": 1}, [(0, "large cup")])
+    assert (bench.reprocess("other"), bench.rows(shown)) == ({"measured": 1}, [(0, "large cup, thin rim")])
     bench.configure({"pipeline": ["quick"], "shadow": ["other"]}, pipelines=trial | {"other": {"method": "probe"}})
-    assert (bench.reprocess("other"), bench.rows(shown)) == ({}, [(0, "large cup")])
+    assert (bench.reprocess("other"), bench.rows(shown)) == ({}, [(0, "large cup, thin rim")])
 
 
 def test_reprocess_does_not_move_a_result_to_the_other_eye(bench, monkeypatch):
