@@ -1,11 +1,13 @@
 """Who may open the pages, from where and for how long, and the trail that they leave."""
 
 import http.client
+import re
 import socket
 import ssl
 import subprocess
 import sys
 import time
+from datetime import date, timedelta
 from urllib.parse import urlsplit
 
 import psutil
@@ -15,10 +17,10 @@ from typer.testing import CliRunner
 
 from ocupipe import UsageError
 from ocupipe.cli import build_app as build_commands
-from ocupipe.records.exporting import export
-from ocupipe.records.forgetting import forget
-from ocupipe.records.report import write_report
-from ocupipe_daemon.web import guessing
+from ocupipe.clinic.erasing import forget
+from ocupipe.clinic.reporting import export, write_report
+from ocupipe.model.filters import Filters
+from ocupipe_daemon.web import throttle
 from ocupipe_daemon.web.app import build_app
 from ocupipe_daemon.web.exposure import Exposure
 from ocupipe_daemon.web.server import listening, serve_pages
@@ -30,13 +32,20 @@ RESULT = "/capture/3/quick"
 # The least role that each route admits.
 ROUTES = {
     "viewer": [
-        *("GET /", "GET /retakes", "GET /next", "GET /health", "GET /pulse", f"GET {VISIT}", "GET /capture/3"),
-        *(f"GET {RESULT}{end}" for end in ("", "/picture.jpg", "/close-up.jpg", "/files/overlay")),
+        *("GET /", "GET /next", "GET /health", "GET /heartbeat", f"GET {VISIT}", "GET /capture/3"),
+        *(f"GET {RESULT}{end}" for end in ("", "/image.jpg", "/close-up.jpg", "/files/overlay")),
         *(f"GET /patient{end}?id=0819" for end in ("", "/fundus.png", "/report.pdf")),
-        *("GET /password", "POST /password", "POST /sign-out"),
+        *("GET /finished", "GET /followups", "GET /outbox", "GET /patients", "GET /dashboard"),
+        *("GET /dashboard/images.png", "GET /password", "POST /password", "POST /sign-out"),
     ],
-    "grader": [f"POST {VISIT}", f"POST {RESULT}", f"POST {RESULT}/figures"],
-    "admin": ["GET /accounts", "POST /accounts", "GET /audit"],
+    "grader": [
+        f"POST {VISIT}",
+        f"POST {RESULT}",
+        f"POST {RESULT}/figures",
+        f"POST {RESULT}/destination",
+        "POST /followups",
+    ],
+    "admin": ["GET /accounts", "POST /accounts", "GET /audit", "POST /outbox"],
 }
 
 
@@ -68,13 +77,13 @@ def test_a_route_that_names_no_role_admits_nobody(app):
 
 def test_the_token_is_for_a_clinic_without_accounts(ward):
     ward.without_accounts()
-    client = build_app(ward.records, "the-token").test_client()
-    for path in ("/", "/?token=wrong", "/?token=é", "/health", RESULT, f"{RESULT}/picture.jpg"):
+    client = build_app(ward.clinic, "the-token").test_client()
+    for path in ("/", "/?token=wrong", "/?token=é", "/health", RESULT, f"{RESULT}/image.jpg"):
         assert client.get(path).status_code == 401
     assert client.get(f"{VISIT}&token=the-token").location == VISIT
-    assert "reviewer's name" in words(submit(client, RESULT, action="accept", reviewer=" "))
+    assert "needs your name" in words(submit(client, RESULT, action="accept", reviewer=" "))
     submit(client, RESULT, action="accept", reviewer="Dr A")
-    assert ward.result(GROWN)["reviewer"] == "Dr A"
+    assert ward.result(GROWN).verdict.reviewer == "Dr A"
 
     ward.accounts.add("Eve", "viewer", PASSWORD)
     assert {client.get(path).status_code for path in ("/", "/?token=the-token")} == {401}
@@ -84,7 +93,7 @@ def test_the_token_is_for_a_clinic_without_accounts(ward):
 
 def test_another_host_name_is_refused_even_without_a_token(ward):
     ward.without_accounts()
-    client = build_app(ward.records, None).test_client()
+    client = build_app(ward.clinic, None).test_client()
     hosts = ("127.0.0.1:8642", "localhost", "[::1]:1", "rebound.example", "localhost.example")
     assert [client.get("/", headers={"Host": host}).status_code for host in hosts] == [200, 200, 200, 400, 400]
 
@@ -93,7 +102,7 @@ def test_a_form_from_elsewhere_changes_nothing_and_a_review_carries_its_account(
     good = hidden_fields(ann.get(RESULT)) | {"action": "accept", "reviewer": "Bob"}
     assert ann.post(RESULT, data=good | {"csrf": "guess"}).status_code == 403
     assert ann.post(RESULT, data=good, headers={"Origin": "http://localhost:9"}).status_code == 403
-    assert ward.result(GROWN)["review"] is None
+    assert ward.result(GROWN).review is None
     assert ann.post(RESULT, data=good).status_code == 303
     assert ward.rows("SELECT reviewer, name FROM reviews JOIN accounts a ON a.id = account_id") == [("Ann", "Ann")]
 
@@ -118,8 +127,8 @@ def test_signing_in_leads_back_to_the_place_but_never_elsewhere(app, place, reac
     ],
     ids=["sign-out", "new password", "removal"],
 )
-def test_a_login_outlasts_a_restart_and_once_ended_its_cookie_is_worthless(ward, ann, end):
-    copy = build_app(ward.records, None).test_client()
+def test_a_login_survives_a_restart_and_once_ended_its_cookie_is_worthless(ward, ann, end):
+    copy = build_app(ward.clinic, None).test_client()
     copy.set_cookie("ocupipe-0", ann.get_cookie("ocupipe-0").value)
     assert copy.get("/").status_code == 200
     end(ward, ann)
@@ -128,21 +137,22 @@ def test_a_login_outlasts_a_restart_and_once_ended_its_cookie_is_worthless(ward,
 
 def test_a_login_ends_on_idleness_whatever_its_pages_fetch_by_themselves(ward, ann):
     def after_twenty_minutes(path, **headers):
-        with ward.records.database.writing() as connection:
+        with ward.clinic.database.writing() as connection:
             connection.exec_driver_sql("UPDATE logins SET active_at = active_at - 1200")
         return ann.get(path, headers=headers).status_code
 
     assert [after_twenty_minutes("/") for _ in range(3)] == [200] * 3
-    assert after_twenty_minutes("/pulse") == 200
+    assert [after_twenty_minutes("/heartbeat?active") for _ in range(2)] == [200] * 2  # the user is typing
+    assert after_twenty_minutes("/heartbeat") == 200
     assert (
         ann.get("/", headers={"X-Background": "1"}).status_code == ann.get(f"{RESULT}/close-up.jpg").status_code == 200
     )
     assert after_twenty_minutes("/") == 401
 
 
-def test_guessing_is_slowed_and_tells_nothing_of_who_has_an_account(app, ward, monkeypatch):
+def test_wrong_passwords_are_throttled_and_reveal_nothing_of_who_has_an_account(app, ward, monkeypatch):
     clock, client = [time.monotonic()], app.test_client()
-    monkeypatch.setattr(guessing, "time", type("Clock", (), {"monotonic": lambda: clock[0]}))
+    monkeypatch.setattr(throttle, "time", type("Clock", (), {"monotonic": lambda: clock[0]}))
 
     def attempt(name, password="a wrong guess"):
         return submit(client, "/sign-in", name=name, password=password).status_code
@@ -158,15 +168,35 @@ def test_guessing_is_slowed_and_tells_nothing_of_who_has_an_account(app, ward, m
 
 
 def test_one_address_cannot_try_name_after_name():
-    guesses = guessing.Guesses()
-    assert [guesses.seconds_to_wait(f"name {n}", "here") > 0 for n in range(22)] == [False] * 20 + [True] * 2
-    assert guesses.seconds_to_wait("name 21", "there") == 0
+    wait = throttle.LoginThrottle().seconds_to_wait
+    assert [wait(throttle.Attempt(f"name {n}", "here")) > 0 for n in range(22)] == [False] * 20 + [True] * 2
+    assert wait(throttle.Attempt("name 21", "there")) == 0
+
+
+def test_a_new_password_ends_the_throttle_for_its_account(app, ward):
+    client = app.test_client()
+    assert [submit(client, "/sign-in", name="Ann", password="wrong").status_code for _ in range(6)][-1] == 429
+    ward.accounts.set_password("Ann", "a new password")
+    signed_in(app, "Ann", "a new password")
+
+
+def run_users(ward, *arguments, password=None):
+    command = ["users", *arguments, "--config", str(ward.root / "config.yaml")]
+    return CliRunner().invoke(build_commands(), command, input=password, catch_exceptions=False)
+
+
+def test_the_clinic_is_not_left_without_an_admin_unnoticed(ward):
+    for arguments in (("remove", "Ada"), ("role", "Ada", "grader")):
+        with pytest.raises(UsageError, match="Ada is the only admin"):
+            run_users(ward, *arguments)
+    assert [run_users(ward, "remove", name).stderr for name in ("Vic", "Ann", "Bob")] == [""] * 3
+    assert "no account is left" in run_users(ward, "remove", "Ada").stderr
+    assert "no account is an admin" in run_users(ward, "add", "Cy", "--password-stdin", password=PASSWORD).stderr
 
 
 def test_the_users_command_keeps_only_a_hash(ward, app):
     def users(*arguments, password=None):
-        command = ["users", *arguments, "--config", str(ward.root / "config.yaml")]
-        return CliRunner().invoke(build_commands(), command, input=password, catch_exceptions=False).stdout
+        return run_users(ward, *arguments, password=password).stdout
 
     users("add", "Zoë", "--role", "grader", "--password-stdin", password="a pässword \r\n")
     client = signed_in(app, "ZOË", "a pässword ")
@@ -189,6 +219,8 @@ def test_the_users_command_keeps_only_a_hash(ward, app):
 def test_an_admin_manages_the_others_and_everyone_their_own_password(app, ann):
     ada = signed_in(app, "Ada")
     assert submit(ada, "/accounts", action="remove", name="ada").status_code == 400
+    refused = submit(ada, "/accounts", action="add", name="ann", role="viewer", password=PASSWORD)
+    assert re.search(r'value="ann" required.*?<option selected>(\w+)', refused.text, re.DOTALL)[1] == "viewer"
     assert "Cy" in words(submit(ada, "/accounts", action="add", name="Cy", role="viewer", password=PASSWORD))
     submit(ada, "/accounts", action="remove", name="Ann")
     assert ann.get("/").status_code == 401
@@ -205,29 +237,56 @@ def test_the_trail_says_who_saw_changed_and_exported_until_the_patient_is_forgot
     submit(ann, result, action="accept")
     submit(ann, visit, action="sign", decision="refer", note="SECRET note")
     ann.get("/patient/report.pdf?id=SECRET")
-    export(ward.records, tmp_path / "out/all.csv", "csv")
-    write_report(ward.records, "SECRET", tmp_path / "out/report.pdf")
-    trail = [(row["who"], row["action"], row["what"]) for row in ward.records.listing("audit", patient="SECRET")]
+    export(ward.clinic, tmp_path / "out/all.csv", "csv")
+    write_report(ward.clinic, "SECRET", tmp_path / "out/report.pdf")
+    trail = [
+        (row["who"], row["action"], row["what"]) for row in ward.clinic.listing("audit", Filters(patient="SECRET"))
+    ]
     assert trail[:6] == [
         *(("Vic", "saw", "in a list"), ("Ann", "saw", "a result"), ("Ann", "changed", "accepted a result")),
         *(("Ann", "saw", "a visit"), ("Ann", "changed", "signed a visit"), ("Ann", "exported", "the report")),
     ]
     assert [entry[1:] for entry in trail[6:]] == [("exported", "results as csv"), ("exported", "the report")]
-    assert "Ann signed a visit SECRET" in words(signed_in(app, "Ada").get("/audit?patient=SECRET"))
+    assert "Ann signed a visit SECRET 2026-03-01" in words(signed_in(app, "Ada").get("/audit?patient=SECRET"))
 
     entries = ward.rows("SELECT count(*) FROM audit")
-    forget(ward.records, "SECRET")
+    forget(ward.clinic, "SECRET")
     assert ann.get(visit).status_code == ann.get("/patient?id=SECRET").status_code == 404
     assert ward.rows("SELECT count(*) FROM audit") == entries
     ward.stop()
     assert not any(b"SECRET" in file.read_bytes() for file in ward.root.glob("ocupipe.db*"))
 
 
-def test_a_picture_that_is_fetched_without_its_page_is_in_the_trail(app, ward):
+def test_the_audit_page_filters_by_part_of_a_name_action_and_day(app, ward):
+    signed_in(app, "Vic")
+    ward.sign(by="Dr Zoë Ångström")
+    ada, today = signed_in(app, "Ada"), date.today()
+
+    def entries(**query):
+        return words(ada.get("/audit", query_string=query)).partition("Visit From")[2]
+
+    signature = "Dr Zoë Ångström no account signed a visit 0819 2026-03-01"
+    for query in ({"who": "ångs"}, {"patient": "08"}, {"action": "changed"}, {"since": today, "until": today}):
+        assert signature in entries(**query), query
+    day = timedelta(days=1)
+    for query in (
+        {"who": "%"},
+        {"patient": "819"},
+        {"action": "exported"},
+        {"since": today + day},
+        {"until": today - day},
+    ):
+        assert "No entry matches" in entries(**query), query
+    assert ("in a list" in entries(), "Vic saw in a list" in entries(lists=1)) == (False, True)
+    assert signature in entries(since="0001-01-01", until="9999-12-31")
+    assert {ada.get(f"/audit?{query}").status_code for query in ("since=soon", "action=x")} == {400}
+
+
+def test_an_image_that_is_fetched_without_its_page_is_in_the_trail(app, ward):
     client = app.test_client()
     client.post("/sign-in", data=hidden_fields(client.get("/")) | {"name": "Vic", "password": PASSWORD})
-    client.get(f"{ward.address(GROWN)}/picture.jpg")
-    assert ward.rows("SELECT who, what FROM audit WHERE patient = '0819'") == [("Vic", "a picture")]
+    client.get(f"{ward.address(GROWN)}/image.jpg")
+    assert ward.rows("SELECT who, what FROM audit WHERE patient = '0819'") == [("Vic", "an image")]
 
 
 @pytest.mark.parametrize(
@@ -254,7 +313,7 @@ def test_serve_checks_that_before_it_listens(ward):
 
 
 def test_behind_a_proxy_only_the_proxy_is_answered_and_only_for_tls(ward):
-    client = build_app(ward.records, None, Exposure(proxy="127.0.0.2")).test_client()
+    client = build_app(ward.clinic, None, Exposure(proxy="127.0.0.2")).test_client()
     proxied = {"X-Forwarded-Proto": "https", "X-Forwarded-Host": "eyes.example", "X-Forwarded-For": "127.0.0.9"}
     assert client.get("/", headers=proxied).status_code == 400
     client.environ_base["REMOTE_ADDR"] = "127.0.0.2"
@@ -276,7 +335,7 @@ def test_a_certificate_that_cannot_be_used_or_a_port_that_is_taken_is_named(ward
         ):
             with (
                 pytest.raises(UsageError, match=phrase),
-                listening(ward.records, None, exposure, taken.getsockname()[1]),
+                listening(ward.clinic, None, exposure, taken.getsockname()[1]),
             ):
                 pass
 
