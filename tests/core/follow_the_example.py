@@ -7,14 +7,13 @@ import sys
 from pathlib import Path
 
 import pypdf
-from ocupipe.records.exporting import export
-from ocupipe.records.report import write_report
 from ocupipe_example.stain import drawn_stain
 from PIL import Image
 from skimage import data
 
-from ocupipe.records import Records
-from ocupipe_daemon.web.server import build_app
+from ocupipe.clinic import Clinic
+from ocupipe.clinic.reporting import export, write_report
+from ocupipe_daemon.web.app import build_app
 
 NAMES = r"name_pattern: '(?P<patient>\d+)_(?P<date>\d{8})_(?P<eye>O.)', date_format: '%Y%m%d'"
 with open("config.yaml", "a") as config:
@@ -29,12 +28,12 @@ subprocess.run([sys.argv[1], "watch", "--once"], check=True)
 terminal = subprocess.check_output([sys.argv[1], "results", "--flagged", "--where", "stain_width_px>90"], text=True)
 assert re.fullmatch(r".*stain_width_px=(99|100) .*growing stain\n", terminal), terminal
 
-with Records.open() as records:
-    client = build_app(records, None).test_client()
+with Clinic.open() as clinic:
+    client = build_app(clinic, None).test_client()
     page = client.get("/patient?id=1").text
     assert client.get("/patient/stain.png?id=1").status_code == 200
-    write_report(records, "1", Path("1.pdf"))
-    export(records, Path("all.csv"), "csv")
+    write_report(clinic, "1", Path("1.pdf"))
+    export(clinic, Path("all.csv"), "csv")
 report = " ".join(each.extract_text() for each in pypdf.PdfReader("1.pdf").pages)
 for phrase in ("Disc pallor", "pale disc", "Vertical cup/disc", "Stain width", "growing stain"):
     assert phrase in page, phrase

@@ -6,12 +6,12 @@ from pathlib import Path
 import numpy as np
 import pypdf
 import pytest
-from ocupipe.records.exporting import export
-from ocupipe.records.report import write_report
 
 from ocupipe import Curve, Finding, Measurement, Method, Outline, Photo, Point, UsageError, measure, model_folder
+from ocupipe.clinic.reporting import export, write_report
 from ocupipe.config import Config, load_config
 from ocupipe.errors import WrongAnswer
+from ocupipe.model.filters import Filters
 from ocupipe.plugin.pipelines import PipelineCatalogue
 from ocupipe.plugin.registry import Registry
 from ocupipe.testing import check_plugin
@@ -88,10 +88,10 @@ def test_each_of_two_eyes_has_its_own_numbers_and_no_side_is_guessed(pairs):
     assert pairs.rows("SELECT od_vcdr, os_vcdr, flagged FROM asymmetry") == [(0.3, 0.8, 1)]
 
 
-def test_an_act_on_one_of_two_eyes_leaves_the_other(pairs):
+def test_a_review_of_one_of_two_eyes_leaves_the_other(pairs):
     right = pairs.result("OD.png", position="right")
     pairs.review("reject", "OD.png", position="left")
-    pairs.review("mend", "OD.png", eye="OD", position="left")
+    pairs.review("correct_identity", "OD.png", eye="OD", position="left")
     assert pairs.result("OD.png", position="right") == right
     assert pairs.rows("SELECT eye, review FROM results WHERE position = 'left'") == [("OD", "rejected")]
 
@@ -114,7 +114,7 @@ def test_a_new_kind_of_stage_is_held_to_its_contract(pairs):
 def test_a_correction_runs_the_measurers_again_and_keeps_the_methods_own_measurement(pairs):
     cup = {"type": "outline", "points": [[15, 10], [25, 10], [20, 28]]}
     pairs.review("correct", "OD.png", {"disc": DISC | {"major": 36, "minor": 36}, "cup": cup}, position="left")
-    record = pairs.result("OD.png", position="left")
+    record = pairs.clinic.line_of(pairs.result("OD.png", position="left"))
     assert [record["measurements"][name] for name in ("vcdr", "disc_rows", "rows")] == pytest.approx([0.5, 36, 40])
     assert record["shapes"]["cup"].keys() == {"type", "points", "x", "y", "major", "minor", "angle"}
 
@@ -125,11 +125,11 @@ def test_declared_and_undeclared_measurements_are_flagged_filtered_reported_and_
         flags={"vcdr": None, "rim": None, "asymmetry": None, "rows": {"above": 40}, "disc_rows": {"below": 30}},
     )
     assert pairs.rows("SELECT DISTINCT flags, disc_rows FROM results") == [("disc_rows below 30, rows above 40", 30)]
-    assert len(list(pairs.records.find(where=["rows>39", "disc_rows=30"]))) == 2
-    write_report(pairs.records, "1", pairs.root / "r.pdf")
-    text = pypdf.PdfReader(pairs.root / "r.pdf").pages[0].extract_text()
+    assert len(list(pairs.clinic.find(Filters(where=["rows>39", "disc_rows=30"])))) == 2
+    write_report(pairs.clinic, "1", pairs.root / "r.pdf")
+    text = " ".join(page.extract_text() for page in pypdf.PdfReader(pairs.root / "r.pdf").pages)
     assert all(phrase in text for phrase in ("Rows of the disc", "30.0 rows", "Rows", "Vertical cup/disc"))
-    export(pairs.records, pairs.root / "r.csv", "csv")
+    export(pairs.clinic, pairs.root / "r.csv", "csv")
     assert '"disc_rows","rows"' in (pairs.root / "r.csv").read_text("utf-8-sig")
 
 

@@ -12,11 +12,12 @@ from typer.testing import CliRunner
 
 from ocupipe import Photo, UsageError, model_folder
 from ocupipe.cli import build_app
+from ocupipe.clinic import Clinic
+from ocupipe.clinic.reviewing import Reviewer
 from ocupipe.config import Config, load_config
+from ocupipe.model.filters import Filters
 from ocupipe.model.shapes import shape_from_json, shape_to_json
 from ocupipe.plugin.pipelines import PipelineCatalogue
-from ocupipe.records import Records
-from ocupipe.records.reviewing import Reviewer
 from ocupipe.training.fitting import adapt
 from ocupipe.training.labelled import read_labelled
 from ocupipe_plugins.fundus.measurements import fundus_mask
@@ -81,10 +82,10 @@ def test_with_no_folder_it_learns_from_one_cameras_corrections(clinic):
     config = ("--config", clinic.root / "config.yaml")
     with pytest.raises(UsageError, match="no accepted or corrected result"):
         run("fundus", *config)
-    with Records.open(config[1]) as records:
-        for record in list(records.find())[:10]:
-            cup = scaled(shape_from_json(record["shapes"]["cup"]), 1.3)
-            Reviewer(records, "Ada").correct(record, {"cup": shape_to_json(cup)})
+    with Clinic.open(config[1]) as opened:
+        for result, _ in list(opened.find(Filters()))[:10]:
+            cup = scaled(shape_from_json(opened.line_of(result)["shapes"]["cup"]), 1.3)
+            Reviewer(opened, "Ada").correct(result, {"cup": shape_to_json(cup)})
     with pytest.raises(UsageError, match="Room 2"):
         run("fundus", "--camera", "Room 2", *config)
     answer = json.loads(run("fundus", "--camera", "Room 1", "--json", *config).stdout)

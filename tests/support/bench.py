@@ -16,7 +16,7 @@ from ocupipe.engine.analysis import analyse
 from ocupipe.engine.pool.interface import Pool
 from ocupipe.model.filters import Filters
 from ocupipe.plugin.pipelines import PipelineCatalogue
-from support.clinic import DATED, PLUGINS
+from support.clinic import DATED, LARGE_CUP, PLUGINS
 
 DAY = "2026-03-01"
 _outcomes, _inodes = {}, itertools.count(1)
@@ -60,7 +60,10 @@ class Bench:
     def configure(self, folder=(), **settings):
         """Change the config, and start again."""
         self.folder, self.settings = self.folder | dict(folder), self.settings | settings
-        (self.root / "config.yaml").write_text(yaml.safe_dump(self.settings | {"folders": [self.folder]}))
+        flags = {"vcdr": LARGE_CUP, **self.settings.get("flags", {})}
+        (self.root / "config.yaml").write_text(
+            yaml.safe_dump(self.settings | {"folders": [self.folder], "flags": flags})
+        )
         self.start()
 
     def start(self):

@@ -13,7 +13,7 @@ from ocupipe.model.settings import ConfigPath, Settings, as_list, refuse
 from ocupipe.model.setup import Flash, Setup, Turn
 
 _MOST_FLASHES = 24
-_SHORTEST_FLASH_INTERVAL_S = 1.0  # a pupil needs about this long to constrict
+_SHORTEST_FLASH_INTERVAL_S = 1.0  # a light reflex takes about this long to reach its peak
 
 
 def _as_degrees(given: object) -> object:

@@ -1,4 +1,4 @@
-"""A finding, drawn on its picture."""
+"""A finding, drawn on its image."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ _SIDE, _CAPTION = 560, 84
 
 
 def overlay(rgb: Array, finding: Finding, subject: Subject, quantity_catalogue: QuantityCatalogue) -> bytes:
-    """A JPEG: the whole picture beside a close-up with the shapes, above the main figures."""
+    """A JPEG: the whole image beside a close-up with the shapes, above the main figures."""
     rows, columns = rgb.shape[:2]
     whole = Window.around((columns - 1) / 2, (rows - 1) / 2, max(rows, columns) / _SIDE, _SIDE, _SIDE)
     drawn = [(subject.structure(name), shape) for name, shape in finding.shapes.items() if shape]
@@ -29,7 +29,8 @@ def overlay(rgb: Array, finding: Finding, subject: Subject, quantity_catalogue: 
         close = Window.around(outer.x, outer.y, 1.7 * outer.major / _SIDE, _SIDE, _SIDE)
     left, right = panel(rgb, whole), panel(rgb, close)
     corners = close.points_to_image(np.array([[0, 0], [_SIDE, 0], [_SIDE, _SIDE], [0, _SIDE], [0, 0]]))
-    draw_line(left, whole, corners, INK, 1)
+    if close is not whole:
+        draw_line(left, whole, corners, INK, 1)
     painted = _paint_mask(right, close, finding.mask, subject)
     for structure, shape in drawn:
         draw_shape(right, close, shape, structure.colour)
@@ -60,7 +61,8 @@ def _caliper(canvas: Array, view: Window, ellipse: Ellipse, inset: int, colour: 
 
 def _caption(finding: Finding, structures: Sequence[Structure], quantity_catalogue: QuantityCatalogue) -> Array:
     seen = {name: value for name, value in finding.values.items() if value is not None}
-    figures = [" ".join(figure) for figure in quantity_catalogue.figures(seen, "headline")[:6]]
+    figures = [f"{quantity_catalogue.quantity(name).label}: {label}" for name, label in finding.categories.items()]
+    figures += [" ".join(figure) for figure in quantity_catalogue.figures(seen, "headline")[:6]]
     if finding.confidence is not None:
         figures.append(f"Confidence {finding.confidence:.2f}")
     band, line = np.full((_CAPTION, 2 * _SIDE, 3), PAPER, np.uint8), "    ".join(figures)

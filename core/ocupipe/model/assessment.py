@@ -23,17 +23,15 @@ NO_LONGER_MEASURED = "an image can no longer be measured"
 
 
 def assess_results(
-    results: Sequence[Result], analyses: Mapping[str | None, Sequence[Analysis]], settings: ClinicSettings
+    results: Sequence[Result], analyses: Mapping[ResultKey, Sequence[Analysis]], settings: ClinicSettings
 ) -> tuple[list[Result], list[Comparison]]:
     """Return the results with their selection, disagreement and flags brought up to date, and the comparisons.
 
-    `results` are those of one patient, with the flags that they had until now. `analyses` holds every analysis that a
-    pipeline has made of each image, by the image's hash and with the newest first.
+    `results` are those of one patient, with the flags that they had until now. `analyses` holds every analysis that each
+    result's pipeline has made of its image, with the newest first.
     """
     images = [
-        eye_image(result, settings, analyses.get(result.capture.sha256, ()))
-        for result in results
-        if result.analysis and not result.shadow
+        eye_image(result, settings, analyses[result.key]) for result in results if result.analysis and not result.shadow
     ]
     assessment = assess(images, settings.catalogue)
     by_key = {result.key: result for result in results}
@@ -97,7 +95,7 @@ def obstacle_to_change(before: Result, after: Result, settings: ClinicSettings) 
 
 
 def _evidence_stands(
-    flag: Flag, result: Result, results: Mapping[ResultKey, Result], analyses: Mapping[str | None, Sequence[Analysis]]
+    flag: Flag, result: Result, results: Mapping[ResultKey, Result], analyses: Mapping[ResultKey, Sequence[Analysis]]
 ) -> bool:
     """Whether the flag's images are still of the same eyes and days, and no grader has replaced their values."""
 
@@ -106,7 +104,7 @@ def _evidence_stands(
             return False
         if source.analysis.corrected:
             return source.analysis.id == analysis_id
-        return any(each.id == analysis_id for each in analyses.get(source.capture.sha256, ()))
+        return any(each.id == analysis_id for each in analyses[source.key])
 
     if not stands(result, flag.eye, flag.analysis_id):
         return False

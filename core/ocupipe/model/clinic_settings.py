@@ -20,6 +20,6 @@ class ClinicSettings:
         return modality is not None and self.catalogue.subject(modality).supplementary
 
     def main_quantities(self, modality: str) -> list[str]:
-        """Return the quantities that an examination of this modality is for, such as the cup-to-disc ratio."""
+        """Return the quantities that an examination of this modality is for."""
         names = self.outline_quantities.get(modality, ())
         return [name for name in names if self.catalogue.quantity(name).prominence == "lead"] or list(names)

@@ -22,7 +22,7 @@ class Filters:
     flagged
         Whether to keep only the results that are flagged for review.
     where
-        Tests of measurements, such as `vcdr>=0.7` or `dr_grade=severe`.
+        Tests of measurements, such as `confidence<0.5` or `dr_grade=severe`.
     """
 
     patient: str | None = None

@@ -18,7 +18,7 @@ class Figure:
     Attributes
     ----------
     name : str
-        The name of the quantity, such as "vcdr".
+        The name of the quantity, such as "disc_height_px".
     label : str
         The name of the quantity for a reader.
     unit : str

@@ -19,6 +19,11 @@ SELECT o.capture_id, o.pipeline, c.sha256, c.source_id, c.path, o.shadow
 FROM outcomes o CROSS JOIN captures c ON c.id = o.capture_id WHERE o.status = 'pending'
 """
 _RUNNABLE = f"{_WAITING} AND c.source_id IN KEYS AND +o.pipeline IN KEYS"
+_KEEP_FINGERPRINT = """
+INSERT OR IGNORE INTO earlier_fingerprints
+SELECT o.capture_id, o.pipeline, a.fingerprint FROM outcomes o JOIN analyses a ON a.id = o.analysis_id
+WHERE o.capture_id = ? AND o.pipeline = ?
+"""
 _SHADOW_HANDICAP = 1e12
 """Priorities are times in seconds, so with this every shadow job comes after every other."""
 # By priority, so that the index serves, and a long queue of shadow jobs costs the others nothing.
@@ -69,6 +74,7 @@ def enqueue(
         INSERT OR REPLACE INTO outcomes (capture_id, pipeline, status, fingerprint, limits, tries, priority, shadow)
         VALUES (?, ?, 'pending', ?, ?, 0, ?, ?)
     """
+    fetch(connection, _KEEP_FINGERPRINT, capture_id, pipeline)
     fetch(
         connection, sql, capture_id, pipeline, *conditions, priority - _SHADOW_HANDICAP if shadow else priority, shadow
     )
@@ -89,6 +95,7 @@ def set_outcome(
         VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, 0, 0) ON CONFLICT DO UPDATE
         SET analysis_id = ?3, status = ?4, reason = ?5, fingerprint = ?6, limits = ?7, shadow = ?8
     """
+    fetch(connection, _KEEP_FINGERPRINT, capture_id, pipeline)
     fetch(connection, sql, capture_id, pipeline, *outcome, *conditions, shadow)
 
 

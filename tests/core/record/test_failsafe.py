@@ -97,7 +97,7 @@ def test_a_dated_copy_does_not_move_an_image_out_of_its_visit(office):
     assert office.rows("SELECT day, flags FROM queue") == [("2024-03-01", "OD: large cup")]
 
 
-@pytest.mark.parametrize("review", [("accept",), ("correct", {"cup": HALF["cup"] | {"major": 21}})])
+@pytest.mark.parametrize("review", [("accept",), ("correct", {"cup": HALF["cup"] | {"major": 20, "minor": 20}})])
 def test_a_rise_and_an_asymmetry_survive_a_review_and_every_step_of_reprocessing(office, review):
     office.drop_all({"0819_20250301_OD.png": cup_file(1, 0.3), RIGHT: cup_file(2, 0.62), LEFT: cup_file(3, 0.3)})
     office.review(review[0], RIGHT, *review[1:])
@@ -228,3 +228,15 @@ def test_shadow_results_are_stored_and_nothing_else(office):
     office.sign("1", day=TODAY)
     office.send(out := Recorder())
     assert [(each.eye, each.pipeline) for each in out.arrived[0].readings] == [("OS", "quick")]
+
+
+def test_no_version_of_a_shadow_pipeline_is_used_to_compare_two_eyes(office):
+    office.configure({"shadow": ["other"]})
+    office.drop(RIGHT, cup_file(1, 0.6))
+    change_pipeline(office, offset=0.5)
+    office.drop(LEFT, cup_file(2, 0.3))
+    before = office.rows("SELECT flags, remarks FROM queue")
+    assert [(flags, "not compared" in remarks) for flags, remarks in before] == [(None, True)]
+    office.configure(pipelines=office.settings["pipelines"] | {"other": {"method": "probe", "offset": 1}})
+    assert office.reprocess("other") == {"measured": 2}
+    assert office.rows("SELECT flags, remarks FROM queue") == before

@@ -68,7 +68,7 @@ def test_every_result_review_and_image_is_as_it_was_or_has_its_right_value(root)
     assert changed == {
         ("0001_20260301_OS.jpg", "reviewer"): "Grader A",
         ("0001_20260301_OS.jpg", "flags"): "large cup, asymmetry, rise",
-        ("b.dcm", "conflict"): "this ID is used with different birth dates",
+        ("a.dcm", "conflict"): "this ID is used with different birth dates",
     }
     assert after["0001_20260301_OS.jpg", "fundus"]["accepted_by"] == "Grader B"
 

@@ -30,6 +30,10 @@ _UPDATE = f"""
 UPDATE current_results SET {", ".join(f"{name} = ?" for name in _COLUMNS)}
 WHERE capture_id = ? AND pipeline = ? AND position = ?
 """
+_EARLIER_FINGERPRINTS = """
+SELECT c.sha256, e.pipeline, e.fingerprint FROM earlier_fingerprints e JOIN captures c ON c.id = e.capture_id
+WHERE e.capture_id IN KEYS
+"""
 _UNFINISHED = "SELECT capture_id FROM outcomes WHERE capture_id IN KEYS AND +status = 'pending' AND NOT shadow"
 
 
@@ -41,7 +45,7 @@ def derive_patients(
     for result in results_of_patients(connection, patients):
         groups[result.patient].append(result)
     for patient in patients:
-        groups[patient] = place_results(connection, patient, groups[patient])
+        groups[patient] = place_results(connection, patient, groups[patient], settings)
     for result in results_of_captures(connection, unnamed):
         groups[result.capture.id].append(replace(result, conflict=result.own_conflict, visit_id=None))
 
@@ -70,10 +74,25 @@ def derive_patients(
     return changed | derive_lists(connection, captures, results, statuses)
 
 
-def _machine_analyses(connection: Connection, results: Sequence[Result]) -> dict[str | None, list[Analysis]]:
-    loaded = {each.id: each for result in results for each in (result.analysis, result.machine) if each}
-    every = analyses_of_images(connection, {result.capture.sha256 for result in results}, loaded)
-    return {sha256: [each for each in found if not each.corrected] for sha256, found in every.items()}
+def _machine_analyses(connection: Connection, results: Sequence[Result]) -> dict[ResultKey, list[Analysis]]:
+    """Return what each result's own pipeline has made of its image, under any fingerprint, with the newest first."""
+    fingerprints: dict[tuple[str | None, str], set[str]] = defaultdict(set)
+    for row in fetch_for(connection, _EARLIER_FINGERPRINTS, {result.capture.id for result in results}):
+        fingerprints[row.sha256, row.pipeline].add(row.fingerprint)
+    loaded = {}
+    for result in results:
+        for analysis in filter(None, (result.analysis, result.machine)):
+            loaded[analysis.id] = analysis
+            fingerprints[result.capture.sha256, result.pipeline].add(analysis.fingerprint)
+    by_image = analyses_of_images(connection, {result.capture.sha256 for result in results}, loaded)
+    return {
+        result.key: [
+            analysis
+            for analysis in by_image[result.capture.sha256]
+            if not analysis.corrected and analysis.fingerprint in fingerprints[result.capture.sha256, result.pipeline]
+        ]
+        for result in results
+    }
 
 
 def _write_results(

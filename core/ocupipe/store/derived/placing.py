@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from sqlalchemy import Connection
 
+from ocupipe.model.clinic_settings import ClinicSettings
 from ocupipe.model.identity import REVIEW, in_words
 from ocupipe.model.placement import Newcomer, joins_visit
 from ocupipe.model.results import Result
@@ -21,9 +22,11 @@ AND EXISTS (SELECT 1 FROM outcomes o WHERE o.capture_id = c.id AND +o.status = '
 """
 
 
-def place_results(connection: Connection, patient: str, results: Sequence[Result]) -> list[Result]:
+def place_results(
+    connection: Connection, patient: str, results: Sequence[Result], settings: ClinicSettings
+) -> list[Result]:
     """Return all of one patient's results, each with its visit and its conflicts."""
-    placements = _placements(connection, patient, [each for each in results if each.counts])
+    placements = _placements(connection, patient, [each for each in results if each.counts], settings)
     conflicts = contradicting_headers(connection, patient, results)
     placed = []
     for result in results:
@@ -37,14 +40,17 @@ def place_results(connection: Connection, patient: str, results: Sequence[Result
     return placed
 
 
-def _placements(connection: Connection, patient: str, results: Sequence[Result]) -> dict[int, Placement]:
+def _placements(
+    connection: Connection, patient: str, results: Sequence[Result], settings: ClinicSettings
+) -> dict[int, Placement]:
     """Each capture's placement. One is left out if the decision must wait for another file's analysis."""
     stored = placements_of(connection, {result.capture.id for result in results})
-    by_capture = {result.capture.id: result for result in sorted(results, key=lambda each: each.measured)}
+    most_telling_last = sorted(results, key=lambda each: (not settings.is_supplementary(each.modality), each.measured))
+    by_capture = {result.capture.id: result for result in most_telling_last}
     keys = {capture_id: PlacementKey.of(result) for capture_id, result in by_capture.items()}
     placements = {capture_id: stored[key] for capture_id, key in keys.items() if key in stored}
     new = sorted(by_capture.keys() - placements.keys())
-    newcomers = {capture_id: _newcomer(result) for capture_id, result in by_capture.items()} if new else {}
+    newcomers = {capture_id: _newcomer(result, settings) for capture_id, result in by_capture.items()} if new else {}
     waiting = [
         Newcomer(row.id, row.day, False, row.source_id, row.batch)
         for row in (fetch(connection, _WAITING, patient) if any(not newcomers[each].dated for each in new) else ())
@@ -61,6 +67,8 @@ def _placements(connection: Connection, patient: str, results: Sequence[Result])
     return placements
 
 
-def _newcomer(result: Result) -> Newcomer:
+def _newcomer(result: Result, settings: ClinicSettings) -> Newcomer:
     capture = result.capture
-    return Newcomer(capture.id, result.day, result.dated, capture.source_id, capture.batch, result.modality)
+    # A supplementary modality, such as the vessels, is measured on the images of another.
+    modality = None if settings.is_supplementary(result.modality) else result.modality
+    return Newcomer(capture.id, result.day, result.dated, capture.source_id, capture.batch, modality)

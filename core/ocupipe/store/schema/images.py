@@ -287,6 +287,16 @@ outcomes = Table(
     sqlite_with_rowid=False,
 )
 
+# Pipelines share analyses, so only this tells which of an image's older analyses were made for which pipeline.
+earlier_fingerprints = Table(
+    "earlier_fingerprints",
+    metadata,
+    Column("capture_id", ForeignKey("captures.id", ondelete="CASCADE"), primary_key=True),
+    Column("pipeline", Text, primary_key=True),
+    Column("fingerprint", Text, primary_key=True),
+    sqlite_with_rowid=False,
+)
+
 forgotten = Table(
     "forgotten",
     metadata,

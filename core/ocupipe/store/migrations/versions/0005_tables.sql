@@ -55,6 +55,21 @@ UPDATE fingerprints SET modality = found.subject FROM (
 
 UPDATE claims SET value = reworded(value) WHERE field = 'doubt';
 
+CREATE TABLE earlier_fingerprints (
+    capture_id INTEGER NOT NULL,
+    pipeline TEXT NOT NULL,
+    fingerprint TEXT NOT NULL,
+    PRIMARY KEY (capture_id, pipeline, fingerprint),
+    FOREIGN KEY(capture_id) REFERENCES captures (id) ON DELETE CASCADE
+) WITHOUT ROWID;
+
+-- The pipeline of a replaced analysis was not stored, so it counts for each of the capture's pipelines.
+INSERT INTO earlier_fingerprints
+SELECT DISTINCT o.capture_id, o.pipeline, a.fingerprint
+FROM outcomes o JOIN captures c ON c.id = o.capture_id JOIN analyses a ON a.sha256 = c.sha256
+WHERE a.fingerprint IS NOT NULL
+AND NOT EXISTS (SELECT 1 FROM outcomes n WHERE n.capture_id = c.id AND n.fingerprint = a.fingerprint);
+
 CREATE TABLE patient_index (
     id INTEGER NOT NULL PRIMARY KEY AUTOINCREMENT,
     patient TEXT NOT NULL,
