@@ -6,7 +6,6 @@ import tracemalloc
 import pytest
 
 from ocupipe import UsageError
-from ocupipe.clinic import health
 from ocupipe.clinic.reprocessing import reprocess
 from ocupipe.engine.outcome import Outcome
 from ocupipe.engine.reading import sha256_of_whole
@@ -180,8 +179,6 @@ def test_a_visit_that_is_signed_under_a_refused_config_is_sent_once_that_is_fixe
     file.write_text(file.read_text() + mistake)
     if running:
         assert [reloader.has_reloaded(), reloader.has_reloaded()] == [False, False]
-    else:
-        health.notice_changed_config(daemon.clinic)
     daemon.sign(accepts_missing=True)
     with pytest.raises(UsageError):
         reloading.Reloader(file)

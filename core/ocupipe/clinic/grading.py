@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import date
 
+from ocupipe.clinic.health import notice_changed_config
 from ocupipe.clinic.outbox import sending_problems
 from ocupipe.clinic.session import Clinic
 from ocupipe.clinic.typed_text import known_eye, named_actor, one_line
@@ -71,6 +72,7 @@ class Grader:
         and of one `modality` if that is given. Unless the grader `accepts_missing` eyes, any other decision on an
         incomplete visit raises NeedsConfirmation.
         """
+        notice_changed_config(self._clinic)
         if self._clinic.shows_other_settings:
             raise UsageError(
                 "this config shows other flags or scales than the daemon's; sign under the daemon's config"

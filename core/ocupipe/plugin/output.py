@@ -145,7 +145,7 @@ def check_connections(config: Config, catalogue: PipelineCatalogue) -> None:
             for caller in () if registry.problems else receiver.cameras().values():
                 if caller.ruler and caller.ruler not in registry.rulers:
                     raise UsageError(unknown("ruler", caller.ruler, registry.rulers))
-                for name in caller.pipeline:
+                for name in caller.pipeline + caller.shadow:
                     catalogue.get(name)
             if receiver.tls:
                 receiver.tls.context(server=True)

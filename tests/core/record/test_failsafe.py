@@ -236,7 +236,7 @@ def test_no_version_of_a_shadow_pipeline_is_used_to_compare_two_eyes(office):
     change_pipeline(office, offset=0.5)
     office.drop(LEFT, cup_file(2, 0.3))
     before = office.rows("SELECT flags, remarks FROM queue")
-    assert [(flags, "not compared" in remarks) for flags, remarks in before] == [(None, True)]
+    assert [(flags, "cannot be compared" in remarks) for flags, remarks in before] == [(None, True)]
     office.configure(pipelines=office.settings["pipelines"] | {"other": {"method": "probe", "offset": 1}})
     assert office.reprocess("other") == {"measured": 2}
     assert office.rows("SELECT flags, remarks FROM queue") == before

@@ -33,6 +33,8 @@ def answers(root):
 
 @pytest.fixture
 def upgraded(root):
+    with (root / "config.yaml").open("a") as config:
+        config.write("flags: {vcdr: 0.7}\n")  # as `ocupipe init` wrote it in that version
     with Clinic.open(root / "config.yaml") as clinic:
         yield clinic
 
@@ -93,6 +95,13 @@ def test_nothing_is_sent_again_and_what_waited_goes_under_its_old_identifier(upg
     assert (to_folder, sorted(to_share)) == ([], sorted((each["patient"], 1, "final") for each in waiting))
     sent = {each.identifier for each in outbox.outstanding(upgraded, "share", with_sent=True) if each.state == "sent"}
     assert sent == {each["identifier"] for each in waiting}
+
+
+def test_a_ratio_that_only_the_new_default_flags_reopens_its_visit_and_sends_nothing(root):
+    with Clinic.open(root / "config.yaml") as clinic:
+        (visit,) = clinic.query("SELECT state, decision, flags FROM visits WHERE patient = 'undated'")
+        assert (visit["state"], visit["decision"], "large cup" in visit["flags"]) == ("reopened", "refer", True)
+        assert send(clinic)[0] == []
 
 
 def test_a_report_from_before_the_upgrade_is_corrected(upgraded):
