@@ -22,8 +22,8 @@ _MPEG = "1.2.840.10008.1.2.4.10"
 
 def is_cine(start: bytes) -> bool:
     with warnings.catch_warnings(action="ignore"), suppress(Exception):  # decoding it as a still will name the fault
-        loop = Cine(io.BytesIO(start))
-        return loop.holds_a_container or (loop.frame_count >= _FEWEST_FRAMES and loop.seconds > 0)
+        cine = Cine(io.BytesIO(start))
+        return cine.holds_a_container or (cine.frame_count >= _FEWEST_FRAMES and cine.seconds > 0)
     return False
 
 
@@ -45,6 +45,8 @@ class Cine:
 
     def _listed_steps(self) -> list[float]:
         vector = self._header.get("FrameTimeVector")
+        if isinstance(vector, bytes):  # a value over 64 kB is stored with the VR UN, which pydicom does not parse
+            vector = vector.strip(b"\0 ").split(b"\\")
         return [float(step) / 1000 for step in vector] if isinstance(vector, Sequence) else []
 
     def _even_step(self) -> float:

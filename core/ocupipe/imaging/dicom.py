@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import logging
+import math
 import re
 import warnings
 import zlib
@@ -79,6 +80,16 @@ def check_photograph(dataset: Any) -> None:
         raise Skipped(f"The DICOM object is not a photograph ({kind.name}).")
     if other := _OTHER_CLASSES.get(kind) or _other_modality(dataset):
         raise Ungradable(f"The DICOM header says that this is {other}, which ocupipe cannot measure.", cause="modality")
+
+
+def pixel_aspect(dataset: Any) -> float:
+    """Return a pixel's width over its height, from the first attribute that says that it is not square."""
+    for keyword in ("PixelSpacing", "PixelAspectRatio"):
+        with suppress(TypeError, ValueError):
+            height, width = map(float, dataset.get(keyword))
+            if 0 < height < math.inf and 0 < width < math.inf and abs(width / height - 1) > 0.01:
+                return width / height
+    return 1
 
 
 def skip_by_header(start: bytes) -> None:

@@ -14,7 +14,7 @@ from ocupipe.imaging import dicom
 from ocupipe.imaging.damage import check_uncompressed
 from ocupipe.imaging.jpeg import Jpeg
 from ocupipe.imaging.jpeg2000 import Jpeg2000
-from ocupipe.imaging.pixels import check_size, to_rgb
+from ocupipe.imaging.pixels import check_size, to_rgb, with_square_pixels
 from ocupipe.model.image import Array
 
 _YCC = ("YBR_FULL", "YBR_FULL_422")
@@ -37,7 +37,7 @@ def read_dicom(data: bytes, limits: Limits, *, only_to_show: bool = False) -> Ar
 
 
 def frame_pixels(dataset: Any, index: int, limits: Limits | None = None) -> Array:
-    """One frame as RGB."""
+    """Return one frame as RGB, with square pixels."""
     syntax, colours = _syntax(dataset), str(dataset.get("PhotometricInterpretation") or "none").upper()
     known = (*_ONE_SAMPLE, "RGB", *_YCC, *(_ONLY_IN_JPEG_2000 if syntax in dicom.JPEG_2000_SYNTAXES else ()))
     if colours not in known:
@@ -64,7 +64,9 @@ def frame_pixels(dataset: Any, index: int, limits: Limits | None = None) -> Arra
         samples = pixels.apply_color_lut(samples, dataset)[..., :3]
         bits = 8 * samples.itemsize
     rgb = to_rgb(samples, _depth(samples, bits), inverted=colours == "MONOCHROME1")
-    return to_rgb(pixels.convert_color_space(rgb, "YBR_FULL", "RGB")) if is_ycc and samples.ndim == 3 else rgb
+    if is_ycc and samples.ndim == 3:
+        rgb = to_rgb(pixels.convert_color_space(rgb, "YBR_FULL", "RGB"))
+    return with_square_pixels(rgb, dicom.pixel_aspect(dataset))
 
 
 def _syntax(dataset: Any) -> str:

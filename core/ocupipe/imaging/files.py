@@ -53,7 +53,15 @@ _UNSUPPORTED = {
     "JPEG XL": rb"\xff\x0a|\0\0\0\x0cJXL ",
     "GIF": rb"GIF8[79]a",
 }
-_VIDEO = re.compile(rb"....(ftyp|moov|mdat|wide|free)|RIFF....AVI ", re.DOTALL)
+_VIDEO_SIGNATURES = {
+    "MP4": rb"....ftyp(?!M4A )|\0...(moov|mdat|wide|free)",
+    "AVI": rb"RIFF....AVI ",
+    "Matroska": rb"\x1a\x45\xdf\xa3",
+    "WMV": rb"\x30\x26\xb2\x75\x8e\x66\xcf\x11",
+    "MPEG": rb"\0\0\x01[\xba\xb3]",
+    "MPEG-TS": rb"(?=.{0,400}\0)((G.{187}){8}|(....G.{187}){8})",
+    "FLV": rb"FLV\x01",
+}
 
 
 def named_as_image(path: str) -> bool:
@@ -83,7 +91,11 @@ def format_of(data: bytes) -> str | None:
 
 def begins_picture(start: bytes) -> bool:
     """Return whether these bytes are the start of an image or a video."""
-    return bool(format_of(start) or (_VIDEO.match(start) and not _signed(start, _UNSUPPORTED)))
+    return bool(format_of(start)) or is_video_container(start)
+
+
+def is_video_container(start: bytes) -> bool:
+    return not format_of(start) and not _signed(start, _UNSUPPORTED) and bool(_signed(start, _VIDEO_SIGNATURES))
 
 
 def _signed(data: bytes, signatures: dict[str, bytes]) -> str | None:

@@ -11,6 +11,7 @@ from ocupipe.errors import Unreadable
 from ocupipe.model.image import Array
 
 _DEPTHS = (8, 10, 12, 14, 16, 24, 32)
+_MOST_STRETCH = 4
 
 
 def check_size(columns: int, rows: int, limits: Limits) -> None:
@@ -66,6 +67,15 @@ def upright(pixels: Array, orientation: object) -> Array:
         return pixels
     flipped = pixels[:: -1 if orientation in (3, 4, 6, 7) else 1, :: -1 if orientation in (2, 3, 7, 8) else 1]
     return to_rgb(flipped.swapaxes(0, 1) if orientation in (5, 6, 7, 8) else flipped)
+
+
+def with_square_pixels(pixels: Array, aspect: float) -> Array:
+    """Stretch an image whose pixels are `aspect` times as wide as they are high. It is never made smaller."""
+    if abs(aspect - 1) <= 0.01:
+        return pixels
+    if not 1 / _MOST_STRETCH <= aspect <= _MOST_STRETCH:
+        raise Unreadable(f"The file's pixel aspect ratio of {aspect:.3g} is not plausible; export it with square pixels.")
+    return to_rgb(cv2.resize(pixels, None, fx=max(aspect, 1), fy=max(1 / aspect, 1), interpolation=cv2.INTER_CUBIC))
 
 
 def pixel_hash(pixels: Array) -> str:

@@ -1,84 +1,64 @@
-"""Recordings, a frame at a time: MP4, AVI and cine DICOM. The format is told by content."""
+"""Opens a video file or a cine DICOM file, and yields its frames within the limits."""
 
 from __future__ import annotations
 
 import io
-import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, BinaryIO
+from typing import BinaryIO
 
 from ocupipe.config import Limits
 from ocupipe.errors import Unreadable
-from ocupipe.imaging import cine
-from ocupipe.imaging.files import decoding, is_dicom
+from ocupipe.imaging.cine import Cine, is_cine
+from ocupipe.imaging.files import decoding, is_dicom, is_video_container
 from ocupipe.model.image import Array
 from ocupipe.model.recording import Frame
 
-if TYPE_CHECKING:
-    import cv2
-
 MOST_FRAMES, MOST_MEGAPIXELS = 200_000, 9
-_STILL_BRANDS = {b"heic", b"heix", b"hevc", b"mif1", b"msf1", b"avif", b"avis", b"crx ", b"M4A "}
-"""Photographs and sound that come in MP4's container."""
-_CUT_SHORT = "The video is damaged or incomplete"
 
 
 @dataclass(frozen=True)
 class Video:
-    """`frame_count` is the header's. Going through `frames` raises Unreadable if the file proves damaged."""
+    """`frame_count` is the header's, or 0 if it has none. Iterating `frames` raises Unreadable at any damage."""
 
     frame_count: int
     frames: Iterator[Frame]
 
 
 def is_video(start: bytes) -> bool:
-    """From a file's first bytes, which for DICOM must hold its header."""
-    return _is_avi(start) or _is_mp4(start) or (is_dicom(start) and cine.is_cine(start))
-
-
-def _is_avi(start: bytes) -> bool:
-    return start[:4] == b"RIFF" and start[8:12] == b"AVI "
-
-
-def _is_mp4(start: bytes) -> bool:
-    return start[4:8] == b"ftyp" and start[8:12] not in _STILL_BRANDS
+    """Decide from a file's first bytes, which for DICOM must include its header."""
+    return is_video_container(start) or (is_dicom(start) and is_cine(start))
 
 
 @contextmanager
 def open_video(stream: BinaryIO, limits: Limits) -> Iterator[Video]:
-    """Refuses at once what the header shows to be past a limit."""
-    with decoding("video"):
-        stream.seek(0)
-        if not is_dicom(stream.read(132)):
-            video, capture = _open_container(stream, limits)
-        elif (loop := cine.Cine(stream)).holds_a_container:
-            # OpenCV crashes if it drops the last reference to a stream, so this one must outlive the capture.
-            stream = loop.container()
-            video, capture = _open_container(stream, limits)
-        else:
-            _check_limits(loop.frame_count, loop.seconds, loop.columns * loop.rows, limits)
-            video, capture = Video(loop.frame_count, loop.frames()), None
-    try:
-        yield Video(video.frame_count, _checked(video.frames, limits))
-    finally:
-        if capture:
-            capture.release()
+    """Raises Unreadable at once if the header shows that the video is incomplete or past a limit."""
+    from ocupipe.imaging.container import Container  # OpenCV is slow to import
+
+    with ExitStack() as cleanup:
+        with decoding("video"):
+            stream.seek(0)
+            source: Cine | Container | None = Cine(stream) if is_dicom(stream.read(132)) else None
+            if not isinstance(source, Cine) or source.holds_a_container:
+                source = Container(source.container() if isinstance(source, Cine) else stream)
+                cleanup.callback(source.close)
+            _check_limits(source.frame_count, source.seconds, source.columns * source.rows, limits)
+        yield Video(source.frame_count, _checked(source.frames(), limits))
 
 
-def first_frame(data: bytes, limits: Limits) -> Array:
-    with open_video(io.BytesIO(data), limits) as video:
+def first_frame(file: bytes | BinaryIO, limits: Limits) -> Array:
+    with open_video(io.BytesIO(file) if isinstance(file, bytes) else file, limits) as video:
         return next(video.frames).pixels
 
 
 def content_hash(stream: BinaryIO) -> str:
-    """Equal for DICOM files that differ only in their headers."""
+    """Return a hash that is equal for DICOM files that differ only in their headers."""
     import xxhash
 
     stream.seek(0)
     with decoding("video"):
-        stream.seek(cine.Cine(stream).pixels_at if is_dicom(stream.read(132)) else 0)
+        stream.seek(Cine(stream).pixels_at if is_dicom(stream.read(132)) else 0)
     digest = xxhash.xxh3_128()
     while part := stream.read(1 << 20):
         digest.update(part)
@@ -95,11 +75,11 @@ def _check_limits(frames: int, seconds: float, pixels: int, limits: Limits) -> N
 
 
 def _checked(frames: Iterator[Frame], limits: Limits) -> Iterator[Frame]:
-    """Counted from the first frame, in order of time, and held to the limits whatever the header said."""
+    """Count time from the first frame, and enforce the limits and the order of time whatever the header said."""
     with decoding("video"):
         first = frame = next(frames, None)
     if first is None:
-        raise Unreadable(f"{_CUT_SHORT}: none of its frames can be decoded.")
+        raise Unreadable("The video is damaged or incomplete: none of its frames can be decoded.")
     count, latest = 0, -1.0
     while frame:
         count, time_s = count + 1, frame.time_s - first.time_s
@@ -112,63 +92,3 @@ def _checked(frames: Iterator[Frame], limits: Limits) -> Iterator[Frame]:
         yield Frame(time_s, frame.pixels)
         with decoding("video"):
             frame = next(frames, None)
-
-
-def _open_container(stream: BinaryIO, limits: Limits) -> tuple[Video, cv2.VideoCapture]:
-    os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")  # what matters is raised here, in a sentence
-    import cv2
-
-    _check_whole(stream)
-    source: Any = stream
-    level = cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
-    try:  # never by its path, which may not be UTF-8
-        capture = cv2.VideoCapture(source, cv2.CAP_FFMPEG, [cv2.CAP_PROP_N_THREADS, max(cv2.getNumThreads(), 1)])
-    finally:
-        cv2.utils.logging.setLogLevel(level)
-    try:
-        if not capture.isOpened():
-            raise Unreadable(f"{_CUT_SHORT}, or has no image in a known codec; export it as H.264 or Motion JPEG.")
-        count, rate = max(int(capture.get(cv2.CAP_PROP_FRAME_COUNT)), 0), capture.get(cv2.CAP_PROP_FPS)
-        pixels = int(capture.get(cv2.CAP_PROP_FRAME_WIDTH) * capture.get(cv2.CAP_PROP_FRAME_HEIGHT))
-        _check_limits(count, count / rate if rate > 0 else 0, pixels, limits)
-    except Unreadable:
-        capture.release()
-        raise
-    return Video(count, _decoded(capture, count, rate)), capture
-
-
-def _decoded(capture: cv2.VideoCapture, declared: int, rate: float) -> Iterator[Frame]:
-    import cv2
-
-    count, time_s = 0, 0.0
-    while (read := capture.read())[0]:
-        stamp = capture.get(cv2.CAP_PROP_POS_MSEC) / 1000
-        # AVI gives no timestamp to the last frames of a stream that is decoded out of order.
-        count, time_s = count + 1, time_s + 1 / rate if count and not stamp and rate > 0 else stamp
-        yield Frame(time_s, cv2.cvtColor(read[1], cv2.COLOR_BGR2RGB, read[1]))
-    # A header also counts frames that the camera dropped, or that an editor trimmed away.
-    if max(count, time_s * rate + 1) < 0.9 * declared - 1:
-        raise Unreadable(f"{_CUT_SHORT}: only {count} of its {declared} frames can be decoded.")
-
-
-def _check_whole(stream: BinaryIO) -> None:
-    """FFmpeg plays as much as there is. But both containers are rows of parts that state their lengths."""
-    size, place = stream.seek(0, os.SEEK_END), stream.seek(0)
-    start = stream.read(12)
-    while (_is_avi(start) or _is_mp4(start)) and place + 8 <= size:
-        stream.seek(place)
-        head = stream.read(16)
-        if _is_avi(start):
-            if head[:4] != b"RIFF":
-                break
-            length = 8 + int.from_bytes(head[4:8], "little")
-        elif not head[4:8].replace(b" ", b"").isalnum():
-            break
-        elif (length := int.from_bytes(head[:4]) or size - place) == 1:
-            length = int.from_bytes(head[8:])
-        place += max(length, 8)
-    stream.seek(max(min(place, size) - 4096, 0))
-    # Windows sets a file's size before filling it. An AVI ends with its index.
-    if place > size or (_is_avi(start) and not stream.read(4096).strip(b"\0")):
-        raise Unreadable(f"{_CUT_SHORT}: it was not written to its end.")
-    stream.seek(0)

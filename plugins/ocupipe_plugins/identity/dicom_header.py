@@ -14,7 +14,7 @@ from pydicom.multival import MultiValue
 from pydicom.valuerep import DT
 
 from ocupipe import Claim, identity
-from ocupipe.imaging.dicom import open_dicom
+from ocupipe.imaging.dicom import open_dicom, pixel_aspect
 from ocupipe_plugins.identity.times import capture_time, parse_utc_offset
 
 _EYES = identity.EYE_WORDS | {"b": identity.BOTH_EYES}
@@ -51,7 +51,7 @@ def _values(dataset: Any) -> Iterator[tuple[str, str | None]]:
     model = [_text(dataset, "Manufacturer"), _text(dataset, "ManufacturerModelName")]
     unit = _text(dataset, "DeviceSerialNumber") or _text(dataset, "StationName")
     yield "device", " ".join(filter(None, [*model, unit]))
-    yield "mm_per_pixel", _spacing(_text(dataset, "PixelSpacing"))
+    yield "mm_per_pixel", _spacing(dataset)
 
 
 def _eyes(dataset: Any) -> Iterator[str | None]:
@@ -101,16 +101,13 @@ def _text(dataset: Any, keyword: str) -> str:
     return ""
 
 
-def _spacing(text: str) -> str | None:
-    """Only for square pixels. Devices that know no spacing write 1."""
+def _spacing(dataset: Any) -> str | None:
+    """Return the size of a pixel after decoding has made it square. Devices that know no spacing write 1."""
     with suppress(ValueError):
-        between_rows, between_columns = map(float, text.split("\\"))
-        if (
-            0 < between_rows < math.inf
-            and between_rows != 1
-            and math.isclose(between_rows, between_columns, rel_tol=0.01)
-        ):
-            return str(between_columns)
+        height, width = map(float, _text(dataset, "PixelSpacing").split("\\"))
+        is_known = 0 < height < math.inf and 0 < width < math.inf and 1 not in (height, width)
+        if is_known and math.isclose(width / height, pixel_aspect(dataset), rel_tol=0.011):
+            return str(min(height, width))
     return None
 
 
