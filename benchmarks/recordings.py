@@ -22,7 +22,7 @@ import psutil
 
 import ocupipe
 from ocupipe.config import Config
-from ocupipe_plugins.infrared.light_reflex import light_response
+from ocupipe_plugins.infrared.video.light_reflex import PupilTrace, responses_to
 
 
 def frames_of(file: Path) -> Iterator[np.ndarray]:
@@ -71,7 +71,7 @@ def pupillometer(table: Path) -> None:
     for row in list(csv.reader(table.read_text("utf-8-sig").splitlines()))[1:]:
         count = int(row[23])
         times, diameters = np.array(row[24 : 24 + 2 * count], float).reshape(2, count)
-        ours = light_response(times, diameters, float(row[12]))
+        (ours,) = responses_to(PupilTrace(times, diameters), [float(row[12])])
         values = np.array([ours.latency_s, ours.mean_speed, ours.peak_speed, ours.dilation_speed, ours.t75_s], float)
         theirs = np.abs([np.nan if cell == "NA" else float(cell) for cell in row[18:23]])
         differences.append(np.abs(values - theirs) / [1, *theirs[1:4], 1])

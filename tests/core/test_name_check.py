@@ -76,3 +76,19 @@ def test_init_writes_a_template_that_takes_no_date_for_the_patient(tmp_path):
     for folder in load_config(tmp_path / "config.yaml").folders:
         assert [claim.value for claim in READERS.from_name("0819_left_2.jpg", folder)] == ["0819", "OS"]
         assert READERS.from_name("0819_20260301_OD.jpg", folder) == []
+
+
+@pytest.mark.parametrize("word", ["OI", "OE", "IZQ"])
+def test_another_word_for_an_eye_gets_eye_names_and_one_template(check, word):
+    names = ["0819_20260301_OD.jpg", f"0819_20260301_{word}.jpg"]
+    shown = check(names)
+    assert f"eye_names: {{{word}: OS}}" in shown
+    (template,) = re.findall(r"name_template: '(.*)'", shown)
+    assert f"would read {names[1]}  patient=0819  eye=OS" in shown
+    with_template = check(names, name_template=template)
+    assert ("eye_names" in with_template, "name_template" in with_template) == (True, False)
+    assert "eye_names" not in check(names, name_template=template, eye_names={word: "OS"})
+
+
+def test_a_surname_is_not_suggested_as_an_eye(check):
+    assert "eye_names" not in check(["DE_LA_CRUZ_0819.jpg", "0820_OD.jpg", "0820_OS.jpg", "0820_face.jpg"])

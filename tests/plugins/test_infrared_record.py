@@ -7,7 +7,7 @@ from ocupipe import UsageError
 from ocupipe.records.patient import trends_of, visits_of
 from ocupipe.records.stored_images import picture_of
 from support.bench import Bench
-from support.clinic import json_lines, ocupipe
+from support.clinic import eventually, json_lines, ocupipe
 from support.cluster import Cluster
 from support.pictures import dicom, encoded
 from support.recordings import LIGHT_AT, cine, eye
@@ -114,12 +114,22 @@ def test_a_video_whose_pupil_does_not_react_is_flagged_and_shows_the_frame_that_
         bench.review("correct", "OD.dcm", {}, pipeline="ir")
 
 
-def test_a_cluster_is_sent_a_long_video_whole(tmp_path):
-    (file := tmp_path / "a.dcm").write_bytes(cine([eye()] * 40))
+@pytest.mark.parametrize("mm_per_pixel", [0.2646, 0.025])
+def test_a_spacing_that_gives_an_impossible_iris_is_refused(bench, mm_per_pixel):
+    bench.drop("7_20260301_OD.dcm", dicom(eye(30), PixelSpacing=[mm_per_pixel] * 2))
+    record = bench.result("OD.dcm", "ir")
+    assert ("iris_diameter_mm" in record["measurements"], record["flags"]) == (False, None)
+    assert "is refused" in record["conflict"]
+
+
+def test_a_cluster_is_sent_a_long_video_in_chunks_and_keeps_no_copy(tmp_path):
+    (file := tmp_path / "a.dcm").write_bytes(cine([eye()] * 120))
     cluster = Cluster(tmp_path)
     try:
         cluster.add_workers(1)
         (record,) = json_lines(ocupipe("run", file, "--json", "--scheduler", cluster.address, cwd=tmp_path))
+        eventually(lambda: not list(tmp_path.glob("ocupipe-video-*")))
+        assert "a.dcm" not in cluster.log.read_text()
     finally:
         cluster.close()
-    assert (record["measurements"]["duration_s"], record["measurements"]["traced_share"]) == (pytest.approx(1.95), 1)
+    assert (record["measurements"]["duration_s"], record["measurements"]["traced_share"]) == (pytest.approx(5.95), 1)

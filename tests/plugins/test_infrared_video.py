@@ -9,19 +9,19 @@ import pytest
 from pydicom import dcmread, encaps, uid
 
 import ocupipe
-from ocupipe import Ellipse, Finding
+from ocupipe import Ellipse, Flash, Frame, Setup
 from ocupipe.config import Config, Folder, Limits
 from ocupipe.engine.analysis import analyse
 from ocupipe.engine.outcome import Job
 from ocupipe.engine.reading import read_for_job
 from ocupipe.imaging.video import open_video
-from ocupipe_plugins.infrared.light_reflex import light_response
+from ocupipe_plugins.infrared.quantities import FLAGS_OF_A_RECORDING
 from ocupipe_plugins.infrared.video.blinks import cleared
-from ocupipe_plugins.infrared.video.follower import Follower
+from ocupipe_plugins.infrared.video.tracker import PupilTracker
 from support.clinic import json_lines
 from support.clinic import ocupipe as command
-from support.pictures import encoded
-from support.recordings import LATENCY, LIGHT_AT, NARROWEST, RATE, WIDEST, cine, eye, reflex, write_video
+from support.pictures import encoded, rgb
+from support.recordings import LATENCY, LIGHT_AT, NARROWEST, RATE, WIDEST, cine, eye, reflex, swinging, write_video
 
 TIMES = np.arange(0, 4.5, 1 / RATE)
 BLINKS = (TIMES > 0.3) & (TIMES < 0.5) | (TIMES > 3.9) & (TIMES < 4.1)
@@ -70,7 +70,7 @@ def test_a_pupil_is_followed_through_saccades_and_upside_down(tmp_path):
     assert [result.measurements[name] for name in ("blink_count", "light_reflex", "constriction_share")] == [0, 0, None]
 
 
-def test_a_dropped_picture_or_a_flash_is_no_blink(tmp_path):
+def test_a_dropped_frame_or_a_flash_is_no_blink(tmp_path):
     frames = [eye(40)] * 8 + [0 * eye()] * 3 + [eye(40)] * 6 + [0 * eye() + 255] * 3 + [eye(40)] * 6
     result = ocupipe.measure(write_video(tmp_path / "a.avi", frames), "ir", Config())
     assert (result.measurements["blink_count"], result.measurements["traced_share"]) == (0, pytest.approx(20 / 26))
@@ -112,11 +112,12 @@ def test_what_was_followed_in_the_pupils_place_is_struck_from_the_trace():
             cv2.circle(grey, (x, 100), 15, 20, cv2.FILLED, cv2.LINE_AA)
         return grey
 
-    looked = Finding("ir", [], {"pupil": Ellipse(100, 100, 30, 30), "iris": Ellipse(100, 100, 100, 100)})
-    follower = Follower(lambda pixels: looked, 2, 0)
+    tracker = PupilTracker(0)
     for index, grey in enumerate([frame(100), frame(100), frame(150), frame(150), frame(100, 150)]):
-        follower.step(index / RATE, grey, grey, looking=index in (0, 4))
-    assert np.isnan(follower.diameters).tolist() == [False, False, True, True, False]
+        tracker.track(index / RATE, grey)
+        if index in (0, 4):
+            assert tracker.confirm(index / RATE, grey, Ellipse(100, 100, 30, 30), Ellipse(100, 100, 100, 100))
+    assert np.isnan(tracker.diameters()).tolist() == [False, False, True, True, False]
 
 
 def test_a_half_covered_pupil_and_a_glimpse_through_the_lashes_belong_to_the_blink():
@@ -184,73 +185,68 @@ def test_a_long_video_is_read_where_it_lies_and_must_not_change(shipped, tmp_pat
     assert "changed" in analyse(job, shipped.ready("ir"), Limits()).reason
 
 
-@pytest.mark.parametrize("rate", [30, 200])
-def test_the_reflex_is_measured_by_its_definitions(rate):
-    times = np.arange(0, 5, 1 / rate)
-    noise = np.random.default_rng(0).normal(0, 0.08, len(times))
-    response, amplitude = light_response(times, reflex(times) + noise, LIGHT_AT), WIDEST - NARROWEST
-    assert (response.baseline, response.least) == pytest.approx((WIDEST, NARROWEST), abs=0.3)
-    assert response.latency_s == pytest.approx(LATENCY, abs=0.02)
-    assert response.t75_s == pytest.approx(1.5, abs=0.08)
-    to_nine_tenths = 0.75 * np.arcsin(0.9) / (np.pi / 2)
-    speeds = 0.9 * amplitude / to_nine_tenths, amplitude * np.pi / 1.5, amplitude / 2
-    assert (response.mean_speed, response.peak_speed, response.dilation_speed) == pytest.approx(speeds, rel=0.07)
+def measured(shipped, frames, **setup):
+    return analyse(Job(cine(frames), "ir", setup=Setup(**setup)), shipped.ready("ir"), Limits()).eyes
 
 
-def test_nothing_is_timed_across_a_blink_or_past_the_end():
-    times = np.arange(0, 3, 1 / 30)
-    response = light_response(times, np.where(np.abs(times - 1.25) < 0.2, np.nan, reflex(times)), LIGHT_AT)
-    assert (response.latency_s, response.mean_speed, response.peak_speed, response.t75_s) == (None,) * 4
-    assert response.share == pytest.approx(0.36, abs=0.03)
-    assert light_response(times, reflex(times), 7) is None
-
-
-def test_a_blink_over_the_onset_leaves_the_baseline_that_was_seen_before_it():
-    times = np.arange(0, 5, 1 / 30)
-    response = light_response(times, np.where((times > 0.7) & (times < 1.6), np.nan, reflex(times)), LIGHT_AT)
-    assert (response.latency_s, response.mean_speed, response.peak_speed) == (None,) * 3
-    assert (response.baseline, response.least, response.t75_s) == pytest.approx((WIDEST, NARROWEST, 1.5), abs=0.1)
-
-
-@pytest.mark.parametrize("light_at_s", [LIGHT_AT, None])
-@pytest.mark.parametrize("hidden", [(1.72, 2.6), (1.72, 3.5), (1.85, 5)])
-def test_nothing_is_taken_from_a_trough_that_was_not_seen(light_at_s, hidden):
-    times = np.arange(0, 5, 1 / 30)
-    response = light_response(times, np.where(np.digitize(times, hidden) == 1, np.nan, reflex(times)), light_at_s)
-    assert response.onset_s == pytest.approx(LIGHT_AT + LATENCY, abs=0.02)
-    assert (response.trough_seen, response.mean_speed, response.dilation_speed, response.t75_s) == (False, *[None] * 3)
+def flags_of(found):
+    return [rule.label for rule in FLAGS_OF_A_RECORDING if rule.is_raised_by(found.measurements, {})]
 
 
 def test_a_video_that_ends_while_the_pupil_narrows_has_a_reflex_but_no_amplitude(shipped):
-    (cut,) = outcome(shipped, cine([eye(pupil) for pupil in reflex(TIMES[14:34])])).eyes
+    (cut,) = measured(shipped, [eye(pupil) for pupil in reflex(TIMES[14:34])])
     names = ("light_reflex", "constriction_share", "least_diameter_px")
     assert [cut.measurements[name] for name in names] == [1, None, None]
+    assert cut.confidence < 0.5
 
 
-def test_a_pupil_that_stays_narrow_to_the_end_has_its_amplitude():
-    times = np.arange(0, 3, 1 / 30)
-    response = light_response(times, reflex(np.minimum(times, 2)) - 0.1 * times, LIGHT_AT)
-    assert (response.trough_seen, response.share) == (True, pytest.approx(0.36, abs=0.01))
+def test_identical_frames_give_identical_diameters(shipped):
+    rng = np.random.default_rng(0)
+    noisy = [np.clip(eye(pupil) + rng.normal(0, 6, (240, 320)), 0, 255).astype(np.uint8) for pupil in (44, 41, 38)]
+    frames = (Frame(index / 10, rgb(noisy[index // 15])) for index in range(45))
+    (found,) = shipped.ready("ir").findings_in(frames)
+    assert np.ptp(found.trace.columns["pupil_diameter_px"].reshape(3, 15), axis=1).tolist() == [0, 0, 0]
 
 
-def test_a_drift_before_the_light_is_not_taken_for_the_reflex():
-    times = np.arange(-2, 5, 1 / 30)
-    response = light_response(times + 2, reflex(times) + 9 * np.clip(1.25 - times, 0, 1.2))
-    assert (response.baseline, response.onset_s - 2) == pytest.approx((WIDEST, LIGHT_AT + LATENCY), rel=0.04)
+@pytest.mark.parametrize("setup", [{}, {"light_at_s": LIGHT_AT}])
+def test_a_fixed_pupil_that_is_covered_at_first_gets_its_own_finding_and_a_flag(shipped, setup):
+    cover = np.zeros_like(eye())
+    frames = [np.hstack([eye(45) if time_s >= 2 else cover, eye(reflex(time_s))]) for time_s in TIMES]
+    fixed, fellow = measured(shipped, frames, **setup)
+    assert (fixed.position, fixed.measurements["light_reflex"], flags_of(fixed)) == (
+        "left",
+        0,
+        ["pupil does not react"],
+    )
+    assert (fellow.measurements["light_reflex"], flags_of(fellow)) == (1, [])
+    assert fellow.measurements["traced_share"] == 1
 
 
-def test_frames_too_far_apart_time_nothing():
-    times = np.arange(0, 12, 1 / 2)
-    assert light_response(times, reflex(times), LIGHT_AT) is None
+def test_eyes_that_are_covered_in_turn_are_never_joined_in_one_trace(shipped):
+    cover = np.zeros_like(eye())
+    frames = [np.hstack([cover, eye(50)])] * 20 + [np.hstack([eye(36), cover])] * 25
+    left, right = (each.measurements for each in measured(shipped, frames))
+    assert [left["median_diameter_px"], right["median_diameter_px"]] == pytest.approx([36, 50], abs=1)
+    assert 1 not in (left["light_reflex"], right["light_reflex"])
 
 
-def test_a_last_frame_that_falls_on_the_resampling_grid_is_measured():
-    times = np.arange(251) * 1000 / 120 / 1000
-    assert light_response(times, np.full(251, 40.0), LIGHT_AT).share == pytest.approx(0)
+def test_a_swinging_light_test_gives_each_flash_its_figures_and_names_the_weaker_eye(tmp_path):
+    times = np.arange(0, 13, 1 / 15)
+    flashes = [{"at_s": 1 + 3 * index, "eye": side} for index, side in enumerate(["OD", "OS"] * 2)]
+    diameters = swinging(times, [flash["at_s"] for flash in flashes], [0.3, 0.15] * 2)
+    file = write_video(tmp_path / "a.avi", map(eye, diameters), 15)
+    result = ocupipe.measure(file, "ir", Config(folders=[Folder(path=tmp_path, flashes=flashes)]))
+    values = result.measurements
+    assert [values[f"flash_{n}_constriction_share"] for n in (1, 2, 3, 4)] == pytest.approx([0.3, 0.15] * 2, abs=0.02)
+    assert [values[f"flash_{n}_latency_s"] for n in (1, 2, 3, 4)] == pytest.approx([LATENCY] * 4, abs=0.04)
+    assert values["rapd_score"] == pytest.approx(3, abs=0.3)
+    assert result.flags == "relative afferent defect in OS"
+    assert list(result.trace.moments) == ["flash 1 OD", "flash 2 OS", "flash 3 OD", "flash 4 OS"]
+    unscheduled = ocupipe.measure(file, "ir", Config())
+    assert (unscheduled.measurements["response_count"], "rapd_score" in unscheduled.measurements) == (4, False)
+    assert unscheduled.fingerprint != result.fingerprint
 
 
-def test_unrest_and_glitches_are_no_reflex():
-    times = np.arange(0, 10, 1 / 30)
-    diameters = 50 + 2 * np.sin(2 * times)
-    diameters[100:104] = 25
-    assert light_response(times, diameters) is None
+def test_flashes_survive_in_a_recipe(shipped):
+    setup = Setup(flashes=(Flash(1, "OD"), Flash(5)))
+    assert Setup.in_recipe(shipped.ready("ir").under(setup).recipe) == setup

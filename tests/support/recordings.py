@@ -21,6 +21,14 @@ def reflex(times, widest=WIDEST, narrowest=NARROWEST):
     return widest - (widest - narrowest) * np.clip(share, 0, 1)
 
 
+def swinging(times, lights_s, shares):
+    """The diameter under several flashes, each with the shape of `reflex` and its own share of the baseline."""
+    return WIDEST * (
+        1
+        - sum(share * (1 - reflex(times - at_s + LIGHT_AT, 1, 0)) for at_s, share in zip(lights_s, shares, strict=True))
+    )
+
+
 @cache
 def _half_size(**drawn):
     return cv2.resize(synthetic_eye(**drawn), None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)

@@ -6,17 +6,25 @@ import heapq
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import date
+from typing import NamedTuple
 
-from ocupipe.cli.name_proposals import Proposal, propose
+from ocupipe.cli.name_proposals import Proposal, propose, suggest_eye_names
 from ocupipe.config import Folder
 from ocupipe.console import say
 from ocupipe.files import walk
 from ocupipe.imaging.files import begins_picture, format_of, is_clutter, named_as_image
 from ocupipe.imaging.sidecars import is_sidecar
-from ocupipe.model.identity import MAIN_FIELDS, Claim, Identity, in_words, reconcile
+from ocupipe.model.identity import Claim, Identity, in_words, reconcile
 from ocupipe.plugin.identity import IdentityReaders
 
 _MOST_TO_LEARN_FROM, _HEADER_BYTES, _EXAMPLES = 500, 64_000, 3
+
+
+class _Lacks(NamedTuple):
+    patient: bool
+    eye: bool
+    time: bool
+    agreement: bool
 
 
 def show_identities(folder: Folder, most: int, readers: IdentityReaders) -> None:
@@ -28,19 +36,34 @@ def show_identities(folder: Folder, most: int, readers: IdentityReaders) -> None
         return _reconciled(readers.from_place(path, folder, is_picture=is_picture))
 
     # Grouped by what the name lacks, so that one odd name among thousands is still shown.
-    groups: dict[tuple[bool, ...], list[str]] = {}
+    groups: dict[_Lacks, list[str]] = {}
     for path, _ in walk(folder.path, unreadable):
         if not is_clutter(path) and not (folder.sidecar and is_sidecar(path, folder.sidecar.suffix)):
             read = identity(path)
-            lacks = (*(getattr(read, field) is None for field in MAIN_FIELDS), bool(read.conflicts))
+            lacks = _Lacks(read.patient is None, read.eye is None, read.captured_at is None, bool(read.conflicts))
             groups.setdefault(lacks, []).append(path)
     for _, paths in sorted(groups.items()):
         for path in heapq.nsmallest(most, paths):
             say(f"  {_line(path, identity(path))}")
         if len(paths) > most:
             say(f"  ... and {len(paths) - most} more that give the same fields")
+    if not (folder.sidecar and folder.sidecar.eye) and any(lacks.eye for lacks in groups):
+        images = sorted(path for paths in groups.values() for path in paths if named_as_image(path))
+        folder = _with_suggested_eye_names(folder, images)
     if not (folder.sidecar and folder.sidecar.patient):
-        _propose_templates(folder, sorted(path for lacks in groups if lacks[0] for path in groups[lacks]), readers)
+        nameless = sorted(path for lacks, paths in groups.items() if lacks.patient for path in paths)
+        _propose_templates(folder, [path for path in nameless if not identity(path).patient], readers)
+
+
+def _with_suggested_eye_names(folder: Folder, paths: Sequence[str]) -> Folder:
+    """Show any suggestion, and return the folder as it would be with it."""
+    suggested = suggest_eye_names(paths, folder.eyes)
+    if not suggested:
+        return folder
+    eye_names = {**folder.eye_names, **suggested}
+    say("  Some names seem to use another word for an eye. If this is right, put it under the folder in the config:")
+    say(f"    eye_names: {{{', '.join(f'{word}: {eye}' for word, eye in eye_names.items())}}}")
+    return folder.model_copy(update={"eye_names": eye_names})
 
 
 def _propose_templates(folder: Folder, nameless: Sequence[str], readers: IdentityReaders) -> None:

@@ -1,4 +1,4 @@
-"""Proposes name templates from the names in a folder, for a person to confirm."""
+"""Proposes name templates and eye names from the names in a folder, for a person to confirm."""
 
 from __future__ import annotations
 
@@ -11,12 +11,17 @@ from datetime import date, datetime
 from typing import NamedTuple
 
 from ocupipe.config.name_template import NameTemplate, read_moment
+from ocupipe.model.identity import EYES
 
 _MOST_SHAPES = 3
 _DATE = r"(?<![^\W_])(?:(?:19|20)\d\d([-._]?)\d\d\1\d\d|\d\d?([-._])\d\d?\2\d{4}|\d{8})(?:\d{6})?(?![^\W_])"
 _TIME = r"\d\d([-._]?)\d\d\1\d\d"
 _COUNTERS = re.compile(r"(img|image|dsc[fn]?|pic|picture|photo|capture|scan|frame|screenshot)[-_ ]?\d*", re.IGNORECASE)
 _YEAR_FIRST, _DAY_FIRST, _MONTH_FIRST = "%Y{0}%m{0}%d", "%d{0}%m{0}%Y", "%m{0}%d{0}%Y"
+# Spanish, Portuguese, French, Italian and German. They are only suggested, as each can also mean something else.
+_FOREIGN_EYES = dict.fromkeys(("dx", "ra", "derecho", "direito", "droit", "destro", "rechts"), "OD") | dict.fromkeys(
+    ("oi", "oe", "og", "sx", "la", "izquierdo", "esquerdo", "gauche", "sinistro", "links"), "OS"
+)
 
 
 class Proposal(NamedTuple):
@@ -28,6 +33,32 @@ class Proposal(NamedTuple):
 class _Date(NamedTuple):
     day: date
     forms: tuple[str, ...]
+
+
+def suggest_eye_names(paths: Sequence[str], eyes: Mapping[str, str]) -> dict[str, str]:
+    """Return the unknown words that seem to name an eye, each with the eye that it probably means."""
+    suggestions: dict[str, str] = {}
+    known_at: dict[tuple[int, int], set[str]] = {}
+    unknown_at: dict[tuple[int, int], set[str]] = {}
+    for path in paths:
+        words = re.findall(r"[^\W\d_]+|\d+", posixpath.splitext(path)[0])
+        has_eye = any(word.casefold() in eyes for word in words)
+        for index, word in enumerate(words):
+            place = len(words), index
+            if word.casefold() in eyes:
+                known_at.setdefault(place, set()).add(eyes[word.casefold()])
+            elif not has_eye and word.casefold() in _FOREIGN_EYES:
+                suggestions[word.upper()] = _FOREIGN_EYES[word.casefold()]
+            elif not has_eye and word.isalpha():
+                unknown_at.setdefault(place, set()).add(word.upper())
+    if "RA" not in suggestions:
+        suggestions.pop("LA", None)  # it is common in surnames
+    # One unknown word, where the other names all give the same eye, is probably the other eye.
+    for place, candidates in unknown_at.items():
+        missing = set(EYES) - known_at.get(place, set())
+        if len(candidates) == len(missing) == 1 and not suggestions:
+            suggestions[candidates.pop()] = missing.pop()
+    return suggestions
 
 
 def propose(paths: Sequence[str], eyes: Mapping[str, str]) -> list[Proposal]:

@@ -12,7 +12,6 @@ from ocupipe.model.identity import Eye
 from ocupipe.model.settings import ConfigPath, Settings, as_list, refuse
 from ocupipe.model.setup import Flash, Setup, Turn
 
-_MOST_FLASHES = 24
 _SHORTEST_FLASH_INTERVAL_S = 1.0  # a pupil needs about this long to constrict
 
 
@@ -35,7 +34,7 @@ class Camera(Settings):
     mirrored: bool = False
     ruler: str | None = None
     light_at_s: float | None = Field(default=None, ge=0, allow_inf_nan=False)
-    flashes: tuple[FlashSettings, ...] = Field(default=(), max_length=_MOST_FLASHES)
+    flashes: tuple[FlashSettings, ...] = Field(default=(), max_length=Setup.MOST_FLASHES)
 
     @property
     def setup(self) -> Setup:

@@ -27,7 +27,9 @@ _MP4, _MATROSKA = ("MPEG-4", "QuickTime"), ("Matroska", "WebM")
 _OVERRUN = re.compile(r"size (\d+) is more than maximal permitted size (\d+) \([^)]*offset (0x\w+)")
 _UNKNOWN_SIZE = 2**56 - 1  # what a live recorder writes in Matroska
 _MATROSKA_HEADER_BYTES = 65_536
-_PROJECTION = re.compile(rb"\x76\x70(?:[\x80-\xff]|\x01\0{6}.)((?:\x76[\x71\x73-\x75](?:\x81.|\x84.{4}|\x88.{8}))+)", re.S)
+_PROJECTION = re.compile(
+    rb"\x76\x70(?:[\x80-\xff]|\x01\0{6}.)((?:\x76[\x71\x73-\x75](?:\x81.|\x84.{4}|\x88.{8}))+)", re.S
+)
 
 
 class _Box(NamedTuple):
@@ -45,7 +47,7 @@ class Container:
         self._stream = stream  # OpenCV crashes if it drops the last reference to a stream
         self._size = stream.seek(0, os.SEEK_END)
         general, *tracks = json.loads(MediaInfo.parse(stream, output="JSON", full=False))["media"]["track"]
-        video = next((track for track in tracks if track["@type"] == "Video"), {})
+        video: dict[str, str] = next((track for track in tracks if track["@type"] == "Video"), {})
         has_sound = any(track["@type"] == "Audio" for track in tracks)
         container_format = general.get("Format")
         if self._is_cut_short(general) or self._ends_unwritten(container_format, has_sound):
@@ -105,7 +107,9 @@ class Container:
 
     def _is_cut_short(self, general: dict[str, Any]) -> bool:
         """FFmpeg plays as much as there is, so the container must show whether that is all."""
-        if general.get("Format") in _MP4:  # devices append data of their own to MP4 and AVI files, which MediaInfo takes for a cut
+        if (
+            general.get("Format") in _MP4
+        ):  # devices append data of their own to MP4 and AVI files, which MediaInfo takes for a cut
             *_, last = self._boxes(0, self._size)
             return last.end > self._size and last.kind.replace(b" ", b"").isalnum()
         if general.get("Format") == "AVI":
@@ -151,7 +155,12 @@ class Container:
     def _find(self, parent: _Box, *path: bytes) -> list[_Box]:
         found = [parent]
         for kind in path:
-            found = [box for outer in found for box in self._boxes(outer.start, min(outer.end, self._size)) if box.kind == kind]
+            found = [
+                box
+                for outer in found
+                for box in self._boxes(outer.start, min(outer.end, self._size))
+                if box.kind == kind
+            ]
         return found
 
     def _boxes(self, start: int, end: int) -> Iterator[_Box]:

@@ -74,7 +74,9 @@ def with_square_pixels(pixels: Array, aspect: float) -> Array:
     if abs(aspect - 1) <= 0.01:
         return pixels
     if not 1 / _MOST_STRETCH <= aspect <= _MOST_STRETCH:
-        raise Unreadable(f"The file's pixel aspect ratio of {aspect:.3g} is not plausible; export it with square pixels.")
+        raise Unreadable(
+            f"The file's pixel aspect ratio of {aspect:.3g} is not plausible; export it with square pixels."
+        )
     return to_rgb(cv2.resize(pixels, None, fx=max(aspect, 1), fy=max(1 / aspect, 1), interpolation=cv2.INTER_CUBIC))
 
 

@@ -1,4 +1,4 @@
-"""A video as algorithms see it, and what they follow through one."""
+"""A video as a method receives it, and the values that a method traces through it."""
 
 from __future__ import annotations
 
@@ -11,15 +11,32 @@ from ocupipe.model.setup import Setup
 
 
 class Frame(NamedTuple):
+    """One frame of a video.
+
+    Attributes
+    ----------
+    time_s
+        The time in seconds from the first frame, by the file's own timestamps.
+    pixels : (rows, columns, 3) array of uint8
+        The upright RGB image. It is read-only.
+    """
+
     time_s: float
-    """From the first frame, by the file's own timestamps."""
     pixels: Array
-    """As a Photo's."""
 
 
 @dataclass(frozen=True)
 class Recording:
-    """`frames` can be gone through once. Keep few of them: a recording need not fit in memory."""
+    """A video, as `Method.analyse_recording` receives it.
+
+    Attributes
+    ----------
+    frames
+        The frames in order of time. They can be iterated only once. Keep few of them, because a video need not fit
+        in memory.
+    setup
+        The settings of the camera's folder, including the times of its lights.
+    """
 
     frames: Iterator[Frame]
     setup: Setup = field(default_factory=Setup)
@@ -27,12 +44,27 @@ class Recording:
 
 @dataclass(frozen=True)
 class Trace:
-    """Values for each frame of a recording, NaN where there is none. The first of `columns` is plotted."""
+    """Values for each frame of a video. They are stored as a CSV file and as a plot.
+
+    Attributes
+    ----------
+    times_s : (frames,) array
+        The time of each frame, in seconds.
+    columns
+        A (frames,) array for each quantity, by its name, with NaN where a frame has no value. The first is plotted.
+    title
+        The title of the plot.
+    moments
+        Times in seconds to mark on the plot, by their labels.
+    spans
+        Periods to shade on the plot, by their labels. Each is a start and an end in seconds.
+    fits
+        Fitted curves to draw over the first column. Each is an array of times and an array of values.
+    """
 
     times_s: Array
     columns: Mapping[str, Array]
     title: str = ""
     moments: Mapping[str, float] = field(default_factory=dict)
-    """Times to mark on the plot, by their labels."""
     spans: Mapping[str, Sequence[tuple[float, float]]] = field(default_factory=dict)
-    """Stretches of time to shade, by their labels."""
+    fits: Sequence[tuple[Array, Array]] = ()

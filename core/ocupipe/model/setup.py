@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from dataclasses import asdict, dataclass
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 from ocupipe.model.identity import Eye
 
@@ -45,6 +45,8 @@ class Setup:
     flashes
         The light stimuli of a video that has several, in order of time. Each has ``at_s`` and ``eye``.
     """
+
+    MOST_FLASHES: ClassVar[int] = 24
 
     turned: Turn = 0
     mirrored: bool = False

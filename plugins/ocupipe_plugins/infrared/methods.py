@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 class InfraredMethod(Method):
     """Also measures a video: it segments a frame every `look_every_s` seconds, and tracks the pupil in between."""
 
-    version = "3"
+    version = "4"
     modalities = ("ir", "ir-video")
 
     look_every_s: float = Field(default=2, gt=0)

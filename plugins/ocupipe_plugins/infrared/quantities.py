@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 
 from ocupipe import FlagRule, Measurement, Quantity, Setup
 
@@ -33,9 +34,17 @@ OF_A_STILL = _with_estimates(
     Quantity("pupil_decentration_px", "Pupil decentration", "px", 1, prominence="listed"),
     Quantity("iris_visible_share", "Visible share of iris", worse="lower", prominence="listed"),
 )
+_OF_EACH_FLASH = (
+    Quantity("constriction_share", "constriction, share of baseline", worse="lower", prominence="listed"),
+    Quantity("latency_s", "latency", "s", prominence="listed"),
+    Quantity("baseline_diameter_px", "baseline diameter", "px", 1, prominence="detail"),
+    Quantity("peak_constriction_speed_px", "peak constriction speed", "px/s", 1, worse="lower", prominence="detail"),
+)
 OF_A_RECORDING = _with_estimates(
     Quantity("light_reflex", "Light reflex", precision=0, prominence="headline", words=("none seen", "seen")),
     Quantity("constriction_share", "Constriction, share of baseline", worse="lower"),
+    Quantity("rapd_score", "RAPD score", prominence="headline"),
+    Quantity("response_count", "Responses seen", precision=0, prominence="listed"),
     Quantity("blink_count", "Blinks", precision=0, prominence="headline"),
     Quantity("baseline_diameter_px", "Baseline diameter", "px", 1),
     Quantity("least_diameter_px", "Least diameter", "px", 1, prominence="listed"),
@@ -49,6 +58,11 @@ OF_A_RECORDING = _with_estimates(
     Quantity("duration_s", "Duration", "s", 1, prominence="listed"),
     Quantity("frame_diameter_px", "Pupil diameter in the frame shown", "px", 1, prominence="listed"),
     Quantity("frame_time_s", "Time of the frame shown", "s", prominence="detail"),
+    *(
+        replace(quantity, name=f"flash_{number}_{quantity.name}", label=f"Flash {number}: {quantity.label}")
+        for number in range(1, Setup.MOST_FLASHES + 1)
+        for quantity in _OF_EACH_FLASH
+    ),
 )
 
 FLAGS_OF_A_STILL = (
@@ -58,7 +72,12 @@ FLAGS_OF_A_STILL = (
         "unequal_pupils", "unequal pupils", "pupil_diameter_mm", "unequal", 1, (0, 10), ("frame_diameter_mm",), _BY_IRIS
     ),
 )
-FLAGS_OF_A_RECORDING = (FlagRule("no_reaction", "pupil does not react", "constriction_share", "below", 0.05, (0, 1)),)
+FLAGS_OF_A_RECORDING = (
+    FlagRule("no_reaction", "pupil does not react", "constriction_share", "below", 0.05, (0, 1)),
+    # Either pupil shows a defect of either eye, so the flag itself must name the eye.
+    FlagRule("rapd_os", "relative afferent defect in OS", "rapd_score", "above", 0.5, (0, 20)),
+    FlagRule("rapd_od", "relative afferent defect in OD", "rapd_score", "below", -0.5, (-20, 0)),
+)
 
 
 def measurements_of(values: Mapping[str, float | None], setup: Setup) -> Iterable[Measurement]:

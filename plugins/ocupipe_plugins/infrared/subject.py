@@ -72,6 +72,24 @@ class Infrared(Subject):
             return infrared_mask(earlier.mask > 0, *rings)
         return infrared_mask(opening_between(_lids(shapes), size), *rings)
 
+    def shapes_fault(self, shapes: Mapping[str, Shape | None]) -> str | None:
+        import numpy as np
+
+        for name in _LIDS:
+            if isinstance(lid := shapes.get(name), Curve):
+                columns = np.array(lid.points)[:, 0]
+                if np.abs(np.diff(columns)).sum() >= 1.2 * np.ptp(columns):
+                    label = self.structure(name).label
+                    return f"the {label} must run from one side of the eye to the other, without turning back"
+        (upper, lower), pupil, reflex = _lids(shapes), shapes.get("pupil"), shapes.get("reflex")
+        if upper and lower and isinstance(pupil, Ellipse):
+            # The lids may cross at the corners of the eye, but not where they are measured.
+            measured_at = [pupil.x, reflex.x] if isinstance(reflex, Point) else [pupil.x]
+            tops, bottoms = (np.interp(measured_at, *np.array(lid.points).T) for lid in (upper, lower))
+            if (tops > bottoms).any():
+                return "the upper lid must lie above the lower lid"
+        return None
+
     def owns(self, mask: Array) -> bool:
         return bool((mask == IrClass.IRIS).any() and (mask == IrClass.PUPIL).any())
 

@@ -1,1 +1,1 @@
-"""A pupil through a recording: full looks now and then, its edge followed in between, and what the trace shows."""
+"""Tracks a pupil through a video, and measures its blinks and its responses to light."""

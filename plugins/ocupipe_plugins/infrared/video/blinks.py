@@ -1,4 +1,4 @@
-"""Tells blinks among the gaps in a trace, and clears the frames around them."""
+"""Finds the blinks among the gaps in a trace, and removes the unreliable frames around them."""
 
 from __future__ import annotations
 
@@ -10,6 +10,8 @@ _SHORTEST_BLINK, _LONGEST_BLINK = 0.03, 3.0
 _BRIEFEST_OPENING = 0.06
 """A pupil that shows for less than this between two gaps is a glimpse through the lashes."""
 _LID_NEARBY = 0.1
+_JUMP = 0.07
+"""No pupil changes by this share from one frame to the next."""
 
 
 def _runs(flags: Array) -> list[tuple[int, int]]:
@@ -17,15 +19,20 @@ def _runs(flags: Array) -> list[tuple[int, int]]:
     return list(zip(changes[::2], changes[1::2], strict=True))
 
 
-def cleared(times_s: Array, diameters: Array, seen: Array) -> Array:
-    """Without the diameters next to a gap that rest on much less of the edge than is usual for this eye."""
+def cleared(times_s: Array, diameters: Array, visible: Array) -> Array:
+    """Remove the unreliable diameters next to a gap: those where much of the edge is hidden, or the size jumps."""
     kept = diameters.copy()
-    doubtful = seen < 0.8 * np.median(seen[np.isfinite(kept)])
+    if np.isnan(kept).all():
+        return kept
+    is_hidden = visible < 0.8 * np.median(visible[np.isfinite(kept)])
     for start, stop in _runs(np.isnan(diameters)):
         for edge, way in ((start, -1), (stop - 1, 1)):
             index = edge + way
-            while 0 <= index < len(kept) and doubtful[index] and abs(times_s[index] - times_s[edge]) <= _LID_NEARBY:
-                kept[index], index = np.nan, index + way
+            while 0 < index < len(kept) - 1 and abs(times_s[index] - times_s[edge]) <= _LID_NEARBY:
+                if not (is_hidden[index] or abs(diameters[index] / diameters[index + way] - 1) > _JUMP):
+                    break
+                kept[index] = np.nan
+                index += way
     for start, stop in _runs(np.isfinite(kept)):
         if start > 0 and stop < len(kept) and times_s[stop] - times_s[start] < _BRIEFEST_OPENING:
             kept[start:stop] = np.nan
@@ -33,7 +40,7 @@ def cleared(times_s: Array, diameters: Array, seen: Array) -> Array:
 
 
 def blinks(times_s: Array, diameters: Array, covered: Array) -> list[tuple[float, float]]:
-    """When each began and ended. A gap counts if a lid covered the pupil in it, and the eye soon opened again."""
+    """Return each start and end. A gap counts if a lid covered the pupil in it, and the eye soon opened again."""
     found = []
     for start, stop in _runs(np.isnan(diameters)):
         if start > 0 and stop < len(diameters) and covered[start:stop].any():

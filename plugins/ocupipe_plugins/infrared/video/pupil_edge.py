@@ -1,4 +1,8 @@
-"""Finds a pupil's edge near where it was, along rays from its centre. It takes a fraction of a millisecond."""
+"""Finds a pupil's edge near its last position, along rays from its centre, in a fraction of a millisecond.
+
+A robust fit to the steepest point of each ray finds the edge among lids and glints. Its result jumps when a ray
+changes sides, so `refine` then measures the ellipse in a way that varies smoothly with the pixels.
+"""
 
 from __future__ import annotations
 
@@ -16,20 +20,26 @@ _DIRECTIONS = np.stack([np.cos(_TURNS), np.sin(_TURNS)])
 _RADII = np.linspace(0.45, 1.57, _SAMPLES, dtype=np.float32)
 """Where each ray is read, as a share of the expected radius."""
 _ON_EDGE = 0.05
-_LEAST_SEEN = 0.45
+_LEAST_VISIBLE = 0.5
 _SEARCH_PUPIL = 10
+_ACROSS_EDGE = np.linspace(-1.25, 1, 19, dtype=np.float32)
+"""Where a ray is read to refine it, in reaches from the edge. The pupil is the plainer side, so more of it is used."""
+_EDGE_REACH_PX, _EDGE_TOLERANCE_PX = 5.5, 1.5
+_MOST_REFINEMENTS, _CONVERGED = 4, 0.006
 
 # A small change of an ellipse adds these harmonics to its radius: size, shift, and stretch.
 _HARMONICS = np.column_stack([np.ones(_RAYS), *_DIRECTIONS, np.cos(2 * _TURNS), np.sin(2 * _TURNS)])
 _KEEP_SHAPE = np.diag([0, 0, 0, 1.5, 1.5])
+_NEIGHBOURS = np.exp(3 * np.cos(_TURNS[:, None] - _TURNS))
+_STEADYING = 0.01 * np.eye(5)
 _TRIPLES = np.array([(ray + gap * np.arange(3)) % _RAYS for gap in (7, 11, 16) for ray in range(0, _RAYS, 2)])
 _THROUGH_TRIPLE = _HARMONICS[:, :3] @ np.linalg.inv(_HARMONICS[_TRIPLES, :3])
 
 
 class Edge(NamedTuple):
     pupil: Ellipse
-    seen: float
-    """The share of the edge that bears the ellipse out."""
+    visible: float
+    """The share of the edge that lies on the ellipse."""
     contrast: float
     """The step across the edge, over the brighter side's level. It is negative for a bright pupil."""
 
@@ -42,15 +52,14 @@ def follow_edge(grey: Array, near: Ellipse, sign: int) -> Edge | None:
             return None
         pupil = edge.pupil
         if math.hypot(pupil.x - near.x, pupil.y - near.y) + abs(pupil.major - near.major) < 0.05 * near.major:
-            return edge if edge.seen >= _LEAST_SEEN else None
+            return edge if edge.visible >= _LEAST_VISIBLE else None
         near = pupil
     return None
 
 
 def _fit_once(grey: Array, near: Ellipse, sign: int) -> Edge | None:
-    cos, sin = math.cos(math.radians(near.angle)), math.sin(math.radians(near.angle))
-    axes = np.array([[cos * near.major, -sin * near.minor], [sin * near.major, cos * near.minor]]) / 2
-    profiles = sign * _profiles(grey, near, axes)
+    axes = _axes(near)
+    profiles = sign * cv2.GaussianBlur(_profiles(grey, near, axes, _RADII), (5, 3), 1.0)
     rises = profiles[:, 2:] - profiles[:, :-2]
     # A glint also rises steeply, but to far more than the iris does.
     inner, outer = np.sort(profiles[:, [4, 21]], axis=0)[_RAYS // 2].tolist()
@@ -61,7 +70,7 @@ def _fit_once(grey: Array, near: Ellipse, sign: int) -> Edge | None:
     before, at, after = rises[rays, places - 1], rises[rays, places], rises[rays, places + 1]
     shift = np.clip((after - before) / (2 * np.maximum(2 * at - before - after, 1e-3)), -1, 1)
     offsets = _RADII[0] - 1 + (places + 1 + shift) * (_RADII[1] - _RADII[0])
-    clear, tolerance = at > 0.12 * step, max(_ON_EDGE, 1.4 / near.minor)
+    clear, tolerance = at > 0.12 * step, max(_ON_EDGE, 1.8 / near.minor)
     guesses = (_THROUGH_TRIPLE @ offsets[_TRIPLES][..., None])[..., 0]
     misses = np.where(clear, np.minimum(np.abs(guesses - offsets), tolerance), tolerance)
     agree = misses[misses.sum(axis=1).argmin()] < tolerance
@@ -76,11 +85,56 @@ def _fit_once(grey: Array, near: Ellipse, sign: int) -> Edge | None:
     return Edge(pupil, float(agree.mean()), sign * step / max(abs(inner), abs(outer))) if pupil.minor > 3 else None
 
 
-def _profiles(grey: Array, near: Ellipse, axes: Array) -> Array:
-    """(rays, samples), smoothed a little both ways."""
-    across, down = (axes @ _DIRECTIONS).astype(np.float32)[:, :, None] * _RADII
+def refine(grey: Array, edge: Edge) -> Edge:
+    """Iterate to the ellipse that this frame alone gives, so that no error is carried from frame to frame."""
+    pupil, sign = edge.pupil, 1 if edge.contrast > 0 else -1
+    for _ in range(_MOST_REFINEMENTS):
+        axes = _axes(pupil)
+        change = _refinement(grey, pupil, axes, sign, stiffness=40 * max(0.7 - edge.visible, 0))
+        pupil = _changed(pupil, axes, change)
+        if np.abs(change).max() < _CONVERGED:
+            break
+    return edge._replace(pupil=pupil) if pupil.minor > 3 else edge
+
+
+def _refinement(grey: Array, near: Ellipse, axes: Array, sign: int, stiffness: float) -> Array:
+    """Return a change of the ellipse. Each ray's edge is where a sharp step would enclose the same brightness.
+
+    Blur and compression spread an edge, but hardly change that integral.
+    """
+    radius = (near.major + near.minor) / 4
+    reach = min(max(_EDGE_REACH_PX / radius, 0.15), 0.35)
+    profiles = _profiles(grey, near, axes, 1 + reach * _ACROSS_EDGE)
+    inner, outer = profiles[:, :3].sum(axis=1) / 3, profiles[:, -3:].sum(axis=1) / 3
+    steps = np.maximum(sign * (outer - inner), 1e-3)
+    step, level = np.sort([steps, np.maximum(inner, outer)])[:, _RAYS // 2].tolist()
+    glare = (profiles.max(axis=1) - level) / max(min(2.5 * step, (255 - level) / 2), 10)
+    trust = np.clip(1.5 - glare, 1e-3, 1) * np.minimum(steps / step, 1) ** 3
+    # The levels of pupil and iris are averaged over neighbouring rays, as one ray's are noisy.
+    total, inner, steps = np.array([trust, trust * inner, trust * steps]) @ _NEIGHBOURS
+    rise = (profiles - (inner / total)[:, None]) * (sign * total / steps)[:, None]
+    outside = np.clip(2 * rise - 0.5, 0, 1)  # the texture on either side is clipped away
+    offsets = reach * (_ACROSS_EDGE[-1] - (outside.sum(axis=1) - 0.5) * (_ACROSS_EDGE[1] - _ACROSS_EDGE[0]))
+    tolerance, misses = min(max(_EDGE_TOLERANCE_PX / radius, _ON_EDGE), 0.12), offsets
+    for _ in range(2):
+        weighted = _HARMONICS.T * (trust / (1 + (misses / tolerance) ** 2) ** 2)
+        change = np.linalg.solve(weighted @ _HARMONICS + stiffness * _KEEP_SHAPE + _STEADYING, weighted @ offsets)
+        misses = offsets - _HARMONICS @ change
+    return change
+
+
+def _axes(ellipse: Ellipse) -> Array:
+    """Return the matrix that maps the unit circle to the ellipse. It is symmetric, so the rays do not rotate."""
+    cos, sin = math.cos(math.radians(2 * ellipse.angle)), math.sin(math.radians(2 * ellipse.angle))
+    mean, half = (ellipse.major + ellipse.minor) / 4, (ellipse.major - ellipse.minor) / 4
+    return np.array([[mean + half * cos, half * sin], [half * sin, mean - half * cos]])
+
+
+def _profiles(grey: Array, near: Ellipse, axes: Array, radii: Array) -> Array:
+    """Return the brightness along each ray, as (rays, radii)."""
+    across, down = (axes @ _DIRECTIONS).astype(np.float32)[:, :, None] * radii
     read = cv2.remap(grey, across + near.x, down + near.y, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
-    return cv2.GaussianBlur(read.astype(np.float32), (5, 1), 1.0)
+    return read.astype(np.float32)
 
 
 def _changed(near: Ellipse, axes: Array, change: Array) -> Ellipse:
@@ -94,7 +148,7 @@ def _changed(near: Ellipse, axes: Array, change: Array) -> Ellipse:
 
 
 def search(grey: Array, last: Ellipse, reach: float, sign: int) -> Ellipse:
-    """The pupil as it was last seen, moved to the place within `reach` that stands out most from all four sides."""
+    """Return the last pupil, moved to the place within `reach` that stands out most from all four sides."""
     left, top = (max(int(centre - reach - last.major), 0) for centre in (last.x, last.y))
     part = grey[top : max(int(last.y + reach + last.major), 0), left : max(int(last.x + reach + last.major), 0)]
     stride = max(round(last.major / _SEARCH_PUPIL), 1)
