@@ -9,6 +9,8 @@ import pytest
 
 import ocupipe
 from ocupipe import Quantity, UsageError
+from ocupipe.cli import build_app
+from ocupipe.cli.repeated_options import refuse_repeated_options
 from ocupipe.console import say_result
 from ocupipe.engine.batch import Listing
 from ocupipe.engine.scales import scales_by_file
@@ -130,3 +132,13 @@ def test_measure_names_measure_many_for_a_folder_several_files_or_several_pipeli
     for arguments in ([tmp_path], [["a.png", "b.png"]], [tmp_path.glob("*")], ["a.png", ["fundus", "ir"]]):
         with pytest.raises(UsageError, match=r"ocupipe\.measure_many"):
             ocupipe.measure(*arguments)
+
+
+def test_an_option_that_takes_one_value_is_refused_when_it_is_repeated():
+    app = build_app()
+    refuse_repeated_options(app)
+    with pytest.raises(UsageError, match="--table is given 2 times"):
+        app(
+            ["run", "in", "--pipeline", "a", "--pipeline", "b", "--table=a.csv", "--table", "b.csv"],
+            standalone_mode=False,
+        )

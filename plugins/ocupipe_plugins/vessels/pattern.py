@@ -6,6 +6,7 @@ import math
 import zlib
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 
 import cv2
 import numpy as np
@@ -109,7 +110,9 @@ class Part:
 
     @cached_property
     def area(self) -> float:
-        return float(cv2.sumElems(self.tree.coverage * self.in_view)[0] / 255)
+        return float(
+            cv2.mean(self.tree.coverage, self.in_view.view(np.uint8))[0] / 255 * np.count_nonzero(self.in_view)
+        )
 
     @cached_property
     def segments(self) -> list[tuple[Array, Array]]:
@@ -118,8 +121,9 @@ class Part:
         for line, curvatures in zip(self.tree.centrelines, self.tree.curvatures, strict=True):
             if curvatures is None:
                 continue
-            inside = self.ring.contains(*line.T) if self.ring else np.ones(len(line), bool)
-            if inside.any():
+            if self.ring is None:
+                segments.append((line, curvatures))
+            elif (inside := self.ring.contains(*line.T)).any():
                 runs = np.flatnonzero(np.diff(inside, prepend=False, append=False)).reshape(-1, 2)
                 segments += [(line[a:b], curvatures[a:b]) for a, b in runs if b - a >= SHORTEST_SEGMENT]
         return segments
@@ -242,24 +246,27 @@ def tortuosity_density(part: Part) -> float | None:
     """
     total = length = 0.0
     for line, curvatures in part.segments:
-        along = np.append(0, _step_lengths(line).cumsum())
-        ends = np.concatenate([[0], _inflections(curvatures), [len(line) - 1]])
-        turns = len(ends) - 1
+        steps, inflections = _step_lengths(line), _inflections(curvatures)
+        turns = len(inflections) + 1
         if turns > 1:
-            arcs, chords = np.diff(along[ends]), _step_lengths(line[ends])
+            starts = [0, *inflections]
+            arcs, chords = np.add.reduceat(steps, starts), _step_lengths(line[[*starts, -1]])
             total += (turns - 1) / turns * float((arcs / np.maximum(chords, 1) - 1).clip(0).sum())
-        length += along[-1]
+        length += float(steps.sum())
     return total / length * FIELD_DIAMETER if length else None
 
 
-def _inflections(curvatures: Array) -> Array:
+def _inflections(curvatures: Array) -> list[int]:
     """The indices halfway between a clear bend to one side and the next clear bend to the other."""
-    starts = np.append(0, np.flatnonzero(np.diff(curvatures > 0)) + 1)
-    ends = np.append(starts[1:], len(curvatures))
-    angles = np.add.reduceat(curvatures, starts)  # the points are about a pixel apart
-    bends = np.flatnonzero(np.abs(angles) > _LEAST_BEND)
-    changes = np.flatnonzero(np.diff(angles[bends] > 0))
-    return np.asarray((ends[bends[changes]] + starts[bends[changes + 1]]) // 2)
+    is_left = curvatures > 0
+    borders = [0, *(np.flatnonzero(is_left[1:] != is_left[:-1]) + 1).tolist(), len(curvatures)]
+    angles = np.add.reduceat(curvatures, borders[:-1]).tolist()  # the points are about a pixel apart
+    bends = [index for index, angle in enumerate(angles) if abs(angle) > _LEAST_BEND]
+    return [
+        (borders[one + 1] + borders[following]) // 2
+        for one, following in pairwise(bends)
+        if angles[one] * angles[following] < 0
+    ]
 
 
 def _step_lengths(points: Array) -> Array:
