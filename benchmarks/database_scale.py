@@ -18,8 +18,6 @@ from pathlib import Path
 import psutil
 
 from ocupipe.config import load_config
-from ocupipe.records import Records
-from ocupipe.records.signing import Signer
 from ocupipe.store.derived import refresh
 from ocupipe.store.opening import open_database
 from ocupipe_daemon.web.app import build_app

@@ -1,4 +1,4 @@
-"""A morning's patients for the demo, all made from two sample pictures. They show no real patient."""
+"""The demo's clinic: made-up patients, whose images are all made from two samples, and some graders' decisions."""
 
 from __future__ import annotations
 
@@ -9,79 +9,154 @@ from typing import NamedTuple
 
 import cv2
 import numpy as np
+from ocupipe.clinic.register import import_patients
 from PIL import Image
 
 from ocupipe import Array, Ellipse, Subject
+from ocupipe.clinic import Clinic
+from ocupipe.clinic.grading import Grader
+from ocupipe.config import Config
+from ocupipe.model.identity import EYES
+from ocupipe.model.messages import GraderFinding
+from ocupipe.model.people import Actor
 
+_TODAY = date.today()  # read once, as the demo may run past midnight
 _NO_PATIENT = "IMG"
 _ROOMS = {"fundus": 1, "ir": 2}
 _ROOM = """  - path: incoming/room-{number}
     camera: Room {number}
-    pipeline: {subject}
-    name_template: '{{patient:digits}}_{{date:%Y%m%d}}_{{time}}_{{eye}}*'
+    pipeline: {modality}
+    name_template: '{{patient:digits}}_{{date:%Y%m%d}}_{{time}}_{{eye}}_{{operator}}'
 
+"""
+_SETTINGS = """
+clinic_name: Demonstration clinic
+grading:
+  recall_months: {routine: 12}
+  second_read: 0.1
+outputs:
+  - {use: folder, path: reports}
+"""
+_REGISTER = """patient,name,birth_date,date,Eye pressure OD,Eye pressure OS
+1001,Ada Example,1958-04-23,{yesterday},27,17
+1002,Ben Sample,1964-11-02,{yesterday},15,19
+1003,Carla Specimen,1949-07-30,,,
+1004,Dev Placeholder,1971-01-15,{yesterday},14,14
+1005,Eva Fictional,1988-09-09,,,
+1006,Femi Invented,1955-03-12,,,
+1007,Greta Imaginary,1946-12-24,,,
+1008,Hugo Pretend,1960-06-18,{yesterday},21,22
+1009,Ines Absent,1967-02-27,,,
 """
 
 
-class _Shot(NamedTuple):
-    """`inner` is how many times its size in the sample the innermost shape is drawn. `days_ago` dates it."""
-
-    subject: str
+class _DemoImage(NamedTuple):
+    modality: str
     patient: str
     eye: str
-    inner: float = 1
-    days_ago: int = 0
+    inner_scale: float = 1
+    """How many times its size in the sample the innermost shape is drawn."""
+    days_ago: int = 1
     blurred: bool = False
 
 
-_SHOTS = (
-    *(_Shot("fundus", "1001", eye, 1, days_ago=370) for eye in ("OD", "OS")),
-    *(_Shot("fundus", "1001", eye, inner) for eye, inner in (("OD", 2.1), ("OS", 1.05))),
-    *(_Shot("fundus", "1002", eye, inner) for eye, inner in (("OD", 0.9), ("OS", 0.9), ("OS", 1.9))),
-    _Shot("fundus", "1003", "OD", 1.1),
-    _Shot("fundus", "1003", "OS", blurred=True),
-    *(_Shot("fundus", "1004", eye, 0.85) for eye in ("OD", "OS")),
-    *(_Shot("ir", "1005", eye, inner) for eye, inner in (("OD", 1.4), ("OS", 0.9))),
-    _Shot("fundus", _NO_PATIENT, "OS"),
+class _Reading(NamedTuple):
+    patient: str
+    grader: str
+    decision: str
+    is_read_twice: bool = False
+    note: str = ""
+    findings: tuple[GraderFinding, ...] = ()
+    days_ago: int = 1
+
+
+_IMAGES = (
+    *(_DemoImage("fundus", "1001", eye, days_ago=371) for eye in EYES),
+    _DemoImage("fundus", "1001", "OD", 2.1),
+    _DemoImage("fundus", "1001", "OS", 1.05),
+    *(_DemoImage("fundus", "1002", eye, 0.9) for eye in EYES),
+    _DemoImage("fundus", "1002", "OS", 1.9),
+    _DemoImage("fundus", "1003", "OD", 1.1),
+    _DemoImage("fundus", "1003", "OS", blurred=True),
+    *(_DemoImage("fundus", "1004", eye, 0.85) for eye in EYES),
+    _DemoImage("ir", "1005", "OD", 1.4),
+    _DemoImage("ir", "1005", "OS", 0.9),
+    *(_DemoImage("fundus", "1006", eye, 0.95, days_ago=400) for eye in EYES),
+    *(_DemoImage("fundus", "1007", eye, 2, days_ago=40) for eye in EYES),
+    *(_DemoImage("fundus", "1008", eye, 1.5) for eye in EYES),
+    _DemoImage("fundus", _NO_PATIENT, "OS"),
+)
+_READINGS = (
+    _Reading("1001", "Dr Alder", "routine", days_ago=371),
+    _Reading("1006", "Dr Alder", "routine", is_read_twice=True, days_ago=400),  # its recall is overdue
+    _Reading("1006", "Dr Birch", "routine", days_ago=400),
+    _Reading("1007", "Dr Alder", "refer", True, "Large cups", (GraderFinding("OD", "other"),), days_ago=40),
+    _Reading("1007", "Dr Birch", "refer", days_ago=40),
+    _Reading("1004", "Dr Alder", "routine", is_read_twice=True),  # it waits for a second reading
+    _Reading("1008", "Dr Alder", "routine", is_read_twice=True),  # it waits for arbitration
+    _Reading("1008", "Dr Birch", "refer", note="Raised pressure in both eyes"),
 )
 
 
-def add_rooms(config_file: Path) -> None:
-    """Give the config a folder for each subject, whose files are named with their dates."""
-    rooms = "".join(_ROOM.format(subject=subject, number=number) for subject, number in _ROOMS.items())
-    written = config_file.read_text("utf-8").replace("\nfolders:\n", f"\nfolders:\n{rooms}", 1)
-    config_file.write_text(written, "utf-8")
-    for number in _ROOMS.values():
-        (config_file.parent / f"incoming/room-{number}").mkdir(0o700)
+def extend_config(file: Path) -> None:
+    """Add a folder for each modality, whose files are named with their dates, and an output."""
+    rooms = "".join(_ROOM.format(modality=modality, number=number) for modality, number in _ROOMS.items())
+    written = file.read_text("utf-8").replace("\nfolders:\n", f"\nfolders:\n{rooms}", 1)
+    file.write_text(written + _SETTINGS, "utf-8")
+    for folder in ("reports", *(f"incoming/room-{number}" for number in _ROOMS.values())):
+        (file.parent / folder).mkdir(0o700)
 
 
-def drop_visits(subjects: Mapping[str, Subject], base: Path) -> int:
-    """Returns how many files it wrote."""
-    for number, (shot, pixels) in enumerate(_pictures(subjects), 1):
-        morning = datetime.combine(date.today() - timedelta(days=1 + shot.days_ago), time(9))
-        name = f"{shot.patient}_{morning + timedelta(minutes=4 * number):%Y%m%d_%H%M%S}_{shot.eye}.jpg"
-        Image.fromarray(pixels).save(base / f"incoming/room-{_ROOMS[shot.subject]}" / name, quality=95)
-    return len(_SHOTS)
+def drop_visits(modalities: Mapping[str, Subject], base: Path) -> int:
+    """Write the images into the watched folders, and return how many there are."""
+    for number, (image, pixels) in enumerate(_drawn(modalities), 1):
+        taken = datetime.combine(_day(image.days_ago), time(9)) + timedelta(minutes=4 * number)
+        photographer = "Kim" if image.patient < "1004" else "Lee"
+        name = f"{image.patient}_{taken:%Y%m%d_%H%M%S}_{image.eye}_{photographer}.jpg"
+        Image.fromarray(pixels).save(base / f"incoming/room-{_ROOMS[image.modality]}" / name, quality=95)
+    return len(_IMAGES)
 
 
-def _pictures(subjects: Mapping[str, Subject]) -> Iterator[tuple[_Shot, Array]]:
-    samples = {name: subjects[name].sample() for name in {shot.subject for shot in _SHOTS}}
-    for number, shot in enumerate(_SHOTS):
-        sample = samples[shot.subject]
+def register_and_grade(config: Config) -> None:
+    """Import the patients' names, and sign some of their visits."""
+    register = config.base / "patients.csv"
+    register.write_text(_REGISTER.format(yesterday=_day(1)), "utf-8")
+    with Clinic(config) as clinic:
+        import_patients(clinic, register, Actor("the demo"))
+        for reading in _READINGS:
+            grading = config.grading.model_copy(update={"second_read": 1 if reading.is_read_twice else 0})
+            clinic.follow(config.model_copy(update={"grading": grading}))
+            Grader(clinic, reading.grader).sign(
+                reading.patient,
+                _day(reading.days_ago).isoformat(),
+                reading.decision,
+                reading.note,
+                findings=reading.findings,
+            )
+
+
+def _day(days_ago: int) -> date:
+    return _TODAY - timedelta(days=days_ago)
+
+
+def _drawn(modalities: Mapping[str, Subject]) -> Iterator[tuple[_DemoImage, Array]]:
+    samples = {name: modalities[name].sample() for name in _ROOMS}
+    for number, image in enumerate(_IMAGES):
+        sample = samples[image.modality]
         assert sample is not None
         photo, finding = sample
-        nested = next(each for each in subjects[shot.subject].structures if each.inside)
+        nested = next(each for each in modalities[image.modality].structures if each.inside)
         inner, outer = finding.shapes[nested.name], finding.shapes[nested.inside or ""]
         assert isinstance(inner, Ellipse)
         assert isinstance(outer, Ellipse)
-        pixels = _swollen(photo.pixels, inner, outer, shot.inner)
-        pixels = cv2.blur(pixels, (41, 41)) if shot.blurred else pixels
-        # No two are the same picture, which would be a conflict of identity.
+        pixels = _with_inner_shape_scaled(photo.pixels, inner, outer, image.inner_scale)
+        pixels = cv2.blur(pixels, (41, 41)) if image.blurred else pixels
+        # No two are the same image, which would be a conflict of identity.
         pixels = cv2.convertScaleAbs(pixels, alpha=1 - number / 200)
-        yield shot, np.ascontiguousarray(pixels[:, ::-1] if shot.eye == "OD" else pixels)
+        yield image, np.ascontiguousarray(pixels[:, ::-1] if image.eye == "OD" else pixels)
 
 
-def _swollen(pixels: Array, inner: Ellipse, outer: Ellipse, factor: float) -> Array:
+def _with_inner_shape_scaled(pixels: Array, inner: Ellipse, outer: Ellipse, factor: float) -> Array:
     """The inner shape grows or shrinks, and the ring between it and the outer one gives way."""
     down, across = np.indices(pixels.shape[:2], np.float32) - np.array([inner.y, inner.x], np.float32)[:, None, None]
     radius, near, far = np.hypot(across, down) + 1e-6, inner.diameter / 2, outer.diameter / 2

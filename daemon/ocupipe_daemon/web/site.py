@@ -60,7 +60,7 @@ class Site:
                 return
             try:
                 config = load_config(file, required=True)
-                if config.database == clinic.config.database:
+                if config != clinic.config and config.database == clinic.config.database:
                     clinic.follow(config)
             except UsageError as error:
                 refuse_config(clinic.config, str(error))

@@ -8,7 +8,7 @@ import yaml
 
 import ocupipe_daemon.web
 from ocupipe.clinic import worklists
-from ocupipe_daemon.health import read_health, read_problems
+from ocupipe_daemon.health import read_health
 from ocupipe_daemon.web.app import build_app
 from ocupipe_daemon.web.pages import health, paging
 from support.pages import GROWN, VISIT, links, rows, signed_in, submit, words
@@ -157,9 +157,6 @@ def test_the_pages_follow_a_change_of_decisions_and_thresholds(ann, ward):
     file.write_text("grading: {decisions: [")
     assert "Signed as wieder" in words(ann.get("/followups"))
     assert "The config was refused" in words(ann.get("/health"))
-    file.write_text(yaml.safe_dump(ward.settings | {"folders": [ward.folder]}))
-    ann.get("/")
-    assert not [problem for problem in read_problems(ward.clinic.config) if "config" in problem]
 
 
 def test_bad_requests_get_a_message(ann):

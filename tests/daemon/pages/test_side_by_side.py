@@ -34,7 +34,7 @@ def test_the_page_and_its_pdf_show_the_change_between_the_chosen_visits(operated
     assert (change := rise_of_the_lid(re.sub("<[^>]*>", " ", page))) == pytest.approx(3, abs=0.3)
     link = re.search(r'href="([^"]*report.pdf[^"]*)"', page)[1].replace("&amp;", "&")
     last = PdfReader(io.BytesIO(client.get(link).data)).pages[-1]
-    assert "2026-01-01 and 2026-03-01" in last.extract_text()
+    assert "2026-01-01 and 2026-03-01" in " ".join(last.extract_text().split())
     assert (f"+{change:.2f} mm" in last.extract_text(), len(last.images)) == (True, 2)
     assert client.get("/patient?id=7&from=2025-01-01").status_code == 404
 

@@ -2,6 +2,7 @@
 
 import html
 import io
+import json
 import re
 import shutil
 
@@ -120,8 +121,9 @@ def test_like_stands_beside_like_and_each_key_names_one_link(ward):
 
 
 def test_an_urgent_flag_is_first_categories_have_labels_and_shadow_results_are_not_shown(ward):
-    pipelines = {"grader": {"grade": "severe", "bulge": 0.9}, "trial": {"quantity": "shadowy"}}
-    ann = with_pipelines(ward, pipelines, pipeline=["quick", "grader"], shadow=["trial"])
+    pipelines = {"grader": {"grade": "severe"}, "swelling": {"cause": "unmeasurable", "bulge": 0.9}}
+    pipelines["trial"] = {"quantity": "shadowy"}
+    ann = with_pipelines(ward, pipelines, pipeline=["quick", "grader", "swelling"], shadow=["trial"])
     ward.drop_all({"9_20260401_OD.png": cup_file(30, 0.3), "9_20260401_OS.png": cup_file(31, 0.3)})
     first = rows(ann.get("/"))[0]
     visit = ann.get(first)
@@ -132,14 +134,21 @@ def test_an_urgent_flag_is_first_categories_have_labels_and_shadow_results_are_n
 
 
 def test_text_stays_text_on_every_page(app, ward):
-    ward.accounts.add("<b>R", "admin", "a long password")
-    client = signed_in(app, "<b>R", "a long password")
-    ward.sign(ODD_ID, "refer", "<b>N", day="2026-03-04", by="<b>R")
+    ward.accounts.add("<b>Q", "admin", "a long password")
+    client = signed_in(app, "<b>Q", "a long password")
+    ward.sign(ODD_ID, "refer", "<b>Z", day="2026-03-04", by="<b>Q")
     (visit,) = rows(client.get("/finished"))
     for path in ("/finished", "/followups", "/results", visit, *links(client.get(visit), "<bdi>=1"), "/?where=<b>Ж"):
         page = client.get(path)
         assert "&lt;b&gt;" in page.text
-        assert not any(f"<b>{letter}" in page.text for letter in "ЖRN"), path
+        assert not any(f"<b>{letter}" in page.text for letter in "ЖQZ"), path
+
+
+def test_a_figure_never_seems_at_odds_with_its_flag(ann, ward):
+    cup = {"type": "ellipse", "x": 20, "y": 20, "major": 32 * 0.697, "minor": 12, "angle": 90}
+    submit(ann, ward.address(GROWN), action="correct", shapes=json.dumps({"cup": cup}))
+    for path in ("/", "/results", VISIT, ward.address(GROWN), "/patient?id=0819"):
+        assert ("0.697" in words(ann.get(path)), "0.70" in words(ann.get(path))) == (True, False), path
 
 
 def test_the_report_is_named_after_its_patient(ann):
