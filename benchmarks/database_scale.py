@@ -1,6 +1,7 @@
 """The pages and export on 100,000 and on 1,000,000 results. Times are ratios within this run.
 
 The rows are made up: four to a patient, in two visits, about a tenth of them flagged and two visits in three signed.
+The signed ones have a recall or a referral, and a report that waits; a tenth of them wait for a second reading.
 A block of them is derived and signed by the product, and then copied in SQL.
 """
 
@@ -17,9 +18,11 @@ from pathlib import Path
 
 import psutil
 
+from ocupipe.clinic import Clinic
+from ocupipe.clinic.grading import Grader
 from ocupipe.config import load_config
+from ocupipe.model.filters import Filters
 from ocupipe.store.derived import refresh
-from ocupipe.store.opening import open_database
 from ocupipe_daemon.web.app import build_app
 
 BLOCK = 1000
@@ -42,16 +45,29 @@ INSERT INTO measurements SELECT id, column1, vcdr FROM made, (VALUES ('hcdr'), (
 INSERT INTO outcomes SELECT id, 'auto', status, NULL, id, 'f', NULL, 0, 0 FROM analyses;
 """
 COPIED = (
-    "images", "captures", "claims", "analyses", "measurements", "outcomes", "current_results", "comparisons",
-    "signatures", "signed_results", "current_visits", "listed_results", "audit_entries",
+    "images", "captures", "claims", "analyses", "measurements", "outcomes", "current_results", "flags", "comparisons",
+    "patient_index", "visit_index", "placements", "signatures", "signed_results", "current_visits", "listed_results",
+    "follow_up_index", "current_follow_ups", "audit_entries", "outbox", "deliveries",
 )  # fmt: skip
+ID_COLUMNS = ("capture_id", "analysis_id", "signature_id", "patient_id", "visit_id", "follow_up_id", "outbox_id")
+CONFIG = """
+folders: [{path: in}]
+grading: {recall_months: {routine: 12}, second_read: 0.1}
+outputs: [{use: folder, path: out}]
+"""
 PAGES = {
     "the queue": "/",
     "the same, flagged only": "/?flagged=on",
     "the same, for one patient": "/?patient=123",
     "the same, for one day": "/?since=2020-05-04&until=2020-05-04",
-    "the retakes": "/retakes",
-    "the doubtful identities": "/identities",
+    "the follow-ups": "/followups",
+    "the retakes": "/followups?show=retake",
+    "the follow-ups of one patient": "/followups?patient=123",
+    "the outbox": "/outbox",
+    "a search for a patient": "/patients?q=12",
+    "the patients without a visit": "/patients",
+    "the dashboard": "/dashboard?since=2020-03-01&until=2021-02-28",
+    "the uncertain identities": "/identities",
     "the finished visits": "/finished",
     "all results": "/results",
     "all results of one patient": "/results?patient=123",
@@ -66,7 +82,7 @@ PAGES = {
 
 def copied(table: str, column: str) -> str:
     """The column's value in copy number `n` of the block."""
-    if column == "id" or column.endswith(("capture_id", "analysis_id", "signature_id")):
+    if column == "id" or column.endswith(ID_COLUMNS):
         return f"{column} + n * {3 * BLOCK}"
     renamed = f"printf('%04d', n) || {column}"
     if (table, column) == ("claims", "value"):
@@ -76,16 +92,16 @@ def copied(table: str, column: str) -> str:
 
 def make(folder: Path, count: int) -> Path:
     (folder / "in").mkdir(parents=True)
-    (folder / "config.yaml").write_text("folders: [{path: in}]")
+    (folder / "config.yaml").write_text(CONFIG)
     config = load_config(folder / "config.yaml")
-    open_database(config, create=True).close()
-    with Records(config) as records, closing(records.database.connect()) as raw:
+    with Clinic(config, create=True) as clinic, closing(clinic.database.connect()) as raw:
         raw.executescript(FILL)
-        with records.database.writing() as connection:
+        with clinic.writing() as connection:
             refresh(connection, range(1, BLOCK + 1))
-        for number, visit in enumerate(list(records.listing("queue"))):
+        for number, visit in enumerate(list(clinic.listing("queue", Filters()))):
             if number % 3:
-                Signer(records, "A grader").sign(visit["patient"], visit["day"], "routine")
+                decision = "routine" if number % 10 else "refer"
+                Grader(clinic, "A grader").sign(visit["patient"], visit["day"], decision)
         raw.executescript("PRAGMA foreign_keys = OFF; PRAGMA cache_size = -500000; PRAGMA synchronous = OFF")
         copies = (
             f"WITH RECURSIVE copies(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM copies WHERE n < {count // BLOCK - 1})"
@@ -114,8 +130,8 @@ def main() -> None:
     print_header("Figure", f"{options.results} results over {options.results // 10}")
     with tempfile.TemporaryDirectory() as scratch:
         configs = [make(Path(scratch, str(count)), count) for count in (options.results // 10, options.results)]
-        with Records.open(configs[0]) as small, Records.open(configs[1]) as large:
-            clients = [build_app(records, None).test_client() for records in (small, large)]
+        with Clinic.open(configs[0]) as small, Clinic.open(configs[1]) as large:
+            clients = [build_app(clinic, None).test_client() for clinic in (small, large)]
             for label, path in PAGES.items():
                 times: list[list[float]] = [[], []]
                 for _ in range(11):

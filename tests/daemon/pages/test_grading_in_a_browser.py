@@ -64,7 +64,7 @@ def test_keys_wait_for_the_next_visit_but_do_not_sign_it_unseen(office, ward, re
         release()
     expect(page.locator("h1")).to_contain_text("2025-03-01")
     told(page, "you pressed keys before this visit was shown")
-    expect(page.get_by_label("refer 3")).to_be_checked()
+    expect(page.locator("#decision-refer")).to_be_checked()
     expect(page.locator("#drafts")).to_be_hidden()
     assert decisions(ward) == [("0819", "2026-03-01", "routine")]
 

@@ -29,12 +29,17 @@ document.addEventListener("error", (event) => event.target.tagName === "IMG" && 
 all("img:not([loading])").filter((image) => image.complete && !image.naturalWidth).forEach(reportFailure);
 
 // After Back, the focus is on the link that was followed or, if that row has gone, on the row that took its place.
+const FOLLOWED = `followed from ${location.pathname}`;
 document.addEventListener("click", (event) => {
   const link = event.target.closest("main a[href]");
-  if (link) history.replaceState({ id: link.id, href: link.href, row: all("#rows a").indexOf(link) }, "");
+  if (link) sessionStorage.setItem(FOLLOWED, JSON.stringify({ id: link.id, href: link.href, row: all("#rows a").indexOf(link) }));
 });
 
-function restoreFocus({ id, href, row }) {
+function restoreFocus() {
+  const followed = JSON.parse(sessionStorage.getItem(FOLLOWED));
+  sessionStorage.removeItem(FOLLOWED);
+  if (!followed || performance.getEntriesByType("navigation")[0]?.type === "navigate") return;
+  const { id, href, row } = followed;
   const rows = all("#rows a");
   const link = byId(id) ?? all("main a").find((each) => each.href === href) ?? rows[Math.min(row, rows.length - 1)];
   link?.focus();
@@ -43,7 +48,7 @@ function restoreFocus({ id, href, row }) {
 addEventListener("pageshow", (event) => {
   // A page that the browser kept would show old results, perhaps to someone else.
   if (event.persisted) return reload();
-  if (history.state?.href) restoreFocus(history.state);
+  restoreFocus();
   // On Back, browsers put in what was last chosen, which is not what the rows were filtered by.
   setTimeout(() => document.querySelector("form.filters[autocomplete]:not([method])")?.reset());
 });
