@@ -15,16 +15,34 @@ from ocupipe_daemon.web.exposure import Exposure
 from ocupipe_daemon.web.guard import guard
 from ocupipe_daemon.web.pages import (
     administration,
+    dashboard,
     follow_ups,
     health,
     images,
     lists,
+    outbox,
     patient,
     result,
+    search,
     signing_in,
     visit,
 )
 from ocupipe_daemon.web.site import Site
+
+_PAGES = (
+    administration,
+    dashboard,
+    follow_ups,
+    health,
+    images,
+    lists,
+    outbox,
+    patient,
+    result,
+    search,
+    signing_in,
+    visit,
+)
 
 
 def build_app(clinic: Clinic, token: str | None, exposure: Exposure | None = None, port: int = 0) -> Flask:
@@ -34,7 +52,7 @@ def build_app(clinic: Clinic, token: str | None, exposure: Exposure | None = Non
     app.jinja_env.trim_blocks = app.jinja_env.lstrip_blocks = True
     wording.install(app)
     guard(app, app.extensions["site"], port)
-    for module in (administration, follow_ups, health, images, lists, patient, result, signing_in, visit):
+    for module in _PAGES:
         app.register_blueprint(module.pages)
     app.register_error_handler(Exception, _explain)
     return app

@@ -145,6 +145,7 @@ def test_text_stays_text_on_every_page(app, ward):
 
 
 def test_a_figure_never_seems_at_odds_with_its_flag(ann, ward):
+    ward.configure(flags={"vcdr": 0.7})
     cup = {"type": "ellipse", "x": 20, "y": 20, "major": 32 * 0.697, "minor": 12, "angle": 90}
     submit(ann, ward.address(GROWN), action="correct", shapes=json.dumps({"cup": cup}))
     for path in ("/", "/results", VISIT, ward.address(GROWN), "/patient?id=0819"):
