@@ -23,6 +23,7 @@ from ocupipe.clinic.grading import Grader
 from ocupipe.config import load_config
 from ocupipe.model.filters import Filters
 from ocupipe.store.derived import refresh
+from ocupipe.store.statistics import store_one_stale_day
 from ocupipe_daemon.web.app import build_app
 
 BLOCK = 1000
@@ -109,6 +110,8 @@ def make(folder: Path, count: int) -> Path:
         for table in COPIED:
             values = ", ".join(copied(table, column[1]) for column in raw.execute(f"PRAGMA table_info({table})"))
             raw.execute(f"{copies} INSERT INTO {table} SELECT {values} FROM copies CROSS JOIN {table}")
+        while store_one_stale_day(clinic.database):  # the daemon does this when it is idle
+            pass
     return folder / "config.yaml"
 
 

@@ -26,7 +26,7 @@ _ROOMS = {"fundus": 1, "ir": 2}
 _ROOM = """  - path: incoming/room-{number}
     camera: Room {number}
     pipeline: {modality}
-    name_template: '{{patient:digits}}_{{date:%Y%m%d}}_{{time}}_{{eye}}_{{operator}}'
+    name_template: '{{patient:digits}}_{{date:%Y%m%d}}_{{time}}_{{eye}}_{{operator}}*'
 
 """
 _SETTINGS = """

@@ -105,7 +105,7 @@ def undelivered(clinic: Clinic, state: str, reader: str | None, patient: str | N
     so that item is returned without its patient and day.
     """
     with clinic.reading() as transaction:
-        items = outbox_items(transaction, None, plain_text(patient) if patient else None, state=state, most=most)
+        items = outbox_items(transaction, [state], None, plain_text(patient) if patient else None, most)
         patients = {item.patient for item in items if item.patient}
         blind = worklists.blind_visits(transaction, reader, patients) if reader else set()
     shown = []

@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 from datetime import date
+from typing import cast
 
 from flask import Blueprint, Response, abort, render_template, request
 from flask.typing import ResponseReturnValue
 from ocupipe.clinic.statistics import programme_statistics
-from ocupipe.model.statistics import FIGURES, Statistics
+from ocupipe.model.statistics import DIMENSIONS, FIGURES, Dimension, Statistics
 
 from ocupipe.model.accounts import VIEWER
 from ocupipe_daemon.web.guard import needs
 from ocupipe_daemon.web.site import site
 
 pages = Blueprint("dashboard", __name__)
-_GROUPINGS = ("month", "camera", "photographer", "grader")
 
 
 def _choices() -> dict[str, str]:
@@ -22,8 +22,8 @@ def _choices() -> dict[str, str]:
     today = date.today()
     year_ago = date(today.year - 1 + today.month // 12, today.month % 12 + 1, 1)
     by = request.args.get("by", "month")
-    if by not in _GROUPINGS:
-        abort(404, f"The figures are grouped by {', '.join(_GROUPINGS)}.")
+    if by not in DIMENSIONS:
+        abort(404, f"The figures are grouped by {', '.join(DIMENSIONS)}.")
     return {"by": by, "since": request.args.get("since", year_ago.isoformat()), "until": request.args.get("until", "")}
 
 
@@ -36,7 +36,7 @@ def _statistics(choices: dict[str, str]) -> Statistics:
 def show() -> ResponseReturnValue:
     choices = _choices()
     return render_template(
-        "dashboard.html", statistics=_statistics(choices), choices=choices, groupings=_GROUPINGS, figures=FIGURES
+        "dashboard.html", statistics=_statistics(choices), choices=choices, groupings=DIMENSIONS, figures=FIGURES
     )
 
 
@@ -48,4 +48,5 @@ def plot(figure: str) -> Response:
     if figure not in FIGURES:
         abort(404, "There is no such figure.")
     choices = _choices()
-    return Response(plot_statistics(_statistics(choices).monthly[choices["by"]], figure), mimetype="image/png")
+    totals = _statistics(choices).monthly[cast(Dimension, choices["by"])]
+    return Response(plot_statistics(totals, figure), mimetype="image/png")
