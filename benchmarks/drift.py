@@ -73,10 +73,10 @@ def month_of(camera: Camera, change: Change, random: np.random.Generator) -> dic
 
 def daily_samples(values: np.ndarray, day: np.ndarray) -> list[Sample]:
     sums = zip(*(np.bincount(day, each).tolist() for each in (None, values, values**2)), strict=True)
-    return [Sample(size, total, squares, 1, total**2 / size, size**2) for size, total, squares in sums if size]
+    return [Sample.of_group(size, total, squares) for size, total, squares in sums if size]
 
 
-def warns(days: list[Sample], history: Sample, measure: str) -> bool:
+def warns(days: list[Sample], history: list[Sample], measure: str) -> bool:
     month = Sample.joined([])
     for day in days:
         month = Sample.joined([month, day])
@@ -91,7 +91,7 @@ def warning_rates(camera: Camera, trials: int, seed: int) -> list[float]:
     counts = np.zeros(1 + len(CHANGES))
     for _ in range(trials):
         past = [month_of(camera, Change(), random) for _ in range(camera.months_of_history)]
-        history = {name: Sample.joined(day for month in past for day in month[name]) for name in past[0]}
+        history = {name: [Sample.joined(month[name]) for month in past] for name in past[0]}
         for place, change in enumerate([Change(), *CHANGES.values()]):
             month = month_of(camera, change, random)
             tested = [change.measure] if change.measure else month

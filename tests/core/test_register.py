@@ -88,6 +88,11 @@ def test_a_workbook_keeps_the_zeros_that_it_shows(tmp_path):
         read(tmp_path / "p.xlsx", (tmp_path / "p.xlsx").read_bytes()[:900])
 
 
+def test_a_number_gets_a_decimal_point_unless_it_is_ambiguous(tmp_path):
+    content = "patient;a;b;c;d;e\n1;1.200,5;1 200,5;1,200.5;\uff11\uff18,5;1,200\n"
+    assert read(tmp_path / "p.csv", content) == [("1", "1200.5", "1200.5", "1200.5", "18.5", "1,200")]
+
+
 def test_an_ambiguous_date_or_encoding_is_read_as_the_user_says(tmp_path):
     content = "patient,birth_date\n1,01/02/1960\n"
     with pytest.raises(UsageError, match=r"line 2: .*01/02/1960.*--dates day-first"):
@@ -103,7 +108,7 @@ def test_an_ambiguous_date_or_encoding_is_read_as_the_user_says(tmp_path):
         (",Secret Name,1960-01-01,1", "line 4: the patient's ID is empty"),
         ("5,Secret Name,1960-02-30,1", "line 4: the birth date is not a valid date"),
         ("5,Secret Name,23/04/61,1", "line 4: .* four-digit year"),
-        ("5,Secret Name,22394,1", "line 4: the birth date is not a valid date"),
+        ("5,Secret Name,22394,1", "line 4: the birth date is a plain number"),
         ("5,Secret Name,2999-01-01,1", "line 4: the birth date is in the future"),
         ("5,Secret, Name,1960-01-01,1", "line 4: column 5 has a value, but no heading"),
         ('5,"Secret Name,1960-01-01,1\n6,B,,', "line 4: a quotation mark"),

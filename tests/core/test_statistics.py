@@ -140,9 +140,7 @@ def test_a_camera_whose_ratios_jump_is_named(bench):
 
 def month_of(values):
     days = np.reshape(values, (10, -1))
-    return Sample.joined(
-        Sample(len(day), day.sum(), (day**2).sum(), 1, day.sum() ** 2 / len(day), len(day) ** 2) for day in days
-    )
+    return Sample.joined(Sample.of_group(len(day), day.sum(), (day**2).sum()) for day in days)
 
 
 @pytest.mark.parametrize(

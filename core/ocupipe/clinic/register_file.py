@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import unicodedata
 from collections.abc import Mapping, Sequence
 from datetime import date
 from pathlib import Path
@@ -30,6 +29,9 @@ _HEADINGS = {
 """The columns that have a meaning, each with the headings that stand for it, the preferred one first."""
 _NO_VALUE = re.compile(r"-+|n/a|nan|null|#n/a|#[a-z/0]+[!?]", re.IGNORECASE)
 _NOT_AN_ID = re.compile(r"(grand |sub)?totals?:?|sum:?|count:?|[\W_]+", re.IGNORECASE)
+_PLAIN_NUMBER = re.compile(r"[-+]?\d+(\.\d+|,\d\d?|,\d{4,})?")
+_GROUPED_NUMBER = re.compile(r"[-+]?\d{1,3}([,. ])\d{3}(?:\1\d{3})*(?!\1)[.,]\d+")
+_FULL_WIDTH = {code + 0xFEE0: code for code in b"0123456789+-,./"}
 _TIME_OF_DAY = re.compile(r"[T ]\d\d?:\d\d.*")
 _YEAR_FIRST = re.compile(r"(\d{4})[-/.](\d\d?)[-/.](\d\d?)|(\d{4})(\d\d)(\d\d)")
 _YEAR_LAST = re.compile(r"(\d\d?)([-/.]) ?(\d\d?)\2 ?(\d{4})")
@@ -171,14 +173,17 @@ def _patient_id(cell: str) -> str:
 
 
 def _field_value(cell: str) -> str:
-    """A decimal comma becomes a point, so that SQL can compare the number. 1,234 is ambiguous, and stays text."""
+    """A number is written as SQL reads it, with a decimal point. 1,234 is ambiguous, and stays text."""
     if _NO_VALUE.fullmatch(cell):
         return ""
-    return cell.replace(",", ".") if re.fullmatch(r"[-+]?\d+,(\d\d?|\d{4,})", cell) else cell
+    number = cell.translate(_FULL_WIDTH)
+    if grouped := _GROUPED_NUMBER.fullmatch(number):
+        return number.replace(grouped[1], "").replace(",", ".")
+    return number.replace(",", ".") if _PLAIN_NUMBER.fullmatch(number) else cell
 
 
 def _without_time(cell: str) -> str:
-    return _TIME_OF_DAY.sub("", unicodedata.normalize("NFKC", cell)).lower()
+    return _TIME_OF_DAY.sub("", cell.translate(_FULL_WIDTH)).lower()
 
 
 def _evident_order(cells: Sequence[str]) -> DateOrder | None:
@@ -195,6 +200,8 @@ def _iso_date(cell: str, what: str, order: DateOrder | None) -> str:
     """Return an empty text if the cell has no date."""
     if not cell or _NO_VALUE.fullmatch(cell):
         return ""
+    if re.fullmatch(r"\d{3,5}(\.\d+)?", cell):
+        raise _BadRow(f"the {what} is a plain number; give its column a date format in the spreadsheet")
     try:
         day = date(*_date_parts(_without_time(cell), what, order)).isoformat()
     except ValueError:

@@ -1,7 +1,7 @@
 """Finds the months in which a camera's results differ from its own history.
 
 A month's mean is compared with the mean of the twelve months before it, under the same fingerprint. Images are not
-independent: one patient's eyes are alike, and so are the images of one day. The standard error allows for both.
+independent: one patient's eyes are alike, and so are the images of one day or month. The standard error allows for that.
 benchmarks/drift.py measures how often the warning is false.
 """
 
@@ -9,13 +9,14 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 MONTHS_OF_HISTORY = 12
 _LEAST_IN_MONTH, _LEAST_IN_HISTORY = 20, 30
-_STANDARD_ERRORS = 3.5
+_LEAST_MONTHS_FOR_VARIANCE = 4
+_STANDARD_ERRORS = 3
 _IMAGES_PER_PATIENT = 2
 
 
@@ -37,16 +38,20 @@ MEASURES = {
 
 
 class Sample(NamedTuple):
-    """Sums over the values of some days."""
+    """Sums over values that come in groups, such as days."""
 
     size: int
     total: float
     squares: float
-    days: int
-    day_squares: float
-    """The sum, over the days, of the square of a day's total divided by its size."""
+    groups: int
+    group_squares: float
+    """The sum, over the groups, of the square of a group's total divided by its size."""
     size_squares: float
-    """The sum of the squares of the days' sizes."""
+    """The sum of the squares of the groups' sizes."""
+
+    @classmethod
+    def of_group(cls, size: int, total: float, squares: float) -> Sample:
+        return cls(size, total, squares, 1, total**2 / size, size**2)
 
     @classmethod
     def joined(cls, samples: Iterable[Sample]) -> Sample:
@@ -62,13 +67,13 @@ class Sample(NamedTuple):
         return max(self.squares - self.total * self.mean, 0)
 
     @property
-    def variance_between_days(self) -> float:
+    def variance_between_groups(self) -> float:
         """The estimate from a one-way analysis of variance with random effects."""
-        if not 1 < self.days < self.size:
+        if not 1 < self.groups < self.size:
             return 0
-        between = (self.day_squares - self.total * self.mean) / (self.days - 1)
-        within = (self.squares - self.day_squares) / (self.size - self.days)
-        typical_size = (self.size - self.size_squares / self.size) / (self.days - 1)
+        between = (self.group_squares - self.total * self.mean) / (self.groups - 1)
+        within = (self.squares - self.group_squares) / (self.size - self.groups)
+        typical_size = (self.size - self.size_squares / self.size) / (self.groups - 1)
         return max(between - within, 0) / typical_size
 
 
@@ -102,7 +107,9 @@ class Drift:
         return f"{self.camera_name}: {self.description} in {self.month}. Check the camera and how it is used."
 
 
-def has_drifted(month: Sample, history: Sample, measure: Measure) -> bool:
+def has_drifted(month: Sample, earlier_months: Sequence[Sample], measure: Measure) -> bool:
+    """The groups of each sample are its days."""
+    history = Sample.joined(earlier_months)
     if not _can_be_tested(month, history):
         return False
     change = month.mean - history.mean
@@ -112,8 +119,10 @@ def has_drifted(month: Sample, history: Sample, measure: Measure) -> bool:
     # A share's variance depends on its mean, which is the same in both samples if nothing has changed.
     variance = (both.scatter if measure.is_share else month.scatter + history.scatter) / (both.size - 2)
     of_images = _IMAGES_PER_PATIENT * variance * (1 / month.size + 1 / history.size)
-    of_days = history.variance_between_days * sum(each.size_squares / each.size**2 for each in (month, history))
-    return abs(change) > _STANDARD_ERRORS * math.sqrt(of_images + of_days)
+    of_days = history.variance_between_groups * sum(each.size_squares / each.size**2 for each in (month, history))
+    by_month = Sample.joined(Sample.of_group(each.size, each.total, each.squares) for each in earlier_months)
+    of_months = by_month.variance_between_groups if by_month.groups >= _LEAST_MONTHS_FOR_VARIANCE else 0
+    return abs(change) > _STANDARD_ERRORS * math.sqrt(of_images + of_days + of_months)
 
 
 def find_drifts(samples: Mapping[SampleKey, Sample], camera_names: Mapping[str, str]) -> list[Drift]:
@@ -126,10 +135,11 @@ def find_drifts(samples: Mapping[SampleKey, Sample], camera_names: Mapping[str, 
     for (camera, _, measure), by_month in series.items():
         for month, sample in by_month.items():
             start = first_month_of_history(month)
-            history = Sample.joined(each for earlier, each in by_month.items() if start <= earlier < month)
+            earlier_months = [each for earlier, each in by_month.items() if start <= earlier < month]
+            history = Sample.joined(earlier_months)
             if _can_be_tested(sample, history):
                 latest[camera, measure] = max(month, latest.get((camera, measure), ""))
-            if has_drifted(sample, history, MEASURES[measure]):
+            if has_drifted(sample, earlier_months, MEASURES[measure]):
                 drifted.setdefault((month, camera, measure), (sample, history))
     return [
         Drift(
