@@ -27,53 +27,60 @@ class Recovered:
 
 
 def recover_images(
-    config: Config, origins: Mapping[str, Origin], backup: FileStore, aside: Path, *, same_store: bool
+    config: Config, origins: Mapping[str, Origin], backup: Path, aside: Path, *, take_in: bool
 ) -> Recovered:
-    """Take in the received images again, move all other unknown files from the store to `aside`, and list the lost.
+    """Take in the received images again, move other unknown files from the store to `aside`, and list what is lost.
 
-    `origins` are those that the databases knew before the restore. Without `same_store`, nothing is taken in.
+    `origins` are those that the databases knew before the restore. `backup` is the backup's store.
     """
-    recovered = Recovered()
     with Clinic(config) as clinic:
-        files = clinic.files
-        with clinic.database.reading() as transaction:
-            unknown = unknown_images(transaction, {*origins, *files.hashes_of_originals()})
-            erased = {sha256 for sha256 in unknown if has_hash(transaction, sha256)}
-        files.delete(map(name_of, erased))
-        unknown -= erased
-        received: list[tuple[str, Path]] = []
-        originals, unplaced = Originals(clinic), 0
-        for sha256 in sorted(unknown):
-            files.keep(sha256)  # the daemon's start clears out held files that no task needs
-            file, origin = files.original(sha256) or backup.original(sha256), origins.get(sha256)
-            copy = aside / name_of(sha256) if file and file.is_relative_to(files.root) else file
+        recovered, received = Recovered(), []
+        originals, without_origin = Originals(clinic), 0
+        for sha256 in _unknown_images(clinic, origins):
+            clinic.files.keep(sha256)  # a held file that no task needs would be deleted
+            stores = [FileStore(root) for root in (clinic.files.root, aside, backup)]
+            file = next(filter(None, (each.original(sha256) for each in stores if not each.missing)), None)
+            copy = aside / name_of(sha256) if file and file.is_relative_to(clinic.files.root) else file
             where = f"its copy is {copy}" if copy else "there is no copy of it"
-            if origin and origin.folder:
+            if (origin := origins.get(sha256)) and origin.folder:
                 if not originals.at(origin.folder, origin.path, sha256):
                     recovered.lost.append(f"the image {origin.path}, which is no longer in {origin.folder}; {where}")
             elif file and (instance := Instance.in_file(file, config.limits)):
-                if same_store and (title := _caller_of(clinic, instance, origin)):
+                if take_in and (title := _caller_of(clinic, instance, origin)):
                     received.append((title, file))
                 else:
-                    recovered.lost.append(f"a received image whose camera is not known here; {where}")
+                    recovered.lost.append(f"a received image whose camera or clinic is not certain; {where}")
             elif origin:
                 recovered.lost.append(f"the image {origin.path}; {where}")
             else:
-                unplaced += 1
+                without_origin += 1
         if received:
             _take_in(config, received)
             recovered.notes.append(f"{len(received)} received image(s) were taken in again.")
-        if unplaced:
+        if without_origin:
             recovered.notes.append(
-                f"{unplaced} other stored image(s) are not in the database. The daemon will take in those that are "
-                f"still in a watched folder. Their copies are in {aside}."
+                f"{without_origin} other stored image(s) are not in the database. The daemon will take in those that "
+                f"are still in a watched folder. Their copies are in {aside}."
             )
-        with clinic.database.reading() as transaction:
-            spare = unknown_files(transaction, files.kept_names())
-    for name in spare:
-        make_private_folders((aside / name).parent)
-        shutil.move(files.root / name, aside / name)
+        _move_unknown_files(clinic, aside)
     return recovered
+
+
+def _unknown_images(clinic: Clinic, origins: Mapping[str, Origin]) -> list[str]:
+    """The hashes of the images that have no capture. Those that were erased are deleted instead."""
+    with clinic.database.reading() as transaction:
+        unknown = unknown_images(transaction, {*origins, *clinic.files.hashes_of_originals()})
+        erased = {sha256 for sha256 in unknown if has_hash(transaction, sha256)}
+    clinic.files.delete(map(name_of, erased))
+    return sorted(unknown - erased)
+
+
+def _move_unknown_files(clinic: Clinic, aside: Path) -> None:
+    with clinic.database.reading() as transaction:
+        names = unknown_files(transaction, clinic.files.kept_names())
+    for name in names:
+        make_private_folders((aside / name).parent)
+        shutil.move(clinic.files.root / name, aside / name)
 
 
 def _caller_of(clinic: Clinic, instance: Instance, origin: Origin | None) -> str | None:

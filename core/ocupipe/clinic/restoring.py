@@ -103,13 +103,14 @@ def restore(backup: Path, config_file: Path) -> Restored:
         else:
             combined = _replace(present, backed_up, restored, had_clinic=had_clinic)
         _finish_database(combined, config)
+        if had_files and not same_store:
+            _move_store(files, aside / STORE)
+            files.claim(config.database, may_be_new=True)
         restored.faults = copy_store(combined.database.file, FileStore(backup / STORE), files)
         for suffix in _DATABASE_SUFFIXES[1:]:
             Path(f"{config.database}{suffix}").unlink(missing_ok=True)
         combined.database.file.replace(config.database)
-        recovered = recover_images(
-            config, combined.origins, FileStore(backup / STORE), aside / STORE, same_store=same_store
-        )
+        recovered = recover_images(config, combined.origins, backup / STORE, aside / STORE, take_in=same_store)
     restored.lost += recovered.lost
     restored.notes += recovered.notes
     restored.aside = aside if aside.exists() else None
@@ -174,6 +175,13 @@ def _store_fits(files: FileStore, snapshot: Path, *, if_no_files: bool) -> bool:
     """Whether the present store is of the backup's clinic, where the present database does not say so."""
     shared = [(files.root / name).exists() for name in image_files(snapshot)]
     return any(shared) if shared else if_no_files
+
+
+def _move_store(files: FileStore, target: Path) -> None:
+    """The folder itself stays, because it may be a mount point."""
+    make_private_folders(target)
+    for entry in list(files.root.iterdir()):
+        shutil.move(entry, target / entry.name)
 
 
 def _put_back_setup(
