@@ -178,7 +178,10 @@ def _measure(
         return Response(light_at_s=light_at_s)
     seen = trace.seen_at(curve.times_s)
     best = _landmarks(curve.times_s, curve.best, curve.baseline, curve.onset_s, seen)
-    draws = [_landmarks(curve.times_s, draw, float(np.interp(start_s, curve.times_s, draw)), start_s, seen) for draw, start_s in zip(curve.draws, curve.draw_onsets_s, strict=True)]
+    draws = [
+        _landmarks(curve.times_s, draw, float(np.interp(start_s, curve.times_s, draw)), start_s, seen)
+        for draw, start_s in zip(curve.draws, curve.draw_onsets_s, strict=True)
+    ]
     error = _Landmarks(*np.std(draws, axis=0).tolist())
     if light_at_s is None:
         reacts = True if _is_abrupt(trace, best, error) else None
