@@ -8,8 +8,6 @@ from datetime import date
 import openpyxl
 import pypdf
 import pytest
-from ocupipe.records.exporting import export
-from ocupipe.records.report import write_report
 
 from ocupipe import UsageError
 from ocupipe.clinic.reporting import export, write_report

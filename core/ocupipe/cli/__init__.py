@@ -64,8 +64,6 @@ def main() -> None:
 
         if (cause := database_failure(error)) is None:
             raise
-        print(
-            f"ocupipe: the database cannot be used: {cause}. The work was not finished; fix the cause, and repeat the command.",
-            file=sys.stderr,
-        )
+        advice = "The work was not finished; fix the cause, and repeat the command."
+        print(f"ocupipe: the database cannot be used: {cause}. {advice}", file=sys.stderr)
         sys.exit(2)

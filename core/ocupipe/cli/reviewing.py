@@ -150,9 +150,8 @@ def close(
 
     with Clinic.open(config) as clinic:
         closed = close_follow_up(clinic, follow_up_id, by, reason)
-    say(
-        f"Closed the {closed.key.kind} of the patient {closed.patient}. To undo that: ocupipe followup reopen {closed.id}"
-    )
+    undo = f"ocupipe followup reopen {closed.id}"
+    say(f"Closed the {closed.key.kind} of the patient {closed.patient}. To undo that: {undo}")
 
 
 @followup.command()

@@ -1,4 +1,4 @@
-"""The settings of grading: what a grader may decide and tick, what each decision leads to, and how long a login lasts."""
+"""The settings of grading: the decisions and findings, what each decision leads to, and how long a login lasts."""
 
 from __future__ import annotations
 

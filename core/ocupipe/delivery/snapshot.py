@@ -123,7 +123,7 @@ class Snapshot:
 
     @cached_property
     def digest(self) -> str:
-        """Flags are left out, with the selection and the reopening that they cause, so a new threshold sends nothing."""
+        """Leaves out flags, and the selection and reopening that they cause, so a new threshold sends nothing."""
         statements = sorted(repr(each.statement) for each in self.sent_results if each.values_digest)
         chosen = [
             result

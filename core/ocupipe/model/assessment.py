@@ -27,8 +27,8 @@ def assess_results(
 ) -> tuple[list[Result], list[Comparison]]:
     """Return the results with their selection, disagreement and flags brought up to date, and the comparisons.
 
-    `results` are those of one patient, with the flags that they had until now. `analyses` holds every analysis that each
-    result's pipeline has made of its image, with the newest first.
+    `results` are those of one patient, with the flags that they had until now. `analyses` holds every analysis that
+    each result's pipeline has made of its image, with the newest first.
     """
     images = [
         eye_image(result, settings, analyses[result.key]) for result in results if result.analysis and not result.shadow

@@ -1,8 +1,8 @@
 """Finds the months in which a camera's results differ from its own history.
 
 A month's mean is compared with the mean of the twelve months before it, under the same fingerprint. Images are not
-independent: one patient's eyes are alike, and so are the images of one day or month. The standard error allows for that.
-benchmarks/drift.py measures how often the warning is false.
+independent: one patient's eyes are alike, and so are the images of one day or month. The standard error allows for
+that. benchmarks/drift.py measures how often the warning is false.
 """
 
 from __future__ import annotations

@@ -67,7 +67,7 @@ class Undo:
 
 @dataclass(frozen=True)
 class Grading:
-    """One grader's decision on a visit. What the decision implies is fixed at signing, whatever the config says later."""
+    """One grader's decision on a visit. What it implies is fixed at signing, whatever the config says later."""
 
     id: int
     grader: str

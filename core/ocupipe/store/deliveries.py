@@ -46,7 +46,8 @@ SELECT name, plugin, hears, problem,
         AND NOT EXISTS (SELECT 1 FROM deliveries d WHERE d.outbox_id = x.id AND +d.state = 'waiting')
     ) AS waiting,
     (SELECT count(*) FROM outbox WHERE output_id = o.id AND held IS NOT NULL AND place IS NOT NULL) AS held,
-    (SELECT count(*) FROM outbox WHERE output_id = o.id AND held IS NOT NULL AND place IS NOT NULL AND blocked) AS blocked,
+    (SELECT count(*) FROM outbox WHERE output_id = o.id AND held IS NOT NULL AND place IS NOT NULL AND blocked)
+        AS blocked,
     (SELECT count(*) FROM deliveries WHERE output_id = o.id AND state = 'failed') AS failed,
     (SELECT count(*) FROM deliveries WHERE output_id = o.id AND state = 'sent') AS sent,
     (SELECT count(*) FROM deliveries WHERE output_id = o.id AND misfiled = 'open') AS misfiled,
@@ -166,7 +167,9 @@ def end_pauses(connection: Connection) -> None:
 def retry_deliveries(connection: Connection, output_ids: Collection[int], ids: Collection[int]) -> set[int]:
     """Make these deliveries due or, if there are none, all that wait or have failed. Return those that were found."""
     which = "state IN ('waiting', 'failed', 'dismissed') AND id IN KEYS" if ids else "state IN ('waiting', 'failed')"
-    sql = f"UPDATE deliveries SET state = 'waiting', due_at = 0, tries = 0 WHERE output_id IN KEYS AND {which} RETURNING id"
+    sql = f"""
+    UPDATE deliveries SET state = 'waiting', due_at = 0, tries = 0 WHERE output_id IN KEYS AND {which} RETURNING id
+    """
     found = fetch(connection, sql, keys(output_ids), *([keys(ids)] if ids else []))
     fetch_for(connection, "UPDATE outputs SET due_at = 0, outages = 0 WHERE id IN KEYS", output_ids)
     return {row.id for row in found}

@@ -1,4 +1,4 @@
-"""Matches the config's outputs with the stored ones, so that a new address loses nothing and a new output gets no past."""
+"""Matches the config's outputs with the stored ones: a new address loses nothing, and a new output gets no past."""
 
 from __future__ import annotations
 
@@ -113,7 +113,9 @@ def write_outputs(connection: Connection, changes: Sequence[OutputChange]) -> No
 
 
 def _resume(connection: Connection, output_id: int) -> None:
-    sql = "UPDATE deliveries SET state = 'waiting', problem = NULL WHERE output_id = ? AND state = 'failed' AND problem = ?"
+    sql = """
+    UPDATE deliveries SET state = 'waiting', problem = NULL WHERE output_id = ? AND state = 'failed' AND problem = ?
+    """
     fetch(connection, sql, output_id, OUTPUT_REMOVED)
     fetch(connection, "UPDATE outbox SET changes = changes + 1 WHERE output_id = ? AND held IS NOT NULL", output_id)
     if config_problem(connection):

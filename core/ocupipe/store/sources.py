@@ -151,7 +151,7 @@ def set_namings(connection: Connection, source_id: int, namings: Sequence[object
 
 
 def find_predecessor(connection: Connection, source_id: int, path: str, sha256: str | None) -> int | None:
-    """Return a folder that has moved here: it left the config before this one came, and held this image at this path."""
+    """Return a folder that has moved here: it left the config before this one came, and had this image at `path`."""
     found: int | None = fetch_value(connection, _PREDECESSOR, sha256, path, source_id)
     return found
 
