@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 from ocupipe import UsageError
-from ocupipe.records.patient import trends_of, visits_of
-from ocupipe.records.stored_images import picture_of
+from ocupipe.clinic.stored_images import result_pixels
+from ocupipe.model.filters import Filters
+from ocupipe.reports.trends import trends_of
 from support.bench import Bench
 from support.clinic import eventually, json_lines, ocupipe
 from support.cluster import Cluster
@@ -28,7 +29,11 @@ def png(*eyes):
 
 
 def seen(bench, *fields):
-    return [tuple(record[field] for field in fields) for record in bench.records.find()]
+    return [tuple(each[field] for field in fields) for each in bench.clinic.lines(Filters())]
+
+
+def line(bench, path):
+    return bench.clinic.line_of(bench.result(path, "ir"))
 
 
 @pytest.mark.parametrize("scale", [{}, {"mm_per_pixel": SCALE}, {"ruler": "iris"}])
@@ -62,13 +67,14 @@ def test_lids_are_compared_between_the_two_files_of_a_visit(bench):
 def test_the_iris_as_ruler_gives_estimates_that_say_so(bench):
     bench.configure({"ruler": "iris"})
     bench.drop("7_20260301_OD.dcm", dicom(eye(45), PixelSpacing=[0.2, 0.2]))
-    values = bench.result("OD.dcm", "ir")["measurements"]
+    values = line(bench, "OD.dcm")["measurements"]
     assert values["pupil_diameter_mm_estimate"] == pytest.approx(5, abs=0.25)
     assert "pupil_diameter_mm" not in values
-    in_mm = [label for label, text in bench.records.quantity_catalogue.figures(values) if text.endswith("mm")]
+    in_mm = [label for label, text in bench.clinic.catalogue.figures(values) if text.endswith("mm")]
     assert len(in_mm) > 3
     assert all(label.endswith("(estimate)") for label in in_mm)
-    trends = trends_of(visits_of(bench.records, "7"), bench.records.quantity_catalogue)
+    bench.drop("7_20260401_OD.png", png(eye(40)))
+    trends = trends_of(bench.clinic.record_of("7"))
     assert {"pupil_diameter_mm_estimate", "fissure_height_mm_estimate"} <= {quantity.name for quantity in trends}
 
 
@@ -85,19 +91,19 @@ def test_a_wrong_setting_is_named(bench, folder, words):
         bench.configure(folder)
 
 
-def test_declaring_a_turned_camera_mends_its_refusals_and_a_correction_is_measured_upright(bench):
+def test_declaring_a_turned_camera_resolves_its_refusals_and_a_correction_is_measured_upright(bench):
     bench.drop("7_20260301_OD.png", png(np.rot90(eye(), 2)))
-    refused = bench.result("OD.png", "ir")
+    refused = line(bench, "OD.png")
     bench.configure({"turned": 180})
     assert (refused["status"], bench.reprocess("ir"), bench.reprocess("ir")) == ("ungradable", {"measured": 1}, {})
-    record = bench.result("OD.png", "ir")
+    record = line(bench, "OD.png")
     assert record["fingerprint"] != refused["fingerprint"]
     assert record["measurements"]["mrd1_from_pupil_px"] == pytest.approx(40, abs=3)
     bench.configure({"turned": 0})
     pupil = record["shapes"]["pupil"]
     reflex = {"type": "point", "x": pupil["x"], "y": pupil["y"] + 45}
     bench.review("correct", "OD.png", {"reflex": reflex}, pipeline="ir")
-    corrected = bench.result("OD.png", "ir")
+    corrected = line(bench, "OD.png")
     assert corrected["measurements"]["mrd1_px"] == pytest.approx(record["measurements"]["mrd1_from_pupil_px"] - 45)
     assert corrected["shapes"]["reflex"] == pytest.approx(reflex)
 
@@ -105,11 +111,11 @@ def test_declaring_a_turned_camera_mends_its_refusals_and_a_correction_is_measur
 def test_a_video_whose_pupil_does_not_react_is_flagged_and_shows_the_frame_that_was_measured(bench):
     bench.configure({"light_at_s": LIGHT_AT, "mm_per_pixel": SCALE})
     bench.drop("7_20260301_OD.dcm", cine([eye(np.nan)] * 2 + [eye(45)] * 48))
-    record = bench.result("OD.dcm", "ir")
-    figures = dict(bench.records.quantity_catalogue.figures(record["measurements"]))
+    record = line(bench, "OD.dcm")
+    figures = dict(bench.clinic.catalogue.figures(record["measurements"]))
     assert (record["flags"], figures["Light reflex"]) == ("pupil does not react", "none seen")
     assert record["measurements"]["baseline_diameter_mm"] == pytest.approx(5, abs=0.15)
-    assert picture_of(bench.records, record)[122, 165, 0] < 30
+    assert result_pixels(bench.clinic, bench.result("OD.dcm", "ir"))[122, 165, 0] < 30
     with pytest.raises(UsageError, match="no outlines"):
         bench.review("correct", "OD.dcm", {}, pipeline="ir")
 
@@ -117,7 +123,7 @@ def test_a_video_whose_pupil_does_not_react_is_flagged_and_shows_the_frame_that_
 @pytest.mark.parametrize("mm_per_pixel", [0.2646, 0.025])
 def test_a_spacing_that_gives_an_impossible_iris_is_refused(bench, mm_per_pixel):
     bench.drop("7_20260301_OD.dcm", dicom(eye(30), PixelSpacing=[mm_per_pixel] * 2))
-    record = bench.result("OD.dcm", "ir")
+    record = line(bench, "OD.dcm")
     assert ("iris_diameter_mm" in record["measurements"], record["flags"]) == (False, None)
     assert "is refused" in record["conflict"]
 
