@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import heapq
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import date
 from typing import NamedTuple
@@ -43,16 +43,20 @@ def show_identities(folder: Folder, most: int, readers: IdentityReaders) -> None
             lacks = _Lacks(read.patient is None, read.eye is None, read.captured_at is None, bool(read.conflicts))
             groups.setdefault(lacks, []).append(path)
     for _, paths in sorted(groups.items()):
-        for path in heapq.nsmallest(most, paths):
-            say(f"  {_line(path, identity(path))}")
-        if len(paths) > most:
-            say(f"  ... and {len(paths) - most} more that give the same fields")
+        _show_first(paths, most, identity)
     if not (folder.sidecar and folder.sidecar.eye) and any(lacks.eye for lacks in groups):
         images = sorted(path for paths in groups.values() for path in paths if named_as_image(path))
         folder = _with_suggested_eye_names(folder, images)
     if not (folder.sidecar and folder.sidecar.patient):
         nameless = sorted(path for lacks, paths in groups.items() if lacks.patient for path in paths)
         _propose_templates(folder, [path for path in nameless if not identity(path).patient], readers)
+
+
+def _show_first(paths: Sequence[str], most: int, identity: Callable[[str], Identity]) -> None:
+    for path in heapq.nsmallest(most, paths):
+        say(f"  {_line(path, identity(path))}")
+    if len(paths) > most:
+        say(f"  ... and {len(paths) - most} more that give the same fields")
 
 
 def _with_suggested_eye_names(folder: Folder, paths: Sequence[str]) -> Folder:

@@ -15,7 +15,7 @@ from ocupipe.model.deliveries import (
     SentFigure,
     StoredOutput,
 )
-from ocupipe.model.messages import Standing
+from ocupipe.model.messages import ReportStatus
 from ocupipe.store import Transaction, deliveries, outbox
 from ocupipe.store.results import results_of_captures
 from ocupipe.store.settings import identifier_of
@@ -132,7 +132,7 @@ def _says_the_same(sent: ReportContents, wanted: ReportContents, plan: Plan) -> 
 def contents_of(snapshot: Snapshot, out: Sequence[ReportVersion] = ()) -> ReportContents:
     """Describe a report on this snapshot. `out` are the earlier versions that may have arrived."""
     statements = {each.statement for each in snapshot.sent_results}
-    status: Standing = "final" if snapshot.signature else "preliminary"
+    status: ReportStatus = "final" if snapshot.signature else "preliminary"
     for earlier in (version.contents for version in out):
         measured = {each.statement for each in earlier.results if each.values_digest}
         if earlier.status != "preliminary" or not measured <= statements:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from ocupipe.model.messages import Filing, Standing
+from ocupipe.model.messages import Filing, ReportStatus
 
 DeliveryKind = Literal["report", "withdrawal", "flag", "urgent", "misfiled"]
 """The last three are alerts."""
@@ -88,7 +88,7 @@ class ReportContents:
     """What one version of a report is about. It holds no value and no name."""
 
     version: int
-    status: Standing
+    status: ReportStatus
     digest: str
     studies: tuple[SentStudy, ...]
     results: tuple[SentResult, ...] = ()

@@ -110,18 +110,18 @@ def follow_up_status(causes: Sequence[Cause], closures: Sequence[Closure]) -> Fo
     covered = {name for closure in closures for name in closure.causes}
     unresolved = [cause for cause in causes if cause.resolution is None]
     still_open = [cause for cause in unresolved if cause.name not in covered]
-    state: FollowUpState = "open"
-    resolution = None
     if not unresolved:
-        state, resolution = "completed", causes[-1].resolution
-    elif not still_open:
-        state, resolution = "closed", closures[-1].reason
-    shown = still_open or unresolved or causes
+        return replace(_described(causes), state="completed", resolution=causes[-1].resolution)
+    if not still_open:
+        return replace(_described(unresolved), state="closed", resolution=closures[-1].reason)
+    return replace(_described(still_open), causes=tuple(dict.fromkeys(cause.name for cause in still_open)))
+
+
+def _described(shown: Sequence[Cause]) -> FollowUpStatus:
+    """An open status that has the reasons, notes and dates of these causes."""
     gradings = [cause.grading for cause in shown if cause.grading]
     return FollowUpStatus(
-        state=state,
-        causes=tuple(dict.fromkeys(cause.name for cause in still_open)),
-        resolution=resolution,
+        state="open",
         reason=" ".join(dict.fromkeys(cause.reason for cause in shown if cause.reason)) or None,
         note=in_words(dict.fromkeys(cause.note for cause in shown)),
         decision=gradings[-1].decision if gradings else None,

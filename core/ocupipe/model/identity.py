@@ -27,7 +27,7 @@ MAIN_FIELDS = ("patient", "eye", "captured_at")
 PERSON_FIELDS = {"issuer": "issuers", "person_name": "names", "birth_date": "birth dates"}
 """The fields that tell apart two people with the same ID, and the plural of each for messages."""
 DETAILS = ("issuer", "accession_number", "study_uid", "device", "operator", "mm_per_pixel", "left_of_frame")
-DOUBT = "doubt"
+AMBIGUITY = "doubt"
 """The field of a claim whose value describes a conflict, such as a file name that can be read in two ways."""
 BOTH_EYES = "both"
 NOBODY = ""
@@ -128,14 +128,7 @@ def reconcile(claims: Iterable[Claim], arrived: date) -> Identity:
 
     `claims` are in the order in which they were made. `arrived` is the day on which the file arrived.
     """
-    corrections: dict[tuple[str, str | None], str | None] = {}
-    stated = []
-    for claim in claims:
-        if claim.origin == REVIEW:
-            corrections[claim.field, claim.position] = claim.value
-        elif claim.value:
-            stated.append(claim)
-    stated.sort(key=lambda claim: ORIGINS.index(claim.origin))
+    corrections, stated = _corrections_and_other_claims(claims)
     offsets = {claim.origin: claim.value for claim in stated if claim.field == "utc_offset"}
 
     def corrected(name: str) -> _Resolved | None:
@@ -150,7 +143,7 @@ def reconcile(claims: Iterable[Claim], arrived: date) -> Identity:
     instant = _instant(time.value, offsets.get(time.source or ""))
     conflicts = [each.conflict for each in (patient, eye, time) if each.conflict]
     if patient.source != REVIEW:
-        conflicts += dict.fromkeys(claim.value or "" for claim in stated if claim.field == DOUBT)
+        conflicts += _reasons_for_uncertainty(stated)
     return Identity(
         patient=patient.value,
         patient_source=patient.source,
@@ -163,6 +156,24 @@ def reconcile(claims: Iterable[Claim], arrived: date) -> Identity:
         details=_details(stated),
         sides={position: value for (_, position), value in corrections.items() if position and value},
     )
+
+
+def _corrections_and_other_claims(
+    claims: Iterable[Claim],
+) -> tuple[dict[tuple[str, str | None], str | None], list[Claim]]:
+    """The graders' last value for each field and position, and all other claims with the most trusted first."""
+    corrections: dict[tuple[str, str | None], str | None] = {}
+    stated = []
+    for claim in claims:
+        if claim.origin == REVIEW:
+            corrections[claim.field, claim.position] = claim.value
+        elif claim.value:
+            stated.append(claim)
+    return corrections, sorted(stated, key=lambda claim: ORIGINS.index(claim.origin))
+
+
+def _reasons_for_uncertainty(stated: Sequence[Claim]) -> list[str]:
+    return list(dict.fromkeys(claim.value for claim in stated if claim.field == AMBIGUITY and claim.value))
 
 
 def _claims_of(name: str, stated: Sequence[Claim]) -> list[Claim]:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Literal
 
-Standing = Literal["preliminary", "final", "amended", "withdrawn"]
+ReportStatus = Literal["preliminary", "final", "amended", "withdrawn"]
 SCOPE = "In a fundus photograph, the software assesses the optic disc and not the retina."
 """The limit of the assessment, which every report states."""
 
@@ -220,7 +220,7 @@ class Report:
     identifier: str
     visit_identifier: str
     edition: int
-    standing: Standing
+    standing: ReportStatus
     made_at: str
     patient: str
     day: str

@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING
 from ocupipe.errors import WrongAnswer
 from ocupipe.imaging.sidecars import is_sidecar, read_sidecar
 from ocupipe.model.identity import (
+    AMBIGUITY,
     BOTH_EYES,
     DETAILS,
-    DOUBT,
     EARLIER_NAME,
     EYES,
     HEADER,
@@ -70,7 +70,7 @@ class SidecarReading:
 
     @property
     def says_something(self) -> bool:
-        return any(claim.field != DOUBT for claim in self.claims)
+        return any(claim.field != AMBIGUITY for claim in self.claims)
 
 
 @dataclass(frozen=True)
@@ -91,7 +91,7 @@ class IdentityReaders:
             return None
         file = read_sidecar(folder.path, path, folder.sidecar.suffix)
         if file.problem:
-            return SidecarReading([Claim(DOUBT, file.problem, SIDECAR)])
+            return SidecarReading([Claim(AMBIGUITY, file.problem, SIDECAR)])
         claims = self._ask(SIDECAR, lambda reader: reader.from_sidecar(file.content, folder))
         return SidecarReading(claims, file.digest, file.saved_at)
 
@@ -106,7 +106,9 @@ class IdentityReaders:
             try:
                 claims += [_checked(claim) for claim in question(reader) if claim.value and claim.value.strip()]
             except Exception as error:
-                claims.append(Claim(DOUBT, f"the identity plugin {reader.name} raised {type(error).__name__}", origin))
+                claims.append(
+                    Claim(AMBIGUITY, f"the identity plugin {reader.name} raised {type(error).__name__}", origin)
+                )
         return claims
 
 
@@ -114,7 +116,7 @@ def _checked(claim: Claim) -> Claim:
     value = plain_text(claim.value or "")[:_LONGEST_VALUE]
     if claim.field == "captured_at":
         value = datetime.fromisoformat(value).replace(tzinfo=None).isoformat()[: 10 if len(value) <= 10 else 19]
-    is_valid = claim.field in (*MAIN_FIELDS, *PERSON_FIELDS, *DETAILS, DOUBT, "operator")
+    is_valid = claim.field in (*MAIN_FIELDS, *PERSON_FIELDS, *DETAILS, AMBIGUITY, "operator")
     if claim.field in ("eye", "left_of_frame"):
         is_valid = value in EYES or (claim.field, value) == ("eye", BOTH_EYES)
     elif claim.field == "mm_per_pixel":

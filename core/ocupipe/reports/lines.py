@@ -12,7 +12,6 @@ from ocupipe.model.visits import VisitStatus
 def result_line(result: Result, visit: VisitStatus | None, store: Path) -> dict[str, Any]:
     """Return the keys of `ocupipe run --json`, and those that only the record has. `store` is the store's folder."""
     capture, analysis, machine, verdict = result.capture, result.analysis, result.machine, result.verdict
-    signed = visit if visit and visit.state == "signed" else None
     return {
         "file": capture.file,
         "sha256": capture.sha256,
@@ -59,15 +58,22 @@ def result_line(result: Result, visit: VisitStatus | None, store: Path) -> dict[
         "disagreement": result.disagreement,
         "in_visit": result.visit_id is not None,
         "visit_id": result.visit_id,
+        **_visit_keys(visit),
+        "measurements": {**result.values, **result.categories},
+        "shapes": dict(analysis.shapes) if analysis else {},
+        "artifacts": {name: str(store / stored) for name, stored in analysis.artifacts.items()} if analysis else {},
+    }
+
+
+def _visit_keys(visit: VisitStatus | None) -> dict[str, Any]:
+    signed = visit if visit and visit.state == "signed" else None
+    return {
         "visit_state": visit and visit.state,
         "decision": signed and signed.decision,
         "decision_note": signed and signed.decision_note,
         "findings": signed and signed.findings,
         "signed_by": signed and signed.signed_by,
         "signed_at": signed and signed.signed_at,
-        "measurements": {**result.values, **result.categories},
-        "shapes": dict(analysis.shapes) if analysis else {},
-        "artifacts": {name: str(store / stored) for name, stored in analysis.artifacts.items()} if analysis else {},
     }
 
 

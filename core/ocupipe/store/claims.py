@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 
 from sqlalchemy import Connection
 
-from ocupipe.model.identity import DOUBT, EARLIER_NAME, EXIF, HEADER, NAME, PERSON_FIELDS, Claim
+from ocupipe.model.identity import AMBIGUITY, EARLIER_NAME, EXIF, HEADER, NAME, PERSON_FIELDS, Claim
 from ocupipe.store.database import fetch, fetch_for, keys
 from ocupipe.store.settings import keyed_hash
 
@@ -76,7 +76,7 @@ def claims_in_force(connection: Connection, capture_ids: Iterable[int]) -> dict[
     for row in rows:
         if row.origin != NAME:
             claims[row.capture_id].append(Claim(row.field, row.value, row.origin, row.position))
-        elif row.naming == latest[row.capture_id, row.path] and not (row.from_earlier_name and row.field == DOUBT):
+        elif row.naming == latest[row.capture_id, row.path] and not (row.from_earlier_name and row.field == AMBIGUITY):
             claims[row.capture_id].append(Claim(row.field, row.value, EARLIER_NAME if row.from_earlier_name else NAME))
         elif row.field == "eye":
             claims[row.capture_id].append(Claim(row.field, row.value, EARLIER_NAME))

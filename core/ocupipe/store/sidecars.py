@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection
 
-from ocupipe.model.identity import DOUBT, SIDECAR, Claim
+from ocupipe.model.identity import AMBIGUITY, SIDECAR, Claim
 from ocupipe.plugin.identity import SidecarReading
 from ocupipe.store.claims import add_claims
 from ocupipe.store.derived import refresh
@@ -81,11 +81,11 @@ def _after_reading_again(stored: list[Claim], own: _Pairing, present: _Pairing, 
         return kept
     if set(sidecar.claims) == set(stated):
         return [kept[0], *stated]
-    values = {claim for claim in stated if claim.field != DOUBT}
+    values = {claim for claim in stated if claim.field != AMBIGUITY}
     if values and len(values) < len(stated) and values < set(sidecar.claims):  # what it lacked has been filled in
         return [present.claim, *sidecar.claims]
     # It is a correction, or is for an image that is yet to come. If one does come, it removes this conflict.
-    return [*kept, Claim(_LATER, present.version, SIDECAR), Claim(DOUBT, _CHANGED, SIDECAR)]
+    return [*kept, Claim(_LATER, present.version, SIDECAR), Claim(AMBIGUITY, _CHANGED, SIDECAR)]
 
 
 def _assign(connection: Connection, earlier_id: int, earlier: _Pairing, present: _Pairing) -> list[Claim] | None:
@@ -95,12 +95,12 @@ def _assign(connection: Connection, earlier_id: int, earlier: _Pairing, present:
     claims = None
     if present.version == earlier.version:
         if to_earlier < max(_PROMPT_SECONDS, 10 * to_new):
-            return [Claim(DOUBT, _STALE, SIDECAR)]
+            return [Claim(AMBIGUITY, _STALE, SIDECAR)]
         # The earlier image probably had no sidecar, and was paired with this image's.
-        stored = [earlier.claim, Claim(DOUBT, _CONTESTED, SIDECAR)]
-        claims = [present.claim, Claim(DOUBT, _CONTESTED, SIDECAR)]
+        stored = [earlier.claim, Claim(AMBIGUITY, _CONTESTED, SIDECAR)]
+        claims = [present.claim, Claim(AMBIGUITY, _CONTESTED, SIDECAR)]
     elif to_new > max(_EXAMINATION_SECONDS, to_earlier):
-        return [Claim(DOUBT, _STALE, SIDECAR)]
+        return [Claim(AMBIGUITY, _STALE, SIDECAR)]
     else:
         stored = [claim for claim in stored if (claim.field, claim.value) != (_LATER, present.version)]
         if not any(claim.field == _LATER for claim in stored):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -72,24 +72,8 @@ def camera_aliases(config: Config) -> dict[str, str]:
 
 def source_changes(connection: Connection, config: Config) -> list[SourceChange]:
     """Return what must change for the stored sources to be those of the config."""
-    every, changes = stored_sources(connection), []
-    for folder, stored in zip(config.folders, _match(every, config), strict=True):
-        path = printable(str(folder.path))
-        wanted = replace(
-            stored or Source(), name=config.source_name(folder), path=path, own_camera=folder.camera or path
-        )
-        wanted = replace(
-            wanted, mm_per_pixel=folder.mm_per_pixel, left_of_frame=folder.left_of_frame, retired_after=None
-        )
-        if stored and stored.path != path:
-            wanted = replace(wanted, root_mark=None, problem=None)
-        changes.append(SourceChange(stored, wanted))
-    for title, caller in config.callers.items():
-        stored = next((each for each in every if each.name == caller_name(title)), None)
-        wanted = replace(stored or Source(), name=caller_name(title), own_camera=caller.camera or title)
-        changes.append(
-            SourceChange(stored, replace(wanted, mm_per_pixel=caller.mm_per_pixel, left_of_frame=caller.left_of_frame))
-        )
+    every = stored_sources(connection)
+    changes = [*_folder_changes(every, config), *_caller_changes(every, config)]
     newest, matched = max((each.id for each in every), default=0), [change.stored for change in changes]
     for stored in (each for each in every if each not in matched):
         retiring = stored.path is not None and stored.retired_after is None
@@ -100,6 +84,36 @@ def source_changes(connection: Connection, config: Config) -> list[SourceChange]
         for stored, wanted in changes
     ]
     return [change for change in named if change.stored != change.wanted]
+
+
+def _folder_changes(every: Sequence[Source], config: Config) -> Iterator[SourceChange]:
+    for folder, stored in zip(config.folders, _match(every, config), strict=True):
+        path = printable(str(folder.path))
+        wanted = replace(
+            stored or Source(),
+            name=config.source_name(folder),
+            path=path,
+            own_camera=folder.camera or path,
+            mm_per_pixel=folder.mm_per_pixel,
+            left_of_frame=folder.left_of_frame,
+            retired_after=None,
+        )
+        if stored and stored.path != path:
+            wanted = replace(wanted, root_mark=None, problem=None)
+        yield SourceChange(stored, wanted)
+
+
+def _caller_changes(every: Sequence[Source], config: Config) -> Iterator[SourceChange]:
+    for title, caller in config.callers.items():
+        stored = next((each for each in every if each.name == caller_name(title)), None)
+        wanted = replace(
+            stored or Source(),
+            name=caller_name(title),
+            own_camera=caller.camera or title,
+            mm_per_pixel=caller.mm_per_pixel,
+            left_of_frame=caller.left_of_frame,
+        )
+        yield SourceChange(stored, wanted)
 
 
 def _match(every: Sequence[Source], config: Config) -> list[Source | None]:

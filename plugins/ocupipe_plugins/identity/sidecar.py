@@ -43,7 +43,7 @@ def read_values(content: bytes, folder: Folder) -> list[Claim]:
     try:
         root, children = _parse(content, folder.sidecar.suffix)
     except ValueError as error:
-        return [Claim(identity.DOUBT, f"the sidecar is broken: {error}", identity.SIDECAR)]
+        return [Claim(identity.AMBIGUITY, f"the sidecar is broken: {error}", identity.SIDECAR)]
     paths = folder.sidecar.paths
     texts = {field: _field_texts(root, field, path, children) for field, path in paths.items()}
     claims = []
@@ -52,12 +52,12 @@ def read_values(content: bytes, folder: Folder) -> list[Claim]:
             continue
         if not texts[field]:
             where = paths[field] if isinstance(paths[field], str) else ", ".join(paths[field])
-            claims.append(Claim(identity.DOUBT, f"the sidecar has no {field} at {where}", identity.SIDECAR))
+            claims.append(Claim(identity.AMBIGUITY, f"the sidecar has no {field} at {where}", identity.SIDECAR))
         for text in texts[field]:
             values = _claimed_values(field, text, texts.get("time", []), folder)
             if values is None:
                 claims.append(
-                    Claim(identity.DOUBT, f"the sidecar's {field}, {text[:40]!r}, {advice}", identity.SIDECAR)
+                    Claim(identity.AMBIGUITY, f"the sidecar's {field}, {text[:40]!r}, {advice}", identity.SIDECAR)
                 )
             else:
                 claims += [Claim(name, value, identity.SIDECAR) for name, value in values.items()]

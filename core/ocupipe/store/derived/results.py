@@ -186,16 +186,12 @@ def _result_row(
     status, reason = (analysis.status, analysis.reason) if analysis else (outcome.status, outcome.reason)
     shown = analysis
     if verdict and verdict.review == "rejected":
-        status, reason, shown = (
-            "ungradable",
-            "Rejected in review" + (f": {verdict.note}" if verdict.note else "."),
-            None,
-        )
-    modality = (analysis.modality if analysis else None) or outcome.modality
-    apparent_eye = analysis.apparent_eye if analysis else None
+        status, shown = "ungradable", None
+        reason = f"Rejected in review: {verdict.note}" if verdict.note else "Rejected in review."
+    modality, apparent_eye = (analysis.modality, analysis.apparent_eye) if analysis else (None, None)
     identity = of_capture.of_finding(key.position or None, apparent_eye, outcome.left_of_frame)
     scale, scale_conflict = catalogue.scale(
-        analysis.modality if analysis else None,
+        modality,
         shown.values if shown else {},
         outcome.mm_per_pixel,
         identity.mm_per_pixel,
@@ -219,7 +215,7 @@ def _result_row(
         reason=reason,
         analysis_id=shown_id,
         fingerprint=analysis.fingerprint if analysis else outcome.fingerprint,
-        subject=modality,
+        subject=modality or outcome.modality,
         machine_status=machine.status if machine else outcome.status,
         machine_analysis_id=outcome.analysis_id,
         patient=identity.patient,
@@ -231,14 +227,18 @@ def _result_row(
         mm_per_pixel=scale,
         own_conflict=in_words([*copies.conflicts(outcome, of_capture), *identity.conflicts, scale_conflict]),
         duplicate_of=outcome.duplicate_of,
-        review_notes=in_words(
-            f"{each.action} by {each.reviewer}: {each.note}" for each in in_force(history) if each.note
-        ),
+        review_notes=_notes_in_force(history),
         choice=json.dumps([selection.number, selection.among]) if selection else None,
         revision=hashlib.sha256(repr(seen).encode()).hexdigest()[:12],
     )
-    if verdict is None:
-        return row
+    return _with_verdict(row, verdict) if verdict else row
+
+
+def _notes_in_force(history: Sequence[Review]) -> str | None:
+    return in_words(f"{each.action} by {each.reviewer}: {each.note}" for each in in_force(history) if each.note)
+
+
+def _with_verdict(row: _ResultRow, verdict: Verdict) -> _ResultRow:
     return row._replace(
         review=verdict.review,
         review_act=verdict.number,

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict
 
 from sqlalchemy import Connection
 
 from ocupipe.config import Config
+from ocupipe.model.clinic_settings import ClinicSettings
 from ocupipe.model.identity import EYES
+from ocupipe.model.patient_record import PatientRecord
 from ocupipe.model.people import Actor
-from ocupipe.model.retakes import gaps_of, retake_targets
+from ocupipe.model.retakes import RetakeTarget, gaps_of, retake_targets
 from ocupipe.model.visits import Visit
 from ocupipe.plugin.registry import Registry
 from ocupipe.progress import track
@@ -58,13 +61,8 @@ def _classify_signatures(connection: Connection, config: Config) -> None:
     patients = set()
     for row in fetch(connection, "SELECT * FROM unclassified_signatures"):
         refers = not row.asks_retake and grading.refers(row.decision)
-        targets = []
         record = load_record(connection, row.patient) if row.asks_retake else None
-        if record and (visit := record.visit_on(row.day)) and visit.results:
-            signed = {each.key for grading in visit.gradings if grading.id == row.id for each in grading.results}
-            results = [each for each in visit.results if each.key in signed] or visit.results
-            unusable = {gap.target.eye for gap in gaps_of(results, settings) if gap.result}
-            targets = retake_targets(results, [eye for eye in EYES if eye in unusable] or EYES, None, settings)
+        targets = _retakes_asked(record, row.day, row.id, settings)
         if refers or targets:
             sql = "UPDATE signatures SET refers = ?, urgent = ?, retakes = ? WHERE id = ?"
             retakes = json.dumps([asdict(target) for target in targets])
@@ -73,6 +71,19 @@ def _classify_signatures(connection: Connection, config: Config) -> None:
     for patient in sorted(patients):
         refresh_patients(connection, [patient])
         _close_replaced_referrals(connection, patient)
+
+
+def _retakes_asked(
+    record: PatientRecord | None, day: str, grading_id: int, settings: ClinicSettings
+) -> Sequence[RetakeTarget]:
+    """An old retake named no eye. It is taken to be for the unusable eyes that its grader saw, or else for both."""
+    visit = record.visit_on(day) if record else None
+    if visit is None or not visit.results:
+        return []
+    signed = {each.key for grading in visit.gradings if grading.id == grading_id for each in grading.results}
+    results = [each for each in visit.results if each.key in signed] or visit.results
+    unusable = {gap.target.eye for gap in gaps_of(results, settings) if gap.result}
+    return retake_targets(results, [eye for eye in EYES if eye in unusable] or EYES, None, settings)
 
 
 def _close_replaced_referrals(connection: Connection, patient: str) -> None:
