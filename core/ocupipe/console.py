@@ -77,7 +77,8 @@ def say_result(line: Mapping[str, Any], quantity_catalogue: QuantityCatalogue, *
     eye = line["eye"] or "-"
     if line["position"]:
         eye += f" ({line['position']} of the image)"
-    parts = [line["file"], line["patient"] or "-", eye, line["pipeline"], line["status"]]
+    pipeline = f"{line['pipeline']} (shadow)" if line.get("shadow") else line["pipeline"]
+    parts = [line["file"], line["patient"] or "-", eye, pipeline, line["status"]]
     parts.append(line["reason"] or _figures(line, quantity_catalogue))
     if line.get("flags"):
         parts.append(f"flagged for review: {line['flags']}")

@@ -56,7 +56,8 @@ def check(
             )
     say(f"{settings.source.file} is valid.")
     for folder in settings.folders:
-        say(f"{folder.path} -> {', '.join(folder.pipeline)}")
+        pipelines = [*folder.pipeline, *(f"{name} (shadow)" for name in folder.shadow)]
+        say(f"{folder.path} -> {', '.join(pipelines)}")
         show_identities(folder, names, catalogue.registry.identity)
 
 

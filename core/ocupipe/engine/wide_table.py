@@ -38,6 +38,8 @@ class WideTable:
     Where two pipelines give the same name for one eye, each has its own column, named `PIPELINE.NAME`. The columns
     are known only after the last line, so the rows wait in a temporary file and not in memory.
 
+    A shadow result beside a pipeline in use always has columns of its own, and changes no other column.
+
     `shared` gives the types of further keys that describe the whole row. Each has one column, with the first value
     that the row's lines have.
     """
@@ -54,6 +56,7 @@ class WideTable:
         self._pipelines_giving: dict[str, dict[str, None]] = defaultdict(dict)
         self._measurements: dict[str, None] = {}
         self._run_together: set[tuple[str, str]] = set()
+        self._shadows: set[str] = set()
         try:
             for row in _lines_by_row(lines):
                 self._add(row)
@@ -84,15 +87,17 @@ class WideTable:
             yield [None if cells.get(name) is None else kind(cells[name]) for name, kind in self.columns.items()]
 
     def _add(self, lines: Sequence[Line]) -> None:
-        shared = _shared_cells(lines)
+        in_use = [line for line in lines if not line.get("shadow")] or lines
+        self._shadows.update(line["pipeline"] for line in lines if line not in in_use)
+        shared = _shared_cells(in_use)
         for key in self._more_shared:
-            shared[key] = next((line[key] for line in lines if line.get(key) is not None), None)
+            shared[key] = next((line[key] for line in in_use if line.get(key) is not None), None)
         for key in _IMAGE_KEYS:
             if lines[0].get(key) is not None:
                 shared[key] = lines[0][key]
                 self._image_columns[key] = type(shared[key])
         by_pipeline = {line["pipeline"]: self._cells_of_pipeline(line) for line in lines}
-        self._run_together.update(combinations(by_pipeline, 2))
+        self._run_together.update(combinations((line["pipeline"] for line in in_use), 2))
         for pipeline, cells in by_pipeline.items():
             for name, value in cells.items():
                 self._pipelines_giving[name][pipeline] = None
@@ -124,12 +129,13 @@ class WideTable:
         for name in names:
             pipelines = self._pipelines_giving[name]
             is_ambiguous = any(one in pipelines and other in pipelines for one, other in self._run_together)
-            if name in _SHARED_COLUMNS and not is_ambiguous:
-                continue
-            if name == "pipeline" and is_ambiguous:  # the other columns' names say which pipelines ran
-                continue
             for pipeline in pipelines:
-                column = f"{pipeline}.{name}" if is_ambiguous else name
+                has_own_column = is_ambiguous or pipeline in self._shadows
+                if name in _SHARED_COLUMNS and not has_own_column:
+                    continue
+                if name == "pipeline" and has_own_column:  # the other columns' names say which pipelines ran
+                    continue
+                column = f"{pipeline}.{name}" if has_own_column else name
                 self._column_of[pipeline, name] = column
                 columns[column] = self._type_of(name)
         return columns | self._image_columns

@@ -17,6 +17,7 @@ from ocupipe.model.visits import Visit, VisitStatus
 from ocupipe.reports.wording import (
     comparison_remarks,
     decision_in_words,
+    examination_label,
     findings_in_words,
     follow_up_in_words,
     local_day,
@@ -101,7 +102,7 @@ def examinations_of(results: Sequence[Result], settings: ClinicSettings) -> list
             examination.eyes.setdefault(result.eye, result)
     modalities = [modality for modality, _ in found]
     for (modality, pipeline), examination in found.items():
-        label = settings.catalogue.subject(modality).label if modality else "Images"
+        label = examination_label(modality, examination.eyes.values(), settings.catalogue) if modality else "Images"
         examination.title = f"{label} ({pipeline})" if modalities.count(modality) > 1 else label
 
     def order(examination: Examination) -> tuple[bool, str, bool, str]:

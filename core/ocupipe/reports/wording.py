@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from datetime import date, datetime
 from typing import Literal, NamedTuple
 
+from ocupipe.model.catalogue import QuantityCatalogue
 from ocupipe.model.follow_ups import FollowUp
 from ocupipe.model.identity import EYE_NAMES
 from ocupipe.model.messages import GraderFinding
@@ -21,6 +22,13 @@ class ComparisonRemark(NamedTuple):
     day: str
     kind: Literal["rise", "obstacle"]
     sentence: str
+
+
+def examination_label(modality: str, results: Iterable[Result], catalogue: QuantityCatalogue) -> str:
+    """Return the heading of one pipeline's results. That of a classifier names its category, and not the modality."""
+    classified = [each for each in results if each.categories and each.analysis and not each.analysis.shapes]
+    labels = dict.fromkeys(catalogue.quantity(name).label for each in classified for name in each.categories)
+    return ", ".join(labels) or catalogue.subject(modality).label
 
 
 def comparison_remarks(record: PatientRecord) -> list[ComparisonRemark]:

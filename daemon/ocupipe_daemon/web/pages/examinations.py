@@ -10,6 +10,7 @@ from ocupipe.model.identity import EYES
 from ocupipe.model.patient_record import PatientRecord
 from ocupipe.model.results import Result
 from ocupipe.model.visits import Visit
+from ocupipe.reports.wording import examination_label
 from ocupipe_daemon.web.wording import catalogue
 
 
@@ -43,7 +44,7 @@ class Examination:
 
     @property
     def label(self) -> str:
-        return catalogue().subject(self.modality).label if self.modality else "Not measured"
+        return examination_label(self.modality, self.results, catalogue()) if self.modality else "Not measured"
 
 
 def examinations_of(results: Sequence[Result]) -> list[Examination]:

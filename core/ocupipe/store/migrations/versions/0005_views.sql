@@ -96,8 +96,10 @@ AND (urgency = 2 OR (visit_id IS NULL AND patient IS NOT NULL));
 
 CREATE VIEW history AS
 SELECT patient, day, time_source, eye, subject, vcdr, narrowest_vertical_rim_ratio, pupil_iris_ratio, flags, review,
-    camera, pipeline, fingerprint, capture_id, in_visit, disagreement, conflict, note, decision, decision_note
-FROM results WHERE chosen = 1;
+    camera, pipeline, fingerprint, capture_id, in_visit, disagreement, conflict, note, decision, decision_note,
+    (SELECT group_concat(m.name || '=' || m.category, '; ') FROM measurements m
+     WHERE m.analysis_id = r.analysis_id AND m.category IS NOT NULL) AS categories
+FROM results r WHERE chosen = 1;
 
 CREATE VIEW disagreements AS
 SELECT patient, eye, day, disagreement, pipeline, capture_id FROM result_rows WHERE chosen = 1 AND disagreement IS NOT NULL;
