@@ -139,3 +139,12 @@ def test_a_cluster_is_sent_a_long_video_in_chunks_and_keeps_no_copy(tmp_path):
     finally:
         cluster.close()
     assert (record["measurements"]["duration_s"], record["measurements"]["traced_share"]) == (pytest.approx(5.95), 1)
+
+
+def test_a_correction_that_puts_the_upper_lid_below_the_lower_is_refused(bench):
+    bench.drop("7_20260301_OD.png", png(eye(30)))
+    shapes = line(bench, "OD.png")["shapes"]
+    exchanged = {"upper_lid": shapes["lower_lid"], "lower_lid": shapes["upper_lid"]}
+    with pytest.raises(UsageError, match="the upper lid must lie above the lower lid"):
+        bench.review("correct", "OD.png", exchanged, pipeline="ir")
+    assert line(bench, "OD.png")["review"] is None

@@ -107,6 +107,8 @@ def measure_outlines(
     upright, size = Orientation.of(setup).inverse, pixels.shape
     photo = Photo(upright.pixels(pixels), setup=setup)
     shapes = dict(upright.finding(Finding(subject.name, [], shapes), size).shapes)
+    if fault := subject.shapes_fault(shapes):
+        raise UsageError(fault)
     finding = subject.finding(photo, shapes, upright.finding(earlier, size) if earlier else None)
     if before:
         from_outlines = {quantity.name for measurer in subject.own_measurers for quantity in measurer.quantities}

@@ -74,6 +74,10 @@ class Subject(Plugin):
     def structure(self, name: str) -> Structure:
         return next((each for each in self.structures if each.name == name), Structure(name))
 
+    def shapes_fault(self, shapes: Mapping[str, Shape | None]) -> str | None:
+        """Return why a grader's shapes are impossible together, or None. They are given upright."""
+        return None
+
     def paint(self, size: tuple[int, ...], shapes: Mapping[str, Shape | None], earlier: Finding | None) -> Array | None:
         """The mask of these shapes, on (rows, columns). `earlier` is the finding that a reviewer is correcting."""
         return earlier.mask if earlier else None
