@@ -1,4 +1,4 @@
-"""The ways in which work stops early. Each message is a sentence for the user that names the cause."""
+"""The exceptions that stop work early. Each message is a sentence for the user that names the cause."""
 
 import difflib
 from collections.abc import Iterable, Mapping
@@ -14,7 +14,10 @@ RefusalCause = Literal["quality", "unmeasurable", "modality"]
 
 
 class UsageError(Exception):
-    """Bad usage or configuration: the command exits with status 2."""
+    """An error in the command line, the config or an argument. A command prints its message and exits with status 2.
+
+    A plugin raises it from `check` or `train`, with a message that names the bad value and how to correct it.
+    """
 
 
 class WrongAnswer(UsageError):
@@ -59,7 +62,7 @@ class Ungradable(Exception):
 
 
 class Stale(UsageError):
-    """A result has changed since the reviewer saw it."""
+    """A result has changed since the grader saw it."""
 
 
 class Unreadable(Exception):
@@ -67,11 +70,11 @@ class Unreadable(Exception):
 
 
 class Skipped(Exception):
-    """A file that is not meant for us."""
+    """A file that is not an image of an eye, and so is ignored."""
 
 
 def unknown(what: str, name: object, valid: Iterable[str]) -> str:
-    """A message for a name that does not exist, with the nearest one that does."""
+    """Return a message for a name that does not exist, with the most similar one that does."""
     names = sorted(valid)
     if not names:
         return f"unknown {what} {name!r}; there are none to choose from"

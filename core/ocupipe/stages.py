@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, Protocol
 
+from ocupipe.errors import Ungradable
 from ocupipe.model.findings import Finding
 from ocupipe.model.image import Array, Box, Photo, Weights
 from ocupipe.model.shapes import Ellipse
@@ -26,7 +27,17 @@ class Locator(Named, Protocol):
 
 class Splitter(Named, Protocol):
     def split(self, photo: Photo) -> Sequence[Box]:
-        """The left and the right part of a picture of two eyes; none for any other. It may raise Ungradable."""
+        """The left and the right part of an image of two eyes; none for any other. It may raise Ungradable."""
+
+
+class Assessor(Named, Protocol):
+    """Adds what is known of an image to its result, whether the image was measured or refused."""
+
+    def complete(self, photo: Photo, finding: Finding) -> Finding:
+        """Return the finding with its quality and any further observations, or raise Ungradable."""
+
+    def explain(self, photo: Photo, refusal: Ungradable) -> Ungradable:
+        """Return the refusal with its quality, its true cause and any values that are valid all the same."""
 
 
 class DiscFinder(Named, Protocol):
@@ -88,4 +99,4 @@ class Gate(Named, Protocol):
         """Raise Ungradable if the image is not worth analysing."""
 
     def after(self, photo: Photo, finding: Finding) -> None:
-        """Raise Ungradable if the finding should not be believed."""
+        """Raise Ungradable if the finding is not reliable."""

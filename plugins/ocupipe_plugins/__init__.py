@@ -33,7 +33,7 @@ def ocupipe_plugins() -> list[type[Plugin]]:
 
 @hookimpl
 def ocupipe_pipelines() -> dict[str, dict[str, Any]]:
-    by_content = {"method": "by-content", "fundus": "fundus", "ir": "ir", "gates": ["blank"]}
+    by_content = {"method": "by-content", "assessor": "fundus", "fundus": "fundus", "ir": "ir", "gates": ["blank"]}
     pipelines = fundus.PIPELINES | infrared.PIPELINES | vessels.PIPELINES | {"auto": by_content}
     return {
         name: {"splitter": "side-by-side", **choices, "model": networks.SHIPPED / name}

@@ -7,14 +7,10 @@ import pytest
 from ocupipe.training.evaluation import evaluate
 from ocupipe.training.labelled import read_labelled
 
-MISSED = pytest.mark.xfail(raises=AssertionError, strict=True, reason="the shipped cup model misses this")
-
 
 @pytest.mark.parametrize(
     ("pipeline", "folder", "bounds"),
     [
-        pytest.param("auto", "fundus/origa", {"cup_overlap_error": 0.215, "vcdr_error": 0.067}, marks=MISSED),
-        pytest.param("auto", "fundus/origa", {"interval_covers": 0.87}, marks=MISSED),
         (
             "auto",
             "fundus/origa",

@@ -1,10 +1,13 @@
-"""Pictures that once got a wrong ratio or a wrong reason. Each is made here, and not as training makes its own."""
+"""Images that could get a wrong ratio or a wrong reason. They are made here, independently of the augmentations."""
+
+from contextlib import nullcontext
 
 import cv2
 import numpy as np
 import pytest
 
-from ocupipe import Outline, Photo, Ungradable
+from ocupipe import Ellipse, Finding, Measurement, Outline, Photo, Point, Ungradable
+from ocupipe_plugins.gates import Confidence, Resolution
 from support.pictures import retina
 
 X, Y, RADIUS = 110, 318, 52  # the disc of retina()
@@ -63,11 +66,11 @@ def apple():
 
 @pytest.mark.parametrize("name", ["auto", "fundus-superpixel"])
 @pytest.mark.parametrize(
-    ("spoil", "cause"),
+    ("degrade", "cause"),
     [
         (reflection, "A reflection"),
         (lambda p: reflection(p, 1), "A reflection"),
-        (scanning_laser, "darker than the retina"),
+        (scanning_laser, "scanning-laser"),
         (np.rot90, "on its side"),
         (lambda p: np.rot90(p, 3), "on its side"),
         (masked(0), "cut by the edge"),
@@ -78,9 +81,9 @@ def apple():
         (lambda p: cv2.convertScaleAbs(p, alpha=2.6), "overexposed"),
     ],
 )
-def test_a_spoilt_photograph_is_refused_for_its_true_cause(measure, name, spoil, cause):
+def test_a_degraded_photograph_is_refused_for_its_true_cause(measure, name, degrade, cause):
     with pytest.raises(Ungradable, match=cause):
-        measure(spoil(retina()), name)
+        measure(degrade(retina()), name)
 
 
 @pytest.mark.parametrize("cover", [(50, 35, 20), np.roll(retina(), -420, axis=1)], ids=["a shadow", "other retina"])
@@ -111,23 +114,37 @@ def test_a_whole_clear_disc_keeps_its_ratio(measure, change):
     assert measure(change(retina())).values["vcdr"] == pytest.approx(measure(retina()).values["vcdr"], abs=0.05)
 
 
-def test_a_flat_disc_has_hardly_any_cup(measure):
-    assert measure(without_cup(retina())).values["vcdr"] < 0.1
+def test_a_flat_disc_has_hardly_any_cup_and_a_wide_interval(measure):
+    values = measure(without_cup(retina())).values
+    assert (values["vcdr"] < 0.1, values["vcdr_high"] > 0.35) == (True, True)
 
 
-def test_a_swollen_disc_has_a_ratio_of_nought(measure):
+@pytest.mark.parametrize(("quality", "low", "passes"), [(0.8, 0.1, True), (0.8, None, False), (0.2, 0.1, False)])
+def test_an_uncertain_cup_passes_only_in_a_good_image_and_with_an_interval(quality, low, passes):
+    finding = Finding("fundus", [Measurement("vcdr_low", low)], confidence=0.449, quality=quality)
+    with nullcontext() if passes else pytest.raises(Ungradable, match=r"is 0\.44, below 0\.45"):
+        Confidence(least=0.45, unless_quality=0.35).after(Photo(retina()), finding)
+
+
+def test_a_size_just_under_the_limit_is_not_rounded_up_to_it():
+    finding = Finding("ir", [], {"iris": Ellipse(50, 50, 47.7, 47.7)})
+    with pytest.raises(Ungradable, match="47 across, where 48 are needed"):
+        Resolution(fewest_pixels=48).after(Photo(retina()), finding)
+
+
+def test_a_swollen_disc_has_a_ratio_of_zero(measure):
     finding = measure(without_cup(retina(), 0.25))
     assert finding.shapes["cup"] is None
     assert [finding.values[name] for name in ("vcdr", "hcdr", "area_cdr", "vcdr_low")] == [0, 0, 0, 0]
     assert (finding.values["narrowest_vertical_rim_ratio"], set(np.unique(finding.mask))) == (0.5, {0, 1})
 
 
-def test_the_interval_holds_the_ratio_and_widens_as_the_picture_dims(measure):
+def test_the_interval_holds_the_ratio_and_widens_as_the_image_blurs(measure):
     clear, dim = (measure(pixels).values for pixels in (retina(), cv2.GaussianBlur(retina(), (0, 0), 2.5)))
     assert clear["vcdr_low"] < clear["vcdr"] < clear["vcdr_high"] < clear["vcdr_low"] + 0.4
     assert clear["vcdr_high"] - clear["vcdr_low"] < dim["vcdr_high"] - dim["vcdr_low"]
 
 
 def test_the_network_draws_freely_and_the_disc_stage_gives_an_ellipse(measure):
-    assert [type(shape) for shape in measure(retina()).shapes.values()] == [Outline, Outline]
+    assert [type(shape) for shape in measure(retina()).shapes.values()] == [Outline, Outline, Point]
     assert not isinstance(measure(retina(), "fundus-superpixel").shapes["disc"], Outline)

@@ -1,6 +1,7 @@
 """The pipeline `fundus-vessels`: on scikit-image's retina, beside `fundus`, and in training."""
 
 import io
+import json
 import re
 
 import cv2
@@ -20,6 +21,7 @@ from ocupipe.training.labelled import read_labelled
 from ocupipe_daemon.web.app import build_app
 from ocupipe_plugins.infrared.synthetic import synthetic_eye
 from ocupipe_plugins.vessels.mask import VesselClass
+from ocupipe_plugins.vessels.rim import rim_arcs
 from ocupipe_plugins.vessels.scoring import VesselScorer
 from ocupipe_plugins.vessels.subject import Vessels
 from ocupipe_plugins.vessels.synthetic import drawn_retina
@@ -64,6 +66,14 @@ def test_a_red_free_picture_has_vessels_but_names_none(measure, result):
     assert finding.values["vessel_density"] == pytest.approx(result.measurements["vessel_density"], abs=0.02)
 
 
+def test_a_vessel_that_runs_along_the_rim_is_kept():
+    turns = np.radians(np.linspace(0, 75, 200))
+    radii = np.interp(turns, np.radians([0, 20, 45, 75]), [300, 450, 460, 400])
+    course = 480 + radii[:, None] * np.column_stack([np.cos(turns), np.sin(turns)])
+    vessel = cv2.polylines(np.zeros((960, 960), np.uint8), [course.astype(np.int32)], False, 1, 12) > 0
+    assert len(rim_arcs(vessel, np.array([480, 480]))[0]) == 0
+
+
 def half_hazed():
     pixels = retina().copy()
     pixels[:, 350:] = np.where(pixels[:, 350:, :1] > 30, cv2.GaussianBlur(pixels, (0, 0), 14)[:, 350:], 0)
@@ -95,7 +105,7 @@ def test_beside_fundus_it_needs_no_disc_and_spares_no_retake(tmp_path):
         ("fundus", "ungradable", None, None),
         (NAME, "measured", 1, None),
     ]
-    assert bench.rows("SELECT pipeline FROM retakes") == [("fundus",)] * 2
+    assert bench.rows("SELECT pipeline FROM retakes") == [("fundus",)]
     bench.drop("1_20240101_OS_c.png", encoded(retina(), "PNG"))
     assert bench.rows("SELECT * FROM retakes") == []
     assert bench.rows("SELECT subject FROM results WHERE chosen ORDER BY 1") == [("fundus",), ("vessels",)]
@@ -107,12 +117,12 @@ def test_beside_fundus_it_needs_no_disc_and_spares_no_retake(tmp_path):
 def test_the_page_paints_the_mask_and_the_report_gives_the_figures(tmp_path):
     bench = Bench(tmp_path, {"pipeline": [NAME]})
     bench.drop("1_20240101_OS.png", encoded(retina(), "PNG"))
-    client = build_app(bench.records, None).test_client()
-    link = re.search(r'id="mask" href="([^"]*)"', client.get("/capture/1", follow_redirects=True).text)[1]
+    client = build_app(bench.clinic, None).test_client()
+    link = json.loads(re.search(r'"mask": ("[^"]*")', client.get("/capture/1", follow_redirects=True).text)[1])
     colours = Image.open(io.BytesIO(client.get(link).data)).convert("RGBA").getcolors()
     assert {colour for _, colour in colours} == {(0, 0, 0, 0), *((*Vessels.mask_colours[k], 255) for k in (1, 2))}
     report = PdfReader(io.BytesIO(client.get("/patient/report.pdf?id=1").data)).pages[0].extract_text()
-    ratio = bench.result("OS.png", NAME)["measurements"]["avr"]
+    ratio = bench.result("OS.png", NAME).values["avr"]
     assert f"{ratio:.2f}Artery/vein ratio" in report
     bench.stop()
 

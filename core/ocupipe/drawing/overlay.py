@@ -12,10 +12,11 @@ from ocupipe.geometry import Window, line_of
 from ocupipe.model.catalogue import QuantityCatalogue
 from ocupipe.model.findings import DISCLAIMER, Finding
 from ocupipe.model.image import Array
-from ocupipe.model.shapes import Ellipse
+from ocupipe.model.shapes import Ellipse, Point
 from ocupipe.plugin.subject import Colour, Structure, Subject
 
 _SIDE, _CAPTION = 560, 84
+_WARNING = (255, 110, 90)
 
 
 def overlay(rgb: Array, finding: Finding, subject: Subject, quantity_catalogue: QuantityCatalogue) -> bytes:
@@ -28,12 +29,14 @@ def overlay(rgb: Array, finding: Finding, subject: Subject, quantity_catalogue: 
         outer = max(closed, key=lambda ellipse: ellipse.major)
         close = Window.around(outer.x, outer.y, 1.7 * outer.major / _SIDE, _SIDE, _SIDE)
     left, right = panel(rgb, whole), panel(rgb, close)
-    corners = close.points_to_image(np.array([[0, 0], [_SIDE, 0], [_SIDE, _SIDE], [0, _SIDE], [0, 0]]))
-    if close is not whole:
+    if close != whole:
+        corners = close.points_to_image(np.array([[0, 0], [_SIDE, 0], [_SIDE, _SIDE], [0, _SIDE], [0, 0]]))
         draw_line(left, whole, corners, INK, 1)
     painted = _paint_mask(right, close, finding.mask, subject)
     for structure, shape in drawn:
         draw_shape(right, close, shape, structure.colour)
+        if isinstance(shape, Point) and np.abs(close.points_from_image(line_of(shape)) - _SIDE / 2).max() > _SIDE / 2:
+            draw_shape(left, whole, shape, structure.colour)  # it lies outside the close-up, as the fovea does
         if structure.caliper and isinstance(shape, Ellipse):
             _caliper(right, close, shape, 34 if structure.inside else 16, structure.colour)
     caption = _caption(finding, painted + [structure for structure, _ in drawn], quantity_catalogue)
@@ -63,12 +66,19 @@ def _caption(finding: Finding, structures: Sequence[Structure], quantity_catalog
     seen = {name: value for name, value in finding.values.items() if value is not None}
     figures = [f"{quantity_catalogue.quantity(name).label}: {label}" for name, label in finding.categories.items()]
     figures += [" ".join(figure) for figure in quantity_catalogue.figures(seen, "headline")[:6]]
+    if finding.quality is not None:
+        figures.append(f"Quality {finding.quality:.2f}")
     if finding.confidence is not None:
         figures.append(f"Confidence {finding.confidence:.2f}")
     band, line = np.full((_CAPTION, 2 * _SIDE, 3), PAPER, np.uint8), "    ".join(figures)
     width = cv2.getTextSize(line, cv2.FONT_HERSHEY_SIMPLEX, 0.75, 1)[0][0]
     write(band, line, 16, 36, 0.75 * min(1, (2 * _SIDE - 64) / max(width, 1)), INK)
     write(band, DISCLAIMER, 16, 68, 0.5, (160, 160, 160))
+    flags = [
+        rule.label for rule in quantity_catalogue.rules if rule.urgent and rule.is_raised_by(seen, finding.categories)
+    ]
+    if flags:  # a small ratio must not reassure anyone who sees only this image
+        write(band, ", ".join(flags).capitalize(), 2 * _SIDE - 220, 68, 0.7, _WARNING)
     x = _SIDE + 16
     for structure in structures:
         x += write(band, structure.label, x, 68, 0.6, structure.colour) + 24

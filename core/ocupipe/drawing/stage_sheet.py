@@ -27,21 +27,21 @@ def draw_stages(sketches: Sequence[Sketch], reason: str | None, colours: Mapping
     if reason:
         rows.append(np.full((_TITLE, rows[0].shape[1], 3), PAPER, np.uint8))
         write(rows[-1], reason, _GAP, 24, 0.6, INK)
-    pictures = {"stages": np.vstack(rows)} | dict(zip(names, tiles, strict=True))
-    return {name: png(cv2.cvtColor(picture, cv2.COLOR_RGB2BGR)) for name, picture in pictures.items()}
+    images = {"stages": np.vstack(rows)} | dict(zip(names, tiles, strict=True))
+    return {name: png(cv2.cvtColor(image, cv2.COLOR_RGB2BGR)) for name, image in images.items()}
 
 
 def _tile(number: int, sketch: Sketch, colours: Mapping[str, Colour]) -> Array:
     rows, columns = sketch.image.shape[:2]
     view = Window.around((columns - 1) / 2, (rows - 1) / 2, max(rows, columns) / _SIDE, _SIDE, _SIDE)
-    picture = panel(_as_rgb(sketch.image), view)
+    image = panel(_as_rgb(sketch.image), view)
     if sketch.labels is not None:
         labels = view.cut_labels(sketch.labels.astype(np.float32))
-        picture[1:, 1:][(labels[1:, 1:] != labels[:-1, 1:]) | (labels[1:, 1:] != labels[1:, :-1])] = PAPER
+        image[1:, 1:][(labels[1:, 1:] != labels[:-1, 1:]) | (labels[1:, 1:] != labels[1:, :-1])] = PAPER
     for name, shape in (sketch.shapes or {}).items():
         if shape:
-            draw_shape(picture, view, shape, colours.get(name, AMBER))
-    tile = cv2.copyMakeBorder(picture, _TITLE, _GAP, _GAP, _GAP, cv2.BORDER_CONSTANT, value=PAPER)
+            draw_shape(image, view, shape, colours.get(name, AMBER))
+    tile = cv2.copyMakeBorder(image, _TITLE, _GAP, _GAP, _GAP, cv2.BORDER_CONSTANT, value=PAPER)
     write(tile, f"{number}. {sketch.title}", _GAP, 25, 0.6, INK)
     return tile
 

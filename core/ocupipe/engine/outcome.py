@@ -1,4 +1,4 @@
-"""What a worker is asked, and what it answers. Plain data only, so that it can cross between processes."""
+"""The job that a worker receives, and its outcome. Plain data only, so that it can cross between processes."""
 
 from __future__ import annotations
 
@@ -44,7 +44,7 @@ class ImageFacts:
 
 @dataclass(frozen=True)
 class EyeOutcome:
-    """A finding with its shapes as JSON and its pictures encoded, or the reason why there is none."""
+    """A finding with its shapes as JSON and its images encoded, or the reason why there is none."""
 
     status: Status
     reason: str | None = None

@@ -47,7 +47,7 @@ def radial_offsets(ellipse: Ellipse, points: Array) -> Array:
 
 
 def outline(ellipse: Ellipse, count: int = 180) -> Array:
-    """`count` points round an ellipse, or evenly spaced along a free-form outline."""
+    """`count` points around an ellipse, or evenly spaced along a free-form outline."""
     if isinstance(ellipse, Outline):
         corners = line_of(ellipse)
         along = np.r_[0, np.cumsum(np.hypot(*np.diff(corners, axis=0).T))]

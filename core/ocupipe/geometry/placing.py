@@ -1,4 +1,4 @@
-"""Carries pixels, shapes and findings between a file's picture and the upright picture, or a part of it."""
+"""Carries pixels, shapes and findings between a file's image and the upright image, or a part of it."""
 
 from __future__ import annotations
 
@@ -16,21 +16,21 @@ from ocupipe.model.stage_values import EdgeMaps
 
 
 def from_part(finding: Finding, box: Box, size: tuple[int, ...]) -> Finding:
-    """What was found in a part of a picture of `size` (rows, columns), as it lies in the whole."""
+    """What was found in a part of an image of `size` (rows, columns), as it lies in the whole."""
     margins = (box.top, size[0] - box.bottom), (box.left, size[1] - box.right)
     return _carried(finding, lambda shape: shape.moved(1, box.left, box.top), lambda plane: np.pad(plane, margins))
 
 
 @dataclass(frozen=True)
 class Orientation:
-    """One of the eight ways to lay a picture: mirrored left to right or not, and then turned clockwise."""
+    """One of the eight ways to lay an image: mirrored left to right or not, and then turned clockwise."""
 
     quarter_turns: int
     mirrored: bool = False
 
     @classmethod
     def of(cls, setup: Setup) -> Orientation:
-        """From the upright picture to the file's."""
+        """From the upright image to the file's."""
         return cls(setup.turned // 90, setup.mirrored)
 
     @property
@@ -46,7 +46,7 @@ class Orientation:
         return (size[1], size[0]) if self.quarter_turns % 2 else (size[0], size[1])
 
     def shape(self, shape: Shape, size: tuple[int, ...]) -> Shape:
-        """`size` is the rows and columns of the picture that the shape now lies on."""
+        """`size` is the rows and columns of the image that the shape now lies on."""
         if isinstance(shape, Outline | Curve):
             points: Any = [self._point(x, y, size) for x, y in shape.points]
             return Outline(points) if isinstance(shape, Outline) else Curve(points)

@@ -59,7 +59,7 @@ class Window:
         return cast("_Shape", shape.moved(self.step, *self._origin.tolist()))
 
     def from_image(self, shape: _Shape) -> _Shape:
-        # In two steps, so that the centre of a window round the shape comes out exact.
+        # In two steps, so that the centre of a window around the shape comes out exact.
         return cast("_Shape", shape.moved(1, *(-self._origin).tolist()).moved(1 / self.step, 0, 0))
 
     def shapes_from_image(self, shapes: Mapping[str, Shape | None]) -> dict[str, Shape]:

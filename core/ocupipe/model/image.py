@@ -14,12 +14,22 @@ if TYPE_CHECKING:
 
 
 Array: TypeAlias = "NDArray[Any]"
+"""A NumPy array of any shape and type."""
 Weights: TypeAlias = "Mapping[str, Array]"
+"""The arrays of a trained model, by name."""
 _Answer = TypeVar("_Answer")
 
 
 class Box(NamedTuple):
-    """Whole pixels of an image, from `left` and `top` up to, but without, `right` and `bottom`."""
+    """A rectangle of whole pixels.
+
+    Attributes
+    ----------
+    left, top : int
+        Its first column and row.
+    right, bottom : int
+        The first column and row beyond it.
+    """
 
     left: int
     top: int
@@ -29,7 +39,7 @@ class Box(NamedTuple):
 
 @dataclass(frozen=True)
 class Sketch:
-    """A stage's work, to be drawn: RGB or one plane of any range, under superpixel `labels` and `shapes`."""
+    """An intermediate result to draw: an RGB image or one plane of any range, with optional labels and shapes."""
 
     title: str
     image: Array
@@ -39,15 +49,24 @@ class Sketch:
 
 @dataclass(frozen=True, eq=False)
 class Photo:
-    """An upright image: `pixels` is (rows, columns, 3) RGB, uint8 and read-only. It carries no identity."""
+    """An upright image, as algorithms receive it. It carries no identity.
+
+    Attributes
+    ----------
+    pixels : (rows, columns, 3) ndarray of uint8
+        RGB. The array is read-only.
+    sketches : list or None
+        Collects what `sketch` is given. It is None unless `ocupipe run --explain` is running.
+    setup : Setup
+        What the camera's folder declares. The pixels have been turned upright already.
+    is_part : bool
+        Whether this is one eye's part of a larger image.
+    """
 
     pixels: Array
     sketches: list[Sketch] | None = None
-    """None unless `ocupipe run --explain` wants them."""
     setup: Setup = field(default_factory=Setup)
-    """What the camera's folder declares. The pixels have been turned upright already."""
     is_part: bool = False
-    """Whether it is one eye's part of a larger picture."""
     _answers: dict[Hashable, object] = field(default_factory=dict, repr=False)
 
     def sketch(
@@ -58,12 +77,24 @@ class Photo:
         labels: Array | None = None,
         shapes: Mapping[str, Shape | None] | None = None,
     ) -> None:
-        """Offer a picture of a stage. It costs nothing unless it is wanted."""
+        """Record an intermediate result for `ocupipe run --explain`. Otherwise this does nothing.
+
+        Parameters
+        ----------
+        title : str
+            The caption, which also names the file.
+        image : (rows, columns, 3) or (rows, columns) ndarray
+            RGB, or one plane of any range.
+        labels : (rows, columns) ndarray, optional
+            Regions whose borders are drawn.
+        shapes : mapping of str to Shape or None, optional
+            Shapes to draw, in the pixels of `image`.
+        """
         if self.sketches is not None:
             self.sketches.append(Sketch(title, image, labels, shapes))
 
     def part(self, box: Box) -> Photo:
-        """The same Photo each time, so that what one stage has learnt of it serves the next."""
+        """Return the part of the image in `box`. Each call returns the same Photo, with its cached results."""
 
         def cut() -> Photo:
             pixels = self.pixels[box.top : box.bottom, box.left : box.right].copy()
@@ -73,7 +104,7 @@ class Photo:
         return self.remember(box, cut)
 
     def remember(self, question: Hashable, work: Callable[[], _Answer]) -> _Answer:
-        """Do `work` once for this image, however many stages ask the same `question`."""
+        """Return the result of `work()`, which is computed once for this image and the key `question`."""
         if question not in self._answers:
             self._answers[question] = work()
         return cast("_Answer", self._answers[question])

@@ -23,7 +23,19 @@ def _moved(points: Points, scale: float, dx: float, dy: float) -> Points:
 
 @dataclass(frozen=True)
 class Ellipse:
-    """`major` and `minor` are whole axes; `angle` turns the major axis from +x towards +y, in degrees."""
+    """An ellipse, in pixels. x runs right, y runs down, and (0, 0) is the centre of the top left pixel.
+
+    Attributes
+    ----------
+    x, y : float
+        The centre.
+    major, minor : float
+        The whole lengths of the axes.
+    angle : float
+        The major axis's rotation from +x towards +y, in degrees.
+    width, height, area : float
+        The horizontal and vertical extents, and the area in square pixels.
+    """
 
     x: float
     y: float
@@ -51,7 +63,7 @@ class Ellipse:
         return math.sqrt(self.major * self.minor)
 
     def moved(self, scale: float, dx: float, dy: float) -> Self:
-        """Scaled about the origin, then shifted. Every shape has this."""
+        """Return the shape scaled about the origin and then shifted. Every shape has this method."""
         return replace(
             self, x=self.x * scale + dx, y=self.y * scale + dy, major=self.major * scale, minor=self.minor * scale
         )
@@ -59,9 +71,14 @@ class Ellipse:
 
 @dataclass(frozen=True, init=False)
 class Outline(Ellipse):
-    """A closed free-form line through `points`, (x, y) pairs in order round it.
+    """A closed free-form line, which can be used wherever an Ellipse can.
 
-    Its `width`, `height` and `area` are its own. Its other values are those of the ellipse with the same moments.
+    Its `width`, `height` and `area` are exact. Its other attributes are those of the ellipse with the same moments.
+
+    Parameters
+    ----------
+    points : iterable of (x, y)
+        Its corners in order, in pixels. The last is joined to the first.
     """
 
     points: Points = ()
@@ -111,7 +128,13 @@ def _moment_ellipse(points: Points) -> Ellipse:
 
 @dataclass(frozen=True)
 class Curve:
-    """An open line through `points`, which are (x, y) pairs."""
+    """An open line.
+
+    Parameters
+    ----------
+    points : iterable of (x, y)
+        Two or more points in order, in pixels.
+    """
 
     points: Points
 
@@ -124,6 +147,14 @@ class Curve:
 
 @dataclass(frozen=True)
 class Point:
+    """A position, such as the fovea.
+
+    Attributes
+    ----------
+    x, y : float
+        In pixels, from the centre of the top left pixel. y runs down.
+    """
+
     x: float
     y: float
 
@@ -132,11 +163,12 @@ class Point:
 
 
 Shape: TypeAlias = Ellipse | Curve | Point
+"""Any shape of a finding. An Outline is an Ellipse, and a Lid is a Curve."""
 SHAPE_TYPES: dict[str, type[Shape]] = {"outline": Outline, "ellipse": Ellipse, "curve": Curve, "point": Point}
 
 
 def shape_fault(shape: object) -> str | None:
-    """What a sound shape has and this one lacks, or None."""
+    """Return what a valid shape has and this one lacks, or None if it is valid."""
     if not isinstance(shape, Shape):
         return f"an Ellipse, Outline, Curve or Point, but gave a {type(shape).__name__}"
     numbers = [value for name, value in vars(shape).items() if name != "points"]
@@ -159,7 +191,7 @@ def shape_to_json(shape: Shape) -> dict[str, Any]:
 
 
 def shape_from_json(given: Mapping[str, Any]) -> Shape:
-    """Raises KeyError, TypeError or ValueError for what is no shape."""
+    """Raises KeyError, TypeError or ValueError if `given` does not describe a shape."""
     kind = SHAPE_TYPES[given["type"]]
     if issubclass(kind, Outline | Curve):
         return kind(given["points"])

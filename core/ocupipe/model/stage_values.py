@@ -11,7 +11,13 @@ from ocupipe.model.shapes import Curve, Ellipse
 
 @dataclass(frozen=True)
 class Lid(Curve):
-    """A lid margin, with its points from left to right, over the stretch that was seen."""
+    """The margin of an eyelid, over the stretch that was seen.
+
+    Parameters
+    ----------
+    points : iterable of (x, y)
+        From left to right, in pixels.
+    """
 
     def y_at(self, x: float) -> float | None:
         """The margin's height in column `x`, or None where it was not seen."""
@@ -23,7 +29,13 @@ class Lid(Curve):
 
 @dataclass(frozen=True)
 class EdgeMaps:
-    """The strength of each boundary of an infrared eye at every pixel, as uint8 arrays of one size."""
+    """The strength of each boundary of an infrared eye at every pixel.
+
+    Attributes
+    ----------
+    pupil, limbus, eyelid, combined : (rows, columns) ndarray of uint8
+        From 0 to 255. `combined` is the strength of any of the three boundaries.
+    """
 
     pupil: Array
     limbus: Array
@@ -33,7 +45,15 @@ class EdgeMaps:
 
 @dataclass(frozen=True)
 class Sighting:
-    """A first look at a whole image: what it shows, and roughly where its disc or iris is."""
+    """What a locator finds in a whole image.
+
+    Attributes
+    ----------
+    subject : str or None
+        The modality, such as "fundus" or "ir". None if the image is not of an eye.
+    region : Ellipse or None
+        The approximate disc or iris, in the image's pixels.
+    """
 
     subject: str | None
     region: Ellipse | None
@@ -41,7 +61,17 @@ class Sighting:
 
 @dataclass(frozen=True)
 class Disc:
-    """An optic disc's outline, with how sure its finder is of it, and of the eye's side."""
+    """What a disc finder returns.
+
+    Attributes
+    ----------
+    outline : Ellipse
+        The optic disc, in the image's pixels.
+    confidence : float, optional
+        From 0 to 1.
+    apparent_eye : {"OD", "OS"}, optional
+        The side that the disc suggests.
+    """
 
     outline: Ellipse
     confidence: float | None = None
@@ -50,7 +80,15 @@ class Disc:
 
 @dataclass(frozen=True)
 class DiscView:
-    """A square RGB crop round the disc, and the disc's outline in the crop's own pixels."""
+    """A square crop around the optic disc.
+
+    Attributes
+    ----------
+    pixels : (side, side, 3) ndarray of uint8
+        RGB.
+    disc : Ellipse
+        The disc, in the crop's pixels.
+    """
 
     pixels: Array
     disc: Ellipse

@@ -22,6 +22,19 @@ _WEIGHTS = "weights.npz"
 
 
 def write_manifest(folder: Path, method: str, inputs: Mapping[str, Any], training: Mapping[str, Any]) -> None:
+    """Write `model.json`, with a checksum of every file in the folder.
+
+    Parameters
+    ----------
+    folder : Path
+        The model's folder.
+    method : str
+        The name of the method that can run it.
+    inputs : mapping
+        The recipes of the stages that it was trained with. See `Method.model_inputs`.
+    training : mapping
+        Facts about the training, as JSON values.
+    """
     files = {
         file.name: sha256_of(file) for file in sorted(folder.iterdir()) if file.is_file() and file.name != MANIFEST
     }
@@ -30,6 +43,7 @@ def write_manifest(folder: Path, method: str, inputs: Mapping[str, Any], trainin
 
 
 def read_manifest(folder: Path) -> dict[str, Any]:
+    """Return the `method`, `inputs` and `files` of `model.json`. Raises UsageError if it is missing or damaged."""
     try:
         manifest: dict[str, Any] = json.loads((folder / MANIFEST).read_bytes())
         if manifest["format"] > FORMAT:
@@ -76,13 +90,14 @@ def _digest(folder: Path, signatures: tuple[tuple[str, str], ...]) -> str:
 
 
 def save_weights(folder: Path, weights: Weights) -> None:
+    """Write plain arrays to the model's `weights.npz`."""
     import numpy as np
 
     np.savez_compressed(folder / _WEIGHTS, allow_pickle=False, **weights)
 
 
 def load_weights(folder: Path) -> Weights:
-    """The arrays of a model, if it has any, read once for each version of it."""
+    """Return the arrays in the model's `weights.npz`, or none if it has no such file. The result is cached."""
     return _load_weights(folder, digest(folder))
 
 

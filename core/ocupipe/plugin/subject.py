@@ -1,4 +1,4 @@
-"""A kind of image, and the plugins that measure its shapes."""
+"""The plugin that describes a modality, and the plugins that measure its shapes."""
 
 from __future__ import annotations
 
@@ -21,17 +21,30 @@ GREEN, BLUE, AMBER = (70, 240, 130), (60, 140, 255), (255, 200, 60)
 
 @dataclass(frozen=True)
 class Structure:
-    """Something that a subject's findings have a shape for, and how a reviewer may draw it."""
+    """A part of the eye that a modality's findings have a shape for, and how a grader may draw it.
+
+    Attributes
+    ----------
+    name : str
+        Its key in `Finding.shapes`.
+    shape : type
+        Ellipse, Outline, Curve or Point. A structure that is an Outline may also be drawn as an Ellipse.
+    colour : (red, green, blue)
+        From 0 to 255.
+    inside : str, optional
+        The name of the structure that it must lie within.
+    optional : bool
+        Whether a finding may lack it.
+    caliper : bool
+        Whether the overlay marks its height.
+    """
 
     name: str
     shape: type[Shape] = Ellipse
-    """An Outline may be an Ellipse too."""
     colour: Colour = AMBER
     inside: str | None = None
-    """The structure that it must lie within."""
     optional: bool = False
     caliper: bool = False
-    """Whether the overlay marks its height."""
 
     @property
     def label(self) -> str:
@@ -39,37 +52,58 @@ class Structure:
 
 
 class Measurer(Plugin):
-    """Adds measurements to the findings of one `subject`. A pipeline lists it, and a correction runs it again."""
+    """A plugin that adds measurements to findings. It runs again whenever a grader corrects the shapes.
+
+    Attributes
+    ----------
+    subject : str
+        The modality whose findings it measures.
+    """
 
     kind = "measurer"
     subject: ClassVar[str]
 
     def measure(self, photo: Photo, finding: Finding) -> Sequence[Measurement]:
-        """From the pixels and the finding's shapes and mask. A value that they do not show is None."""
+        """Return measurements from the pixels and the finding. A value that the image does not show is None."""
         raise NotImplementedError(f"the measurer {self.name} has no measure()")
 
 
 class Subject(Plugin):
-    """Tells the engine, the store, the pages and the reports all that they know of a kind of image."""
+    """A plugin that describes a modality to the engine, the record, the pages and the reports.
+
+    Attributes
+    ----------
+    label : str
+        A heading for its results.
+    supplementary : bool
+        Whether it is measured on another modality's images. Its results never close a retake that another pipeline
+        asked for.
+    structures : sequence of Structure
+        What its findings have shapes for, with the outermost first.
+    mask_values : mapping of int to str
+        The name of each value in its masks.
+    mask_colours : mapping of int to (red, green, blue)
+        The mask values that the overlay paints, for things that no shape can show.
+    own_measurers : sequence of Measurer
+        Those that compute its quantities from its shapes, whoever drew them.
+    scale_from_header : bool
+        Whether the pixel spacing in a file's header is reliable for such images.
+    side_by_side : bool
+        Whether a patient's report shows two visits beside each other, such as before and after surgery.
+    rulers : sequence of str
+        What a folder may name as its `ruler`. Measurers find the choice in `photo.setup`.
+    """
 
     kind = "subject"
     label: ClassVar[str]
-    """A heading for its results."""
     supplementary: ClassVar[bool] = False
-    """Whether it is measured on another subject's pictures. Its results then spare no other pipeline a retake."""
     structures: ClassVar[Sequence[Structure]] = ()
-    """The outermost first."""
     mask_values: ClassVar[Mapping[int, str]] = {}
     mask_colours: ClassVar[Mapping[int, Colour]] = {}
-    """For what no shape can show: the overlay paints these values of the mask, over the whole picture."""
     own_measurers: ClassVar[Sequence[Measurer]] = ()
-    """Those that give its quantities from its shapes, whoever drew them."""
     scale_from_header: ClassVar[bool] = False
-    """Whether a header's pixel spacing can be believed for such images."""
     side_by_side: ClassVar[bool] = False
-    """Whether a patient's page and report set two visits beside each other, as before and after surgery."""
     rulers: ClassVar[Sequence[str]] = ()
-    """What a folder may name as its `ruler`. Measurers find the choice in `photo.setup`."""
 
     def structure(self, name: str) -> Structure:
         return next((each for each in self.structures if each.name == name), Structure(name))
@@ -79,28 +113,29 @@ class Subject(Plugin):
         return None
 
     def paint(self, size: tuple[int, ...], shapes: Mapping[str, Shape | None], earlier: Finding | None) -> Array | None:
-        """The mask of these shapes, on (rows, columns). `earlier` is the finding that a reviewer is correcting."""
+        """Return the mask of these shapes, of `size` (rows, columns). `earlier` is the finding being corrected."""
         return earlier.mask if earlier else None
 
     def finding(self, photo: Photo, shapes: Mapping[str, Shape | None], earlier: Finding | None = None) -> Finding:
-        """The mask and the measurements that follow from a shape for each structure."""
+        """Return a finding with these shapes, and the mask and measurements that follow from them."""
         finding = Finding(self.name, [], shapes, self.paint(photo.pixels.shape[:2], shapes, earlier))
         return measured(photo, finding, self.own_measurers)
 
     def owns(self, mask: Array) -> bool:
-        """Whether a labelled mask looks like one of this subject's."""
+        """Return whether a labelled mask looks like one of this modality's."""
         return False
 
     def scorer(self) -> Scorer:
-        """What `ocupipe evaluate` and `compare` judge its findings by."""
+        """Return the scorer by which `ocupipe evaluate` and `compare` judge its findings."""
         raise UsageError(f"the subject {self.name} has no scorer")
 
     def sample(self) -> tuple[Photo, Finding] | None:
-        """An easy image and its rough truth, on which `ocupipe.testing` tries plugins."""
+        """Return an easy image and its approximate finding, on which `ocupipe.testing` tries plugins."""
         return None
 
 
 def measured(photo: Photo, finding: Finding, measurers: Iterable[Measurer]) -> Finding:
+    """Return the finding with the measurements of those `measurers` that are for its modality."""
     for measurer in measurers:
         if measurer.subject == finding.subject:
             finding = finding.with_measurements(measurer.measure(photo, finding))

@@ -1,4 +1,4 @@
-"""The method that tells what an image shows and hands it to the pipeline for that."""
+"""The method that tells an image's modality and passes it to the pipeline for that modality."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 class ByContent(NetworkMethod):
-    """Runs the pipeline `fundus` or `ir`, as the image's content asks. Its model is the locator network."""
+    """Runs the pipeline `fundus` or `ir`, depending on the image's content. Its model is the locator network."""
 
     name = "by-content"
     modalities = ("fundus", "ir")
@@ -32,7 +32,8 @@ class ByContent(NetworkMethod):
         try:
             return (self.fundus if subject == "fundus" else self.ir).measure(photo)
         except Ungradable as refusal:
-            refusal.subject = subject
+            if refusal.cause != "modality":
+                refusal.subject = subject
             raise
 
     def task(self, sets: Sequence[LabelledSet]) -> Task:

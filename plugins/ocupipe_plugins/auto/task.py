@@ -1,4 +1,4 @@
-"""What the locator learns from: whole frames of both kinds at every framing, and images of other things."""
+"""Training data for the locator: whole frames of both modalities at every framing, and negative samples."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ class LocatorTask(Task):
 
     def __init__(self, sets: Sequence[LabelledSet]) -> None:
         if {labelled.subject for labelled in sets} != {"fundus", "ir"}:
-            raise UsageError("telling the kinds apart needs at least one fundus folder and one infrared folder")
+            raise UsageError("telling the modalities apart needs at least one fundus folder and one infrared folder")
         super().__init__(sets)
 
     def prepare(self, example: Example, subject: str) -> Source:
@@ -93,7 +93,7 @@ class LocatorTask(Task):
         zoom = diameter / iris.diameter
         centre = np.array([iris.x, iris.y]) + rng.uniform(-1, 1, 2) * (0.45, 0.3) * max(SIZE - diameter, 20) / zoom
         view = augment.reframe(rng, plane, mask, tuple(centre), zoom, (SIZE, SIZE), turn=20)
-        # Round a close-up, stand in for the brow, hair and spectacle frames of a wider shot.
+        # Around a close-up, imitate the brow, hair and spectacle frames of a wider view.
         clutter = views.grey(negative_samples.unrelated_image(rng, SIZE)).astype(np.float32)
         beyond = augment.soften(view.pixels, 5) + rng.uniform(0, 0.7) * (clutter - clutter.mean())
         weight = np.clip(2 * augment.soften(view.covered, 3) - 1, 0, 1)
@@ -123,7 +123,7 @@ def _round_field(rng: Generator, centre: Array) -> Array:
 
 
 def _degraded(rng: Generator, pixels: Array, mask: Array) -> tuple[Array, Array]:
-    """Sometimes gives a fundus with an artefact. It is still a fundus, so that a gate can name the artefact."""
+    """Sometimes adds an artefact. It is still a fundus, so that a gate can name the artefact."""
     disc, choice = moment_ellipse(mask == 1), rng.random()
     if disc is not None and (mask == 1).mean() < 0.1:
         if choice < 0.07:

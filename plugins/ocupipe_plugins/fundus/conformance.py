@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ocupipe import Array, DiscView, Photo
+from ocupipe import Array, DiscView, Photo, Ungradable
 from ocupipe.geometry import Window
 from ocupipe.testing import as_stored, call_twice, expect, near
 from ocupipe_plugins.fundus.subject import SAMPLE_DISC, Fundus
@@ -16,6 +16,13 @@ _CROP = Window.around(SAMPLE_DISC.x, SAMPLE_DISC.y, 1.15, 256, 256)
 
 def _retina() -> Array:
     return Fundus().sample()[0].pixels
+
+
+def check_assessor(plugin: Any) -> None:
+    photo, finding = Fundus().sample()
+    quality = plugin.complete(photo, finding).quality
+    expect(quality is not None and 0 <= quality <= 1, "give a finding a quality from 0 to 1")
+    expect(plugin.explain(photo, Ungradable("Refused.")).quality == quality, "give a refusal the same quality")
 
 
 def check_disc(plugin: Any) -> None:

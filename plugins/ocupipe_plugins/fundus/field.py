@@ -2,24 +2,31 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
 import cv2
 import numpy as np
 
-from ocupipe import Array, Ellipse
+from ocupipe import Array, Ellipse, Photo
 from ocupipe.geometry import Window, filled
 
+TOO_DARK = "The image is too dark."
 HAZY = "The image is washed out: it is hazy, as through a cataract or a smeared lens."
 _MOST_HIDDEN = 0.02
 """Of the disc's area: a sliver a twentieth of its width deep, which an outline bridges as it does a vessel."""
 _DISC_VIEW, _FIELD_VIEW = 80, 200
+_DARK_LEVEL = 10
+"""Grey levels added to a divisor, so that the noise of a dark image does not count as detail."""
+_WHITE = 235
+_CAPTION = np.ones((5, 5), np.uint8)
+_CLEAR_DETAIL, _VISIBLE_DETAIL = 0.04, 0.03
 
 
 def hidden_in(rgb: Array, window: Window) -> Array:
     """The pixels of a window on a disc that lie past the frame or under the camera's mask."""
     view = window.cut_labels(rgb)
-    level = np.maximum(np.maximum(view[..., 0], view[..., 1]), view[..., 2])
+    level = strongest_colour(view)
     middle = np.sort(level[len(level) // 6 : -len(level) // 6 : 2, len(level) // 6 : -len(level) // 6 : 2], axis=None)
     return np.asarray(~window.covered(rgb.shape) | (level < 0.12 * middle[-len(middle) // 10]) | _surround(rgb, view))
 
@@ -54,7 +61,7 @@ def _surround(rgb: Array, view: Array) -> Array:
 
 @dataclass(frozen=True)
 class Clarity:
-    """Of the middle of the field, in green but for the brightness. Shares are of the median level."""
+    """How well the field shows the retina, away from its rim. Depths are shares of the median green level."""
 
     brightness: float
     """The median of the strongest colour, from 0 to 255."""
@@ -63,10 +70,16 @@ class Clarity:
     """The depth of the darkest fine lines, which are vessels."""
     relief: float
     """The span of the coarse shading, which defocus leaves and haze does not."""
+    visible_share: float
+    """The share of the field that has fine lines nearby, and so is not lost to shadow or flare."""
 
     @property
-    def hazy(self) -> bool:
-        return self.detail < 0.017 and self.relief < 0.2
+    def quality(self) -> float:
+        """From 0 to 1: the product of a term for the vessels' contrast, for coverage, and for the exposure."""
+        contrast = 1 - math.exp(-((self.detail / _CLEAR_DETAIL) ** 1.5))
+        coverage = 0.3 + 0.7 * self.visible_share
+        exposure = float(np.interp(self.brightness, (20, 75), (0, 1))) * (1 - self.burnt_share**2)
+        return contrast * coverage * exposure
 
     @property
     def soft(self) -> bool:
@@ -76,23 +89,71 @@ class Clarity:
     def fault(self) -> str | None:
         """What would keep any disc from being seen."""
         if self.brightness < 45:
-            return "The image is too dark."
+            return TOO_DARK
         if self.burnt_share > 0.5:
             return "The image is washed out: it is overexposed."
-        return HAZY if self.hazy else None
+        return HAZY if self.detail < 0.017 and self.relief < 0.2 else None
 
 
-def clarity(rgb: Array) -> Clarity:
-    view = Window.whole(rgb.shape, max(rgb.shape[:2]) / _FIELD_VIEW).cut(rgb)
-    level, green = view.max(axis=2), view[..., 1].astype(np.float32)
-    lit = (level > 0.12 * np.percentile(level, 90)).astype(np.uint8)
+def clarity_of(photo: Photo) -> Clarity:
+    return photo.remember(_clarity, lambda: _clarity(photo.pixels))
+
+
+def _clarity(rgb: Array) -> Clarity:
+    view, lit = _field_view(rgb)
     field = cv2.erode(lit, np.ones((25, 25), np.uint8), borderType=cv2.BORDER_CONSTANT, borderValue=(0,)) > 0
     field = field if field.any() else np.ones_like(field)
-    fine, middling, coarse = (cv2.GaussianBlur(green, (0, 0), sigma)[field] for sigma in (0.7, 2, 6))
-    typical = float(np.median(middling)) + 10
+    level, green = strongest_colour(view)[field], view[..., 1].astype(np.float32)
+    fine, middling, coarse = (cv2.GaussianBlur(green, (0, 0), sigma) for sigma in (0.7, 2, 6))
+    (typical,), (brightness,) = percentiles(middling[field], 50), percentiles(level, 50)
+    (detail,) = percentiles((middling - fine)[field], 97)
+    darkest, lightest = percentiles((middling - coarse)[field], 0.5, 99.5)
+    nearby_detail = cv2.dilate((middling - fine) / (coarse + _DARK_LEVEL) * field, np.ones((21, 21), np.uint8))
     return Clarity(
-        float(np.median(level[field])),
-        float((level[field] >= 250).mean()),
-        float(np.percentile(middling - fine, 97)) / typical,
-        float(np.ptp(np.percentile(middling - coarse, [0.5, 99.5]))) / typical,
+        brightness=brightness,
+        burnt_share=float((level >= 250).mean()),
+        detail=max(detail, 0) / (typical + _DARK_LEVEL),
+        relief=(lightest - darkest) / (typical + _DARK_LEVEL),
+        visible_share=float(np.minimum(nearby_detail[field] / _VISIBLE_DETAIL, 1).clip(0).mean()),
     )
+
+
+def _field_view(rgb: Array) -> tuple[Array, Array]:
+    """The box around the field at a fixed size, so that margins change nothing; and the field within it."""
+    stride = max(1, max(rgb.shape) // 100)
+    left, top, width, height = (stride * each for each in cv2.boundingRect(_lit(rgb[::stride, ::stride])))
+    box = rgb[top : top + height, left : left + width] if width else rgb
+    columns, rows = (max(1, round(_FIELD_VIEW * side / max(box.shape[:2]))) for side in box.shape[1::-1])
+    if box.shape[1] > 3 * columns:  # nine samples for each pixel are enough, and much faster than all
+        box = cv2.resize(box, (3 * columns, 3 * rows), interpolation=cv2.INTER_NEAREST)
+    view = cv2.resize(box, (columns, rows), interpolation=cv2.INTER_AREA)
+    return view, _lit(view)
+
+
+def _lit(rgb: Array) -> Array:
+    """1 within the camera's field, and 0 on its black mask or a white margin."""
+    level = strongest_colour(rgb) * ~white_margin(rgb)
+    lit = np.asarray(level > 0.12 * percentiles(level, 95)[0], np.uint8)
+    # Opening removes captions, and the hull takes in the shadows within the field.
+    outlines, _ = cv2.findContours(
+        cv2.morphologyEx(lit, cv2.MORPH_OPEN, _CAPTION), cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE
+    )
+    return cv2.fillConvexPoly(np.zeros_like(lit), cv2.convexHull(np.concatenate(outlines)), (1,)) if outlines else lit
+
+
+def white_margin(rgb: Array) -> Array:
+    """The white pixels that are joined to a corner of the image, as on a printed report."""
+    margin, corners = np.zeros(rgb.shape[:2], bool), ([0, 0, -1, -1], [0, -1, 0, -1])
+    if (rgb[corners].min(axis=1) > _WHITE).any():
+        parts: Array = cv2.connectedComponents((rgb.min(axis=2) > _WHITE).astype(np.uint8))[1]
+        margin = np.isin(parts, parts[corners]) & (parts > 0)
+    return margin
+
+
+def strongest_colour(rgb: Array) -> Array:
+    return np.asarray(np.maximum(np.maximum(rgb[..., 0], rgb[..., 1]), rgb[..., 2]))
+
+
+def percentiles(values: Array, *percents: float) -> list[float]:
+    ordered = np.sort(values.astype(np.float32), axis=None)  # several times as fast as np.percentile at this size
+    return [float(ordered[round(percent / 100 * (len(ordered) - 1))]) for percent in percents]

@@ -84,7 +84,7 @@ def predict_disc(photo: Photo, locator: Locator, model: Path) -> DiscPredictions
 
 def require_disc(photo: Photo, locator: Locator, model: Path) -> DiscPredictions:
     if (predictions := predict_disc(photo, locator, model)) is None:
-        raise Ungradable(NO_DISC)
+        raise Ungradable(NO_DISC, cause="unmeasurable")
     return predictions
 
 

@@ -17,14 +17,16 @@ SCALE = "interval_scale"
 """The name of the multiple among a model's weights."""
 _LEAST_UNCERTAINTY = 0.02
 """Graders differ on the clearest image too."""
+_FLAT_DISC_CUP = 0.35
+"""Graders who follow the bends of the vessels draw a cup of about this size even on a disc that looks flat."""
 
 
 def uncertainty(predictions: DiscPredictions) -> float:
     """The rows that may or may not be cup, as a share of the disc's rows."""
-    rows = predictions.cup_probability.max(axis=1)
-    return _LEAST_UNCERTAINTY + float(
-        (4 * rows * (1 - rows)).sum() / max(predictions.disc_probability.max(axis=1).sum(), 1)
-    )
+    cup_rows = predictions.cup_probability.max(axis=1)
+    disc_height = max(float(predictions.disc_probability.max(axis=1).sum()), 1)
+    undecided = float((4 * cup_rows * (1 - cup_rows)).sum()) / disc_height
+    return max(_LEAST_UNCERTAINTY + undecided, _FLAT_DISC_CUP - float(cup_rows.sum()) / disc_height)
 
 
 def bounds(ratio: float, uncertainty: float, scale: float) -> tuple[float, float]:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
-from ocupipe import Array, Disc, Ellipse, Finding, Measurement
+from ocupipe import Array, Disc, Ellipse, Finding, Measurement, Point
 from ocupipe.geometry import paint, reach
 from ocupipe_plugins.fundus.mask import FundusClass
 
@@ -38,6 +40,12 @@ def cup_measurements(disc: Ellipse, cup: Ellipse | None) -> list[Measurement]:
         "cup_width_px": width,
     } | _rim_values(disc, cup)
     return [Measurement(name, value) for name, value in values.items()]
+
+
+def disc_fovea_ratio(disc: Ellipse, fovea: Point | None) -> float | None:
+    """The disc's diameter over the distance from its centre to the fovea. None for a fovea within the disc."""
+    distance = math.dist((disc.x, disc.y), (fovea.x, fovea.y)) if fovea else 0
+    return disc.diameter / distance if distance > disc.minor / 2 else None
 
 
 def _rim_values(disc: Ellipse, cup: Ellipse | None) -> dict[str, float | None]:

@@ -104,7 +104,7 @@ class SuperpixelCup(Method):
 
 
 class CupNetwork(NetworkMethod):
-    """Two networks segment disc and cup in a crop round the disc."""
+    """Two networks segment disc and cup in a crop around the disc."""
 
     name = "cup-network"
     version = "2"

@@ -1,4 +1,4 @@
-"""What a disc and a cup must be like to be believed. The bounds are wide: disease is a finding, not a fault."""
+"""The conditions that a plausible disc and cup meet. The bounds are wide: disease is a finding, not a fault."""
 
 from __future__ import annotations
 
@@ -16,9 +16,11 @@ def check_fundus(pixels: Array, disc: Ellipse, cup: Ellipse | None) -> None:
     if is_cut(pixels, disc):
         raise Ungradable(CUT)
     if disc.minor < 0.35 * disc.major or (cup and cup.major > 0.3 * disc.major and cup.minor < 0.25 * cup.major):
-        raise Ungradable("The segmentation is implausible: the disc or the cup is far too narrow.")
+        raise Ungradable(
+            "The segmentation is implausible: the disc or the cup is far too narrow.", cause="unmeasurable"
+        )
     if cup and spill(cup, disc) > 0.06:
-        raise Ungradable("The segmentation is implausible: the cup reaches outside the disc.")
+        raise Ungradable("The segmentation is implausible: the cup reaches outside the disc.", cause="unmeasurable")
 
 
 def is_posterised(rgb: Array, disc: Ellipse) -> bool:

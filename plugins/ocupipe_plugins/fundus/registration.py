@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from ocupipe import Disc, Kind, Photo, Plugin, contracts
-from ocupipe.stages import Classifier, DiscFinder, Features, Smoothing, Superpixels
-from ocupipe_plugins.fundus import methods, subject
+from ocupipe import Disc, Kind, Photo, Plugin, Ungradable, contracts
+from ocupipe.stages import Assessor, Classifier, DiscFinder, Features, Smoothing, Superpixels
+from ocupipe_plugins.fundus import assessor, methods, subject
 from ocupipe_plugins.fundus.superpixel import stages
 
 
@@ -25,6 +25,15 @@ def _disc_fault(answer: Any, photo: Photo) -> str | None:
 
 
 KINDS = (
+    Kind(
+        "assessor",
+        Assessor,
+        {
+            "complete": lambda answer, photo, finding: contracts.answer_fault(answer, photo),
+            "explain": lambda answer, photo, refusal: contracts.type_fault(answer, Ungradable),
+        },
+        _check,
+    ),
     Kind("disc", DiscFinder, {"find": _disc_fault}, _check),
     Kind(
         "superpixels",
@@ -55,6 +64,8 @@ KINDS = (
 PLUGINS: list[type[Plugin]] = [
     subject.Fundus,
     subject.CupToDisc,
+    subject.DiscToFovea,
+    assessor.FundusAssessor,
     methods.SuperpixelCup,
     methods.CupNetwork,
     methods.DiscNetwork,
@@ -63,7 +74,7 @@ PLUGINS: list[type[Plugin]] = [
 ]
 
 
-def _gates(confidence: float) -> list[Any]:
+def _gates(**confidence: float) -> list[Any]:
     return [
         "blank",
         {"use": "subject", "expected": "fundus"},
@@ -71,20 +82,27 @@ def _gates(confidence: float) -> list[Any]:
         {"use": "resolution", "fewest_pixels": 40},
         {"use": "quality", "least_contrast": 0.15},
         "anatomy",
-        {"use": "confidence", "least": confidence},
+        {"use": "confidence", **confidence},
     ]
 
 
 PIPELINES: dict[str, dict[str, Any]] = {
-    "fundus": {"method": "cup-network", "locator": "network", "ellipse": "direct", "gates": _gates(0.45)},
+    "fundus": {
+        "method": "cup-network",
+        "assessor": "fundus",
+        "locator": "network",
+        "ellipse": "direct",
+        "gates": _gates(least=0.45, unless_quality=0.35),
+    },
     "fundus-superpixel": {
         "method": "superpixel-cup",
+        "assessor": "fundus",
         "disc": "network",
         "superpixels": "slic",
         "features": ["mean-intensity", "center-surround", "location"],
         "classifier": "linear-svm",
         "smoothing": "mean",
         "ellipse": "direct",
-        "gates": _gates(0.65),
+        "gates": _gates(least=0.65),
     },
 }

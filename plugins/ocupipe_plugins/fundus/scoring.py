@@ -8,10 +8,8 @@ import numpy as np
 from scipy.stats import rankdata
 from sklearn.metrics import roc_curve
 
-from ocupipe import Array, Example, Finding
-from ocupipe.errors import UsageError
+from ocupipe import Array, Example, Finding, Tally, UsageError, plot_curves
 from ocupipe.geometry import overlap
-from ocupipe.training.tally import Tally, plot_curves
 from ocupipe_plugins.fundus.mask import FundusClass, dice, marked_ratio, whole_disc
 
 _LARGE_CUP = 0.7

@@ -1,12 +1,14 @@
-"""The fundus photograph as a subject: its shapes, its quantities and its flags."""
+"""The fundus photograph as a modality: its shapes, its quantities and its flags."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import ClassVar
 
 from ocupipe import (
+    AMBER,
     BLUE,
     GREEN,
     Array,
@@ -17,6 +19,7 @@ from ocupipe import (
     Measurer,
     Outline,
     Photo,
+    Point,
     Quantity,
     Scorer,
     Shape,
@@ -67,6 +70,22 @@ class CupToDisc(Measurer):
         return cup_measurements(*both) if (both := _disc_and_cup(finding.shapes)) else []
 
 
+class DiscToFovea(Measurer):
+    """The disc's size against its distance from the fovea, which does not depend on the camera's magnification."""
+
+    name = "disc-to-fovea"
+    subject = "fundus"
+    quantities = (Quantity("disc_fovea_ratio", "Disc diameter/fovea distance", prominence="listed"),)
+
+    def measure(self, photo: Photo, finding: Finding) -> Sequence[Measurement]:
+        from ocupipe_plugins.fundus.measurements import disc_fovea_ratio
+
+        disc, fovea = finding.shapes.get("disc"), finding.shapes.get("fovea")
+        if not (isinstance(disc, Ellipse) and isinstance(fovea, Point | None)):
+            return []
+        return [Measurement("disc_fovea_ratio", disc_fovea_ratio(disc, fovea))]
+
+
 class Fundus(Subject):
     """A photograph of the retina, measured at the optic disc."""
 
@@ -75,14 +94,23 @@ class Fundus(Subject):
     structures = (
         Structure("disc", Outline, GREEN, caliper=True),
         Structure("cup", Outline, BLUE, inside="disc", optional=True, caliper=True),
+        Structure("fovea", Point, AMBER, optional=True),
     )
     mask_values: ClassVar = {value.value: value.name.lower() for value in FundusClass}
-    own_measurers = (CupToDisc(),)
+    own_measurers = (CupToDisc(), DiscToFovea())
 
     def paint(self, size: tuple[int, ...], shapes: Mapping[str, Shape | None], earlier: Finding | None) -> Array | None:
         from ocupipe_plugins.fundus.measurements import fundus_mask
 
         return fundus_mask(size, *both) if (both := _disc_and_cup(shapes)) else None
+
+    def shapes_fault(self, shapes: Mapping[str, Shape | None]) -> str | None:
+        disc, fovea = shapes.get("disc"), shapes.get("fovea")
+        if not (isinstance(disc, Ellipse) and isinstance(fovea, Point)):
+            return None
+        if math.dist((fovea.x, fovea.y), (disc.x, disc.y)) < disc.diameter:
+            return "the fovea must lie at least one disc diameter from the centre of the disc"
+        return None
 
     def owns(self, mask: Array) -> bool:
         # It marks either a cup or an undivided disc.

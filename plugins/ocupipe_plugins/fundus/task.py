@@ -1,4 +1,4 @@
-"""What the cup network learns from: random views of labelled discs, valid and degraded, and of what is no disc."""
+"""Training data for the cup networks: random views of labelled discs, valid or degraded, and negative samples."""
 
 from __future__ import annotations
 
@@ -47,7 +47,9 @@ class CupTask(Task):
         labels = window.cut_labels(mask)
         ratio = marked_ratio(labels)
         # Large cups are rare in every set, and they are the ones that must not be missed.
-        weight = 0.6 if ratio is None else 1.8 if ratio >= 0.7 else 1.0
+        weight = 0.6
+        if ratio is not None:
+            weight = 1.8 if ratio >= 0.7 else 1.0
         elsewhere = _elsewhere(np.random.default_rng(zlib.crc32(example.image.name.encode())), pixels, disc)
         return DiscSource(
             window.cut(pixels), labels, window.from_image(disc), subject, example.eye, weight, ratio, elsewhere
@@ -63,7 +65,7 @@ class CupTask(Task):
         faults = dict.fromkeys(self.faults, False) | {"sideways": quarters % 2 == 1}
         view, faults = _degraded(rng, view, faults)
         side = -1 if quarters % 2 else source.right_eye(view.mirrored != (quarters == 2))
-        return replace(_photographed(rng, view, faults), right_eye=side)
+        return replace(_as_sample(rng, view, faults), right_eye=side)
 
 
 def marked_disc(example: Example, mask: Array) -> Ellipse:
@@ -110,7 +112,7 @@ def _bounds(mask: Array) -> Array:
 
 
 def _degraded(rng: Generator, view: augment.View, faults: dict[str, bool]) -> tuple[augment.View, dict[str, bool]]:
-    """Sometimes gives the view with an artefact. One that only grazes the disc is neither a fault nor none."""
+    """Sometimes adds an artefact. If it only grazes the disc, that fault is left without a label."""
     inside, choice = whole_disc(view.mask), rng.random()
     disc = moment_ellipse(inside) or _IN_THE_MIDDLE
 
@@ -128,9 +130,9 @@ def _degraded(rng: Generator, view: augment.View, faults: dict[str, bool]) -> tu
     if choice < 0.22:
         outwards = rng.integers(4) * np.pi / 2 + (0 if rng.random() < 0.6 else rng.normal(0, 0.5))
         way = np.array([np.cos(outwards), np.sin(outwards)])
-        through = (disc.x, disc.y) + way * disc.diameter * (rng.uniform(-0.15, 0.45), rng.uniform(0.5, 0.75))[
-            rng.integers(2)
-        ]
+        cutting, grazing = rng.uniform(-0.15, 0.45), rng.uniform(0.5, 0.75)
+        offset = grazing if rng.integers(2) else cutting
+        through = (disc.x, disc.y) + way * disc.diameter * offset
         pixels, hidden = artefacts.add_surround(rng, view.pixels, through, outwards)
         covered = view.covered & ~hidden if rng.random() < 0.25 else view.covered
         mask = np.where(hidden & inside, UNKNOWN, view.mask).astype(np.uint8)
@@ -155,10 +157,10 @@ def _no_disc(rng: Generator, source: DiscSource) -> Sample:
     else:
         pixels = artefacts.add_lesion(rng, source.elsewhere, _IN_THE_MIDDLE) if choice < 0.75 else source.elsewhere
     # The whole-image output refuses these, so the pixels' outputs are left to their own work.
-    return _photographed(rng, replace(view, pixels=pixels, mask=np.full_like(view.mask, UNKNOWN)), {"no_disc": True})
+    return _as_sample(rng, replace(view, pixels=pixels, mask=np.full_like(view.mask, UNKNOWN)), {"no_disc": True})
 
 
-def _photographed(rng: Generator, view: augment.View, faults: dict[str, bool]) -> Sample:
+def _as_sample(rng: Generator, view: augment.View, faults: dict[str, bool]) -> Sample:
     pixels = augment.posterise(rng, view.pixels) if rng.random() < 0.02 else view.pixels
     pixels = augment.recolour(rng, pixels)
     if rng.random() < 0.1:

@@ -43,7 +43,7 @@ def trace(
 def _disc_edge(probability: Array, covered: Array, fitter: EllipseFitter) -> tuple[Ellipse, Array]:
     edge = _edge(probability, covered, fitter)
     if edge is None or not 0.1 < edge[0].diameter / len(probability) < 2:
-        raise Ungradable(NO_DISC)
+        raise Ungradable(NO_DISC, cause="unmeasurable")
     return edge
 
 

@@ -36,7 +36,7 @@ class LocatingGate(BaseGate):
 
 
 class Blank(BaseGate):
-    """Refuses a image that is black, white or a speck all over, in which no eye could be recognised."""
+    """Refuses a image that is all black, all white or tiny."""
 
     name = "blank"
 
@@ -71,7 +71,8 @@ class SubjectGate(LocatingGate):
         if subject != self.expected:
             raise Ungradable(
                 f"The image is {_DESCRIPTIONS.get(subject, subject)}, but this pipeline "
-                f"measures {_DESCRIPTIONS[self.expected]}."
+                f"measures {_DESCRIPTIONS[self.expected]}.",
+                cause="modality",
             )
 
 
@@ -99,17 +100,18 @@ class Resolution(LocatingGate):
 
 
 class ImageQuality(LocatingGate):
-    """Refuses a image that is dark, washed out or blurred round the disc or iris. See `quality.Quality`."""
+    """Refuses a image that is dark, washed out or blurred around the disc or iris. See `quality.Quality`."""
 
     name = "quality"
 
     least_brightness: float = Field(default=42, ge=0, le=255)
+    least_field_brightness: float = Field(default=36, ge=0, le=255)
+    """For a fundus image: the median level of its whole field."""
     least_contrast: float = Field(default=0.15, ge=0, le=1)
     most_burnt_share: float = Field(default=0.55, ge=0, le=1)
     least_sharpness: float = Field(default=1.22, ge=0)
 
     def before(self, photo: Photo) -> None:
-        from ocupipe_plugins.fundus.field import clarity
         from ocupipe_plugins.gates.quality import judge
 
         sighting = self.locator.locate(photo)
@@ -117,14 +119,26 @@ class ImageQuality(LocatingGate):
             return
         quality, where = judge(photo.pixels, sighting.region), _REGIONS[sighting.subject]
         if quality.brightness < self.least_brightness:
-            raise Ungradable(f"The image is too dark round the {where}.")
+            raise Ungradable(f"The image is too dark around the {where}.")
         if quality.burnt_share > self.most_burnt_share:
-            raise Ungradable(f"The image is washed out round the {where}: it is overexposed.")
-        faint, blurred = quality.contrast < self.least_contrast, quality.sharpness < self.least_sharpness
-        if (faint or blurred) and sighting.subject == "fundus" and (fault := clarity(photo.pixels).fault()):
+            raise Ungradable(f"The image is washed out around the {where}: it is overexposed.")
+        is_faint, is_blurred = quality.contrast < self.least_contrast, quality.sharpness < self.least_sharpness
+        reason = f"The image is {'washed out' if is_faint else 'too blurred'} around the {where}."
+        if sighting.subject == "fundus":
+            self._check_field(photo, reason if is_faint or is_blurred else None)
+        elif is_faint or is_blurred:
+            raise Ungradable(reason)
+
+    def _check_field(self, photo: Photo, fault_at_disc: str | None) -> None:
+        from ocupipe_plugins.fundus.field import TOO_DARK, clarity_of
+
+        field = clarity_of(photo)
+        if field.brightness < self.least_field_brightness:
+            raise Ungradable(TOO_DARK)
+        if fault_at_disc and (fault := field.fault()):
             raise Ungradable(fault)
-        if faint or blurred:
-            raise Ungradable(f"The image is {'washed out' if faint else 'too blurred'} round the {where}.")
+        if fault_at_disc:  # an indistinct disc in a sharp field may be diseased
+            raise Ungradable(fault_at_disc, cause="quality" if field.soft else "unmeasurable")
 
     def after(self, photo: Photo, finding: Finding) -> None:
         from ocupipe_plugins.fundus.plausibility import is_posterised
@@ -134,7 +148,7 @@ class ImageQuality(LocatingGate):
 
 
 class Anatomy(BaseGate):
-    """Refuses outlines that are cut by the frame, hidden by the lids, or such as no eye has."""
+    """Refuses outlines that are cut by the frame, hidden by the lids, or anatomically impossible."""
 
     name = "anatomy"
 
@@ -155,18 +169,27 @@ class Anatomy(BaseGate):
 
 
 class Confidence(BaseGate):
-    """Refuses a finding whose confidence is below `least`."""
+    """Refuses a finding whose confidence is below `least`.
+
+    If the image's quality is `unless_quality` or more and the ratio has an interval, the finding passes. Its
+    uncertainty then comes from the eye, as with a flat disc, and the interval shows it.
+    """
 
     name = "confidence"
 
     least: float = Field(default=0.5, ge=0, le=1)
+    unless_quality: float | None = Field(default=None, ge=0, le=1)
 
     def after(self, photo: Photo, finding: Finding) -> None:
-        if finding.confidence is not None and finding.confidence < self.least:
-            rounded_down = math.floor(100 * finding.confidence) / 100
-            raise Ungradable(
-                f"The segmentation is unstable: its confidence is {rounded_down:.2f}, below {self.least:g}."
-            )
+        if finding.confidence is None or finding.confidence >= self.least:
+            return
+        rounded_down = math.floor(100 * finding.confidence) / 100
+        reason = f"The segmentation is unstable: its confidence is {rounded_down:.2f}, below {self.least:g}."
+        if finding.quality is None:
+            raise Ungradable(reason)
+        is_good = self.unless_quality is not None and finding.quality >= self.unless_quality
+        if not is_good or finding.values.get("vcdr_low") is None:
+            raise Ungradable(reason, cause="unmeasurable")  # the assessor asks for a retake if the image is poor
 
 
 PLUGINS: list[type[Plugin]] = [Blank, SubjectGate, Resolution, ImageQuality, Anatomy, Confidence]

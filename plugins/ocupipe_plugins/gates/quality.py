@@ -1,4 +1,4 @@
-"""Exposure and sharpness round the disc or iris, at a scale that does not depend on the camera."""
+"""Exposure and sharpness around the disc or iris, at a scale that does not depend on the camera."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ import numpy as np
 
 from ocupipe import Array, Ellipse
 from ocupipe.geometry import Window, filled
+from ocupipe_plugins.fundus.field import percentiles, strongest_colour
 
 _REGION, _VIEW = 96, 144
 
@@ -28,27 +29,18 @@ class Quality:
 def brightness_range(rgb: Array) -> tuple[float, float]:
     """The darkest and brightest level in a whole image, but for specks."""
     stride = max(1, max(rgb.shape) // 128)
-    low, high = _percentiles(_strongest_colour(rgb[::stride, ::stride]), 0.5, 99.5)
+    low, high = percentiles(strongest_colour(rgb[::stride, ::stride]), 0.5, 99.5)
     return low, high
-
-
-def _strongest_colour(rgb: Array) -> Array:
-    return np.asarray(np.maximum(np.maximum(rgb[..., 0], rgb[..., 1]), rgb[..., 2]))
-
-
-def _percentiles(values: Array, *percents: float) -> list[float]:
-    ordered = np.sort(values.astype(np.float32), axis=None)  # several times as fast as np.percentile at this size
-    return [float(ordered[round(percent / 100 * (len(ordered) - 1))]) for percent in percents]
 
 
 def judge(rgb: Array, region: Ellipse) -> Quality:
     window = Window.around(region.x, region.y, region.diameter / _REGION, _VIEW, _VIEW).within(rgb.shape)
     view, centre = window.cut(rgb), window.from_image(region)
-    level = _strongest_colour(view)
-    (brightness,) = _percentiles(level, 98)
+    level = strongest_colour(view)
+    (brightness,) = percentiles(level, 98)
     grey = cv2.cvtColor(view.astype(np.float32), cv2.COLOR_RGB2GRAY)
     inside = filled(Ellipse(centre.x, centre.y, _REGION, _REGION), grey.shape)
-    low, high = _percentiles(grey, 2, 98)
+    low, high = percentiles(grey, 2, 98)
     # The edge of a camera's black surround, or of a glint, stays sharp when the eye is not.
     lit = cv2.erode((level > 0.08 * brightness).astype(np.uint8), np.ones((13, 13), np.uint8)) > 0
     fine, coarse = (_strong_gradient(grey, sigma, lit) for sigma in (0.8, 4))
@@ -59,4 +51,4 @@ def judge(rgb: Array, region: Ellipse) -> Quality:
 def _strong_gradient(grey: Array, sigma: float, where: Array) -> float:
     smooth = cv2.GaussianBlur(grey, (0, 0), sigma)
     magnitude = cv2.magnitude(cv2.Sobel(smooth, cv2.CV_32F, 1, 0), cv2.Sobel(smooth, cv2.CV_32F, 0, 1))
-    return _percentiles(magnitude[where] if where.any() else magnitude, 95)[0]
+    return percentiles(magnitude[where] if where.any() else magnitude, 95)[0]

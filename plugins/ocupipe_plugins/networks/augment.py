@@ -37,7 +37,7 @@ def reframe(
     turn: float = 12,
     quarters: int = 0,
 ) -> View:
-    """A view of `size` (columns, rows) round `centre`: zoomed, turned, a little stretched and perhaps mirrored.
+    """A view of `size` (columns, rows) around `centre`: zoomed, turned, a little stretched and perhaps mirrored.
 
     It is turned by about `turn` degrees either way, from a whole number of `quarters` of a circle.
     """

@@ -8,6 +8,7 @@ import cv2
 import numpy as np
 
 from ocupipe import Array, Photo
+from ocupipe_plugins.fundus.field import strongest_colour, white_margin
 
 FIELD_DIAMETER = 960
 """The field is brought to this many pixels across."""
@@ -85,18 +86,27 @@ def _span(start: int, length: int, stride: int, limit: int) -> slice:
 
 
 def _lit(rgb: Array) -> Array:
-    level = cv2.medianBlur(np.maximum(np.maximum(rgb[..., 0], rgb[..., 1]), rgb[..., 2]), 5)
+    """1 within the field. A white margin is removed first, since the camera's own mask may lie inside it."""
+    margin = cv2.dilate(white_margin(rgb).astype(np.uint8), np.ones((3, 3), np.uint8))
+    left, top, width, height = cv2.boundingRect(1 - margin)
+    if not width:
+        return margin
+    box = np.s_[top : top + height, left : left + width]
+    lit = np.zeros_like(margin)
+    lit[box] = _lit_within_mask(rgb[box] * (1 - margin[box][..., None]))
+    return lit
+
+
+def _lit_within_mask(rgb: Array) -> Array:
+    level = cv2.medianBlur(strongest_colour(rgb), 5)
     corner = max(2, min(level.shape) // 25)
     ends = (slice(None, corner), slice(-corner, None))
     surround = float(np.median([np.median(level[rows, columns]) for rows in ends for columns in ends]))
     rows, columns = level.shape
     retina = float(np.median(level[rows // 4 : rows - rows // 4, columns // 4 : columns - columns // 4]))
-    if surround > 250:  # a white surround, as in a printed report
-        found = rgb.min(axis=2) < 235
-    elif surround < min(0.4 * retina, 45):
-        found = level > surround + max(4, 0.08 * (retina - surround))
-    else:
+    if surround >= min(0.4 * retina, 45):
         return np.ones_like(level)
+    found = level > surround + max(4, 0.08 * (retina - surround))
     # Opening parts the field from captions and from the notch that marks its top.
     size = max(3, min(level.shape) // 12) | 1
     opened = cv2.morphologyEx(found.astype(np.uint8), cv2.MORPH_OPEN, np.ones((size, size), np.uint8))

@@ -38,7 +38,9 @@ class VesselView(Plugin):
         if isinstance(disc, Ellipse) and disc.diameter > self.largest_disc * field_of(photo).diameter:
             raise Ungradable("The image is a close-up of the disc; vessels are measured on the whole photograph.")
         if (share := share_with_vessels(photo, finding)) < self.least_share:
-            raise Ungradable(f"Vessels are visible in only {math.floor(100 * share)}% of the field of view.")
+            raise Ungradable(
+                f"Vessels are visible in only {math.floor(100 * share)}% of the field of view.", cause="unmeasurable"
+            )
 
 
 def share_with_vessels(photo: Photo, finding: Finding) -> float:

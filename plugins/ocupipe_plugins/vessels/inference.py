@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from pathlib import Path
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -20,25 +21,39 @@ _LEAST_PROBABILITY = 0.45  # gives the best overlap on the train splits
 _LEAST_COLOUR = 0.1
 
 
+class VesselPrediction(NamedTuple):
+    """Maps at the standard scale."""
+
+    probability: Array
+    artery_odds: Array
+    """Log odds."""
+    agreement: float
+    """How well an upright and an upside-down prediction agree, from 0 to 1."""
+
+
 def mark(photo: Photo, model: Path) -> tuple[Array, float]:
-    """The mask, of the image's size, and how well an upright and an upside-down prediction agree, from 0 to 1."""
+    """The mask, of the image's size, and the confidence in it."""
     field = field_of(photo)
     contrast = local_contrast(field.view(photo.pixels), field.lit)
     photo.sketch("local contrast", contrast[..., 1])
+    prediction = predict_vessels(model, contrast, field)
+    photo.sketch("probability of vessel", prediction.probability)
+    odds = None
+    if _has_colour(contrast):
+        odds = pooled_odds(prediction.probability > _LEAST_PROBABILITY, prediction.artery_odds)
+        photo.sketch("artery (red) or vein (blue)", np.tanh(odds / 2) * prediction.probability)
+    return _mask(field, prediction.probability, odds, photo.pixels.shape[:2]), prediction.agreement
+
+
+def predict_vessels(model: Path, contrast: Array, field: Field) -> VesselPrediction:
     (first, first_odds), (second, second_odds) = (_predict(model, contrast, turned) for turned in (False, True))
     # A sliver of the dark surround at the view's border would pass for a vessel.
     inside = cv2.erode(field.lit.view("u1"), np.ones((5, 5), "u1"), borderType=cv2.BORDER_CONSTANT, borderValue=(0,))
     first, second = first * inside, second * inside
     probability = (first + second) / 2
     probability[rim_arcs(probability > _LEAST_PROBABILITY, field.point(*field.centre))] = 0
-    photo.sketch("probability of vessel", probability)
-    odds = (
-        pooled_odds(probability > _LEAST_PROBABILITY, (first_odds + second_odds) / 2) if _has_colour(contrast) else None
-    )
-    if odds is not None:
-        photo.sketch("artery, light, against vein", np.tanh(odds / 2) * probability)
     agreement = (first * second).sum() / max(np.maximum(first, second).sum(), 1e-6)
-    return _mask(field, probability, odds, photo.pixels.shape[:2]), float(agreement)
+    return VesselPrediction(probability, (first_odds + second_odds) / 2, float(agreement))
 
 
 def _has_colour(contrast: Array) -> bool:

@@ -1,4 +1,4 @@
-"""What a finding of vessels holds: the values of its mask, and the ring round the disc."""
+"""What a finding of vessels holds: the values of its mask, and the ring around the disc."""
 
 from enum import IntEnum
 

@@ -100,8 +100,14 @@ def _another_camera(rng: Generator, contrast: Array) -> Array:
     if rng.random() < 0.2:  # a dark eye returns too little blue to tell anything
         grain = smooth_noise(rng, contrast.shape, int(log_uniform(rng, 10, SIZE))) * rng.uniform(0, 1.5)
         contrast[..., 2] = contrast[..., 2] * rng.uniform(0, 0.7) + grain * (contrast[..., 1] != 0)
+    if rng.random() < 0.35:  # haze, flare and shadow fade the vessels in part of the field, most of all at its edge
+        fading = np.minimum(rng.uniform(0.3, 0.9) * (smooth_noise(rng, contrast.shape, 3) - 0.5), 0.2)
+        contrast *= np.exp(np.maximum(fading, -1.4))[..., None]
     choice = rng.random()
-    if choice < 0.2:
+    if choice > 0.8:  # a camera with fewer pixels
+        side = int(SIZE * rng.uniform(0.45, 0.8))
+        contrast = cv2.resize(cv2.resize(contrast, (side, side), interpolation=cv2.INTER_AREA), (SIZE, SIZE))
+    elif choice < 0.2:
         contrast = cv2.GaussianBlur(contrast, (0, 0), rng.uniform(0.6, 1.8))
     elif choice < 0.3:
         amount = rng.uniform(0.3, 1)

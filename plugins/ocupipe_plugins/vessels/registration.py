@@ -19,5 +19,11 @@ _GATES = [
     {"use": "confidence", "least": 0.3},
 ]
 PIPELINES: dict[str, dict[str, Any]] = {
-    "fundus-vessels": {"method": "vessel-network", "disc": "network", "disc_gates": ["optic-disc"], "gates": _GATES}
+    "fundus-vessels": {
+        "method": "vessel-network",
+        "assessor": "fundus",
+        "disc": "network",
+        "disc_gates": ["optic-disc"],
+        "gates": _GATES,
+    }
 }

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from ocupipe import Array, Example, Finding, UsageError
-from ocupipe.training.tally import Tally
+from ocupipe import Array, Example, Finding, Tally, UsageError
 from ocupipe_plugins.vessels.mask import VesselClass
 
 
@@ -24,7 +23,7 @@ class VesselScorer:
             "vessel_sensitivity": shared / max(labelled.sum(), 1),
             "vessel_precision": shared / max(found.sum(), 1),
         }
-        named = labelled & found & (truth != VesselClass.UNNAMED)
+        named = labelled & found & (truth != VesselClass.UNNAMED) & (finding.mask != VesselClass.UNNAMED)
         if named.any():
             figures["artery_vein_accuracy"] = (truth[named] == finding.mask[named]).mean()
         self._tally.add(figures, finding.confidence, 1 - dice)

@@ -65,7 +65,7 @@ def cup_from(stages: Stages, photo: Photo, view: DiscView, decisions: Array) -> 
     photo.sketch("smoothing, and the largest component", smooth, labels=region, shapes={"disc": view.disc})
     cup = stages.ellipse.fit(border_points(region, ~region))
     if cup is None:
-        raise Ungradable(NO_CUP)
+        raise Ungradable(NO_CUP, cause="unmeasurable")
     photo.sketch("ellipse", view.pixels, labels=region, shapes={"disc": view.disc, "cup": cup})
     return cup, overlap(region, filled(cup, region.shape))
 
