@@ -123,7 +123,7 @@ def test_the_page_paints_the_mask_and_the_report_gives_the_figures(tmp_path):
     assert {colour for _, colour in colours} == {(0, 0, 0, 0), *((*Vessels.mask_colours[k], 255) for k in (1, 2))}
     report = PdfReader(io.BytesIO(client.get("/patient/report.pdf?id=1").data)).pages[0].extract_text()
     ratio = bench.result("OS.png", NAME).values["avr"]
-    assert f"{ratio:.2f}Artery/vein ratio" in report
+    assert f"Artery/vein ratio {ratio:.2f}" in report
     bench.stop()
 
 
