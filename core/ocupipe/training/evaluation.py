@@ -145,6 +145,7 @@ def _line(example: Example, pipeline: Pipeline, result: Finding | Refusal | Ungr
     """The keys of a result line that flags and scores need, with the identity from the labels."""
     line = {
         "file": str(example.image),
+        "sha256": None,
         "pipeline": pipeline.name,
         "subject": result.subject,
         "patient": example.person,
