@@ -63,10 +63,18 @@ def demo(
     out: Annotated[
         Path | None, typer.Option(metavar="DIR", help="A new folder to work in; default: a temporary one.")
     ] = None,
+    images: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Only write the tutorials' practice images into this new folder.")
+    ] = None,
 ) -> None:
     """Start the daemon on a scratch folder, drop two images in, show what it stored, and fill a clinic to try."""
-    from ocupipe_daemon.demonstration import demonstrate
+    from ocupipe_daemon.demonstration import demonstrate, write_images
 
+    if images and out:
+        raise typer.BadParameter("give --images or --out, not both")
+    if images:
+        write_images(images)
+        return
     raise typer.Exit(demonstrate(out))
 
 

@@ -20,14 +20,25 @@ from ocupipe.console import say, say_result
 from ocupipe.errors import UsageError
 from ocupipe.plugin.pipelines import PipelineCatalogue
 from ocupipe.records import Records
-from ocupipe_daemon.demonstration_visits import drop_visits, extend_config, register_and_grade
+from ocupipe_daemon.demonstration_visits import drop_visits, extend_config, register_and_grade, write_practice_images
 
 _PATIENCE_SECONDS = 180
 
 
+def write_images(folder: Path) -> None:
+    _require_empty(folder)
+    count = write_practice_images(PipelineCatalogue(Config()).registry.subjects, folder)
+    say(f"Wrote {count} synthetic images to {folder / 'images'}")
+    say(f"Made-up patients are in {folder / 'patients.csv'}, and made-up diagnoses in {folder / 'labels.csv'}")
+
+
+def _require_empty(folder: Path | None) -> None:
+    if folder and folder.exists() and any(folder.iterdir()):
+        raise UsageError(f"{folder} is not empty; name a new folder")
+
+
 def demonstrate(out: Path | None) -> int:
-    if out and out.exists() and any(out.iterdir()):
-        raise UsageError(f"{out} is not empty; name a new folder")
+    _require_empty(out)
     file = (out or Path(tempfile.mkdtemp(prefix="ocupipe-demo-"))) / "config.yaml"
     ocupipe = [sys.executable, "-m", "ocupipe"]
     subprocess.run([*ocupipe, "init", "--config", file], check=True, stdout=subprocess.DEVNULL)

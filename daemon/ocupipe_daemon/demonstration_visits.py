@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import date, datetime, time, timedelta
 from pathlib import Path
 from typing import NamedTuple
@@ -86,6 +86,19 @@ _IMAGES = (
     *(_DemoImage("fundus", "1008", eye, 1.5) for eye in EYES),
     _DemoImage("fundus", _NO_PATIENT, "OS"),
 )
+_PRACTICE_DAY = date(2026, 3, 1)  # fixed, because the tutorials name it
+_PRACTICE_IMAGES = (
+    _DemoImage("fundus", "1001", "OD", 2.1),
+    _DemoImage("fundus", "1001", "OS", 1.05),
+    *(_DemoImage("fundus", "1002", eye, 0.9) for eye in EYES),
+    _DemoImage("fundus", "1003", "OD", 1.1),
+    _DemoImage("fundus", "1003", "OS", blurred=True),
+    _DemoImage("fundus", "1004", "OD", 1.3),
+    _DemoImage("fundus", "1004", "OS", 1.5),
+    _DemoImage("fundus", "1005", "OD", 1.4),
+    _DemoImage("fundus", "1005", "OS", 1.7),
+)
+_LEAST_SCALE_WITH_GLAUCOMA = 1.4
 _READINGS = (
     _Reading("1001", "Dr Alder", "routine", days_ago=371),
     _Reading("1006", "Dr Alder", "routine", is_read_twice=True, days_ago=400),  # its recall is overdue
@@ -109,12 +122,25 @@ def extend_config(file: Path) -> None:
 
 def drop_visits(modalities: Mapping[str, Subject], base: Path) -> int:
     """Write the images into the watched folders, and return how many there are."""
-    for number, (image, pixels) in enumerate(_drawn(modalities), 1):
+    for number, (image, pixels) in enumerate(_drawn(_IMAGES, modalities), 1):
         taken = datetime.combine(_day(image.days_ago), time(9)) + timedelta(minutes=4 * number)
         photographer = "Kim" if image.patient < "1004" else "Lee"
         name = f"{image.patient}_{taken:%Y%m%d_%H%M%S}_{image.eye}_{photographer}.jpg"
         Image.fromarray(pixels).save(base / f"incoming/room-{_ROOMS[image.modality]}" / name, quality=95)
     return len(_IMAGES)
+
+
+def write_practice_images(modalities: Mapping[str, Subject], folder: Path) -> int:
+    """Write the tutorials' images, with made-up names and diagnoses, and return how many images there are."""
+    (folder / "images").mkdir(parents=True)
+    labels = ["image,subject,eye,glaucoma"]
+    for image, pixels in _drawn(_PRACTICE_IMAGES, modalities):
+        name = f"images/{image.patient}_{_PRACTICE_DAY:%Y%m%d}_{image.eye}.jpg"
+        Image.fromarray(pixels).save(folder / name, quality=95)
+        labels.append(f"{name},{image.patient},{image.eye},{image.inner_scale >= _LEAST_SCALE_WITH_GLAUCOMA:d}")
+    (folder / "labels.csv").write_text("\n".join(labels) + "\n", "utf-8")
+    (folder / "patients.csv").write_text(_REGISTER.format(yesterday=_PRACTICE_DAY), "utf-8")
+    return len(_PRACTICE_IMAGES)
 
 
 def register_and_grade(config: Config) -> None:
@@ -139,9 +165,9 @@ def _day(days_ago: int) -> date:
     return _TODAY - timedelta(days=days_ago)
 
 
-def _drawn(modalities: Mapping[str, Subject]) -> Iterator[tuple[_DemoImage, Array]]:
+def _drawn(images: Sequence[_DemoImage], modalities: Mapping[str, Subject]) -> Iterator[tuple[_DemoImage, Array]]:
     samples = {name: modalities[name].sample() for name in _ROOMS}
-    for number, image in enumerate(_IMAGES):
+    for number, image in enumerate(images):
         sample = samples[image.modality]
         assert sample is not None
         photo, finding = sample
