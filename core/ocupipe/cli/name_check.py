@@ -12,7 +12,7 @@ from ocupipe.cli.name_proposals import Proposal, propose, suggest_eye_names
 from ocupipe.config import Folder
 from ocupipe.console import say
 from ocupipe.files import walk
-from ocupipe.imaging.files import begins_picture, format_of, is_clutter, named_as_image
+from ocupipe.imaging.files import begins_image, format_of, is_clutter, named_as_image
 from ocupipe.imaging.sidecars import is_sidecar
 from ocupipe.model.identity import Claim, Identity, in_words, reconcile
 from ocupipe.plugin.identity import IdentityReaders
@@ -32,8 +32,8 @@ def show_identities(folder: Folder, most: int, readers: IdentityReaders) -> None
         say(f"  Warning: {folder.path / below} cannot be read: {error.strerror}")
 
     def identity(path: str) -> Identity:
-        is_picture = folder.sidecar is not None and (named_as_image(path) or begins_picture(_start(folder, path)))
-        return _reconciled(readers.from_place(path, folder, is_picture=is_picture))
+        is_image = folder.sidecar is not None and (named_as_image(path) or begins_image(_start(folder, path)))
+        return _reconciled(readers.from_place(path, folder, is_image=is_image))
 
     # Grouped by what the name lacks, so that one odd name among thousands is still shown.
     groups: dict[_Lacks, list[str]] = {}
@@ -76,7 +76,7 @@ def _propose_templates(folder: Folder, nameless: Sequence[str], readers: Identit
         start = _start(folder, path)
         if format_of(start) == "DICOM" and _reconciled(readers.from_content(start)).patient:
             by_header = True
-        elif named_as_image(path) or begins_picture(start):
+        elif named_as_image(path) or begins_image(start):
             unread.append(path)
     if by_header:
         say("  DICOM files here give the patient in their headers, and need no template.")

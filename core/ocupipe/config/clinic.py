@@ -23,6 +23,8 @@ DEFAULT_FILE = Path("config.yaml")
 
 
 class Limits(Settings):
+    """The limits on one file, as under `limits` in the config."""
+
     megapixels: float = Field(default=100, gt=0)
     megabytes: float = Field(default=500, gt=0)
     seconds: float = Field(default=60, gt=0)
@@ -31,6 +33,8 @@ class Limits(Settings):
 
 
 class Config(Settings):
+    """A validated config file. docs/configuration.md describes each key."""
+
     clinic_name: str | None = Field(default=None, max_length=200)
     database: ConfigPath = Field(default=Path("ocupipe.db"), validate_default=True)
     store: ConfigPath | None = None
@@ -53,6 +57,7 @@ class Config(Settings):
 
     @property
     def source(self) -> Source:
+        """The text that the config was read from, so that an error can name a line."""
         return self._source
 
     @property
@@ -62,6 +67,7 @@ class Config(Settings):
 
     @property
     def store_folder(self) -> Path:
+        """The folder of the file store."""
         return self.store or self.database.parent / "store"
 
     @property
@@ -77,6 +83,7 @@ class Config(Settings):
 
     @property
     def pipelines_in_use(self) -> list[str]:
+        """The name of each pipeline that a source uses, including shadow pipelines."""
         return list(dict.fromkeys(name for source in self.sources.values() for name in source.pipeline + source.shadow))
 
     def source_name(self, folder: Folder) -> str:

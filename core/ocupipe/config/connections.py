@@ -41,6 +41,7 @@ class Secret(Settings):
         return given
 
     def read(self) -> str:
+        """Return the secret, or raise UsageError if it is missing or empty."""
         where = f"the file {self.file}" if self.file else f"the environment variable {self.env}"
         try:
             text = self.file.read_text("utf-8-sig") if self.file else os.environ.get(self.env or "", "")
@@ -92,6 +93,8 @@ def _may_be_just_a_name(given: Any) -> Any:
 
 
 class Receiver(Settings):
+    """A DICOM receiver, as under `receivers` in the config."""
+
     callers: dict[AeTitle, Annotated[Camera, BeforeValidator(_may_be_just_a_name)]] = Field(min_length=1)
     host: str = Field(default="127.0.0.1", min_length=1)
     port: Port = 11112
@@ -135,4 +138,5 @@ class OutputEntry(BaseModel):
 
     @property
     def parameters(self) -> dict[str, Any]:
+        """The keys that are passed to the output's plugin."""
         return dict(self.model_extra or {})

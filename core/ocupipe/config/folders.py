@@ -25,6 +25,8 @@ class FlashSettings(Settings):
 
 
 class Camera(Settings):
+    """The settings that a watched folder and a DICOM caller have in common."""
+
     pipeline: Annotated[tuple[str, ...], BeforeValidator(as_list), Field(min_length=1)] = ("auto",)
     shadow: Annotated[tuple[str, ...], BeforeValidator(as_list)] = ()
     camera: str | None = None
@@ -38,6 +40,7 @@ class Camera(Settings):
 
     @property
     def setup(self) -> Setup:
+        """The settings that affect the analysis of an image."""
         flashes = tuple(Flash(flash.at_s, flash.eye) for flash in self.flashes)
         return Setup(self.turned, self.mirrored, self.ruler, self.light_at_s, flashes)
 
@@ -76,5 +79,7 @@ class Camera(Settings):
 
 
 class Folder(Naming, Camera):
+    """A watched folder, as under `folders` in the config."""
+
     path: ConfigPath
     name: str | None = None

@@ -1,1 +1,1 @@
-"""The pictures that go with a result: overlays for people, and PNG planes for programs."""
+"""The images that go with a result: overlays for people, and PNG planes for programs."""

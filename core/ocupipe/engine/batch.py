@@ -163,7 +163,7 @@ def job_of(entry: Entry, pipeline: Pipeline, config: Config) -> Job:
 def _claims_of_path(entry: Entry, pipeline: Pipeline, config: Config, *, is_image: bool = True) -> list[Claim]:
     """The claims of the file's name and sidecar, if it is in a watched folder."""
     folder, below = config.folder_of(entry.file)
-    return pipeline.registry.identity.from_place(below, folder, is_picture=is_image) if folder else []
+    return pipeline.registry.identity.from_place(below, folder, is_image=is_image) if folder else []
 
 
 def result_lines(

@@ -30,14 +30,40 @@ __all__ = [
 
 
 def unit_coordinates(ellipse: Ellipse, x: Array, y: Array) -> tuple[Array, Array]:
-    """Coordinates along the major and minor axis, in which the ellipse is the unit circle."""
+    """Convert pixels to the coordinates in which an ellipse is the unit circle.
+
+    Parameters
+    ----------
+    ellipse : Ellipse
+        An ellipse or an outline, in pixels.
+    x, y : ndarray
+        Positions in pixels.
+
+    Returns
+    -------
+    u, v : ndarray
+        The positions along the major and the minor axis.
+    """
     cos, sin = math.cos(math.radians(ellipse.angle)), math.sin(math.radians(ellipse.angle))
     dx, dy = x - ellipse.x, y - ellipse.y
     return (dx * cos + dy * sin) / (ellipse.major / 2), (dy * cos - dx * sin) / (ellipse.minor / 2)
 
 
 def radial_offsets(ellipse: Ellipse, points: Array) -> Array:
-    """How far each point lies outside the ellipse (negative: inside), along its ray from the centre."""
+    """Measure how far points lie outside an ellipse, along their rays from its centre.
+
+    Parameters
+    ----------
+    ellipse : Ellipse
+        An ellipse or an outline, in pixels.
+    points : (n, 2) ndarray of float
+        x and y, in pixels.
+
+    Returns
+    -------
+    (n,) ndarray of float
+        In pixels, and negative for a point inside.
+    """
     if isinstance(ellipse, Outline):
         dx, dy = (points - (ellipse.x, ellipse.y)).T
         turn = np.arctan2(dy, dx)
@@ -47,7 +73,20 @@ def radial_offsets(ellipse: Ellipse, points: Array) -> Array:
 
 
 def outline(ellipse: Ellipse, count: int = 180) -> Array:
-    """`count` points around an ellipse, or evenly spaced along a free-form outline."""
+    """Return points around an ellipse, or evenly spaced points along a free-form outline.
+
+    Parameters
+    ----------
+    ellipse : Ellipse
+        An ellipse or an outline, in pixels.
+    count : int
+        The number of points.
+
+    Returns
+    -------
+    (count, 2) ndarray of float
+        x and y, in pixels.
+    """
     if isinstance(ellipse, Outline):
         corners = line_of(ellipse)
         along = np.r_[0, np.cumsum(np.hypot(*np.diff(corners, axis=0).T))]
@@ -60,7 +99,7 @@ def outline(ellipse: Ellipse, count: int = 180) -> Array:
 
 
 def line_of(shape: Shape) -> Array:
-    """The points through which a shape is drawn. A closed one ends where it began."""
+    """Return the (n, 2) points through which a shape is drawn. For a closed shape, the last repeats the first."""
     if isinstance(shape, Point):
         return np.array([[shape.x, shape.y]])
     if isinstance(shape, Curve):
@@ -70,7 +109,22 @@ def line_of(shape: Shape) -> Array:
 
 
 def reach(shape: Ellipse, origin: Ellipse | Point, dx: Array, dy: Array) -> Array:
-    """How far each unit ray (dx, dy) runs from the origin until it last leaves the shape; 0 if it misses."""
+    """Measure how far rays run from an origin until they leave a shape for the last time.
+
+    Parameters
+    ----------
+    shape : Ellipse
+        An ellipse or an outline.
+    origin : Ellipse or Point
+        The rays start at its centre.
+    dx, dy : (n,) ndarray
+        The direction of each ray, as a unit vector.
+
+    Returns
+    -------
+    (n,) ndarray of float
+        In pixels, and 0 for a ray that misses the shape.
+    """
     if isinstance(shape, Outline):
         corners = line_of(shape) - (origin.x, origin.y)
         (x, y), (run, rise) = corners[:-1].T[:, :, None], np.diff(corners, axis=0).T[:, :, None]
@@ -86,12 +140,24 @@ def reach(shape: Ellipse, origin: Ellipse | Point, dx: Array, dy: Array) -> Arra
 
 
 def spill(inner: Ellipse, outer: Ellipse) -> float:
-    """How far `inner` reaches outside `outer`, as a share of that one's diameter. Negative if it stays within."""
+    """Return how far `inner` extends outside `outer`, in diameters of `outer`. It is negative if it stays inside."""
     return float(radial_offsets(outer, outline(inner, 60)).max() / outer.diameter)
 
 
 def paint(mask: Array, ellipse: Ellipse, value: int, over: int | None = None) -> None:
-    """Set the pixels whose centres lie in an ellipse or outline; with `over`, only those of that value."""
+    """Set the pixels whose centres lie inside a shape.
+
+    Parameters
+    ----------
+    mask : (rows, columns) ndarray
+        It is changed in place.
+    ellipse : Ellipse
+        An ellipse or an outline, in pixels.
+    value : int
+        The new value.
+    over : int, optional
+        Change only the pixels that have this value.
+    """
     half = ellipse.major / 2
     corners = line_of(ellipse) if isinstance(ellipse, Outline) else np.add([[-half], [half]], (ellipse.x, ellipse.y))
     bounds = np.clip([corners.min(axis=0) - 1, corners.max(axis=0) + 2], 0, mask.shape[1::-1])
@@ -131,13 +197,27 @@ def _inside_polygon(corners: Array, shape: tuple[int, ...]) -> Array:
 
 
 def filled(ellipse: Ellipse, shape: tuple[int, ...]) -> Array:
+    """Make the mask of a shape.
+
+    Parameters
+    ----------
+    ellipse : Ellipse
+        An ellipse or an outline, in pixels.
+    shape : tuple of int
+        The rows and columns of the image.
+
+    Returns
+    -------
+    (rows, columns) ndarray of bool
+        True for the pixels whose centres lie inside.
+    """
     mask = np.zeros(shape[:2], bool)
     paint(mask, ellipse, True)
     return mask
 
 
 def largest_component(mask: Array) -> Array:
-    """The largest connected part of a boolean mask, with its holes filled. Empty if the mask is."""
+    """Return the largest connected part of a (rows, columns) boolean mask, with its holes filled."""
     contours, _ = cv2.findContours(mask.astype(np.uint8), cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
     component = np.zeros(mask.shape, np.uint8)
     if contours:
@@ -146,9 +226,18 @@ def largest_component(mask: Array) -> Array:
 
 
 def border_points(inside: Array, outside: Array, level: Array | None = None) -> Array:
-    """Points between adjacent pixels of two boolean masks.
+    """Find the points between adjacent pixels of two masks.
 
-    They lie halfway, or where `level`, which is positive inside and negative outside, crosses zero.
+    Parameters
+    ----------
+    inside, outside : (rows, columns) ndarray of bool
+    level : (rows, columns) ndarray, optional
+        Positive inside and negative outside. The points lie where it crosses zero, and otherwise halfway.
+
+    Returns
+    -------
+    (n, 2) ndarray of float
+        x and y, in pixels.
     """
     found = []
     for dy, dx in ((0, 1), (1, 0)):
@@ -165,7 +254,7 @@ def border_points(inside: Array, outside: Array, level: Array | None = None) -> 
 
 
 def moment_ellipse(mask: Array) -> Ellipse | None:
-    """The ellipse with a boolean mask's centre and second moments, or None for an empty mask."""
+    """Return the ellipse with the centre and second moments of a boolean mask, or None if the mask is empty."""
     moments = cv2.moments(mask.astype(np.uint8), binaryImage=True)
     area = moments["m00"]
     if not area:
@@ -177,11 +266,11 @@ def moment_ellipse(mask: Array) -> Ellipse | None:
 
 
 def overlap(first: Array, second: Array) -> float:
-    """Intersection over union of two boolean masks."""
+    """Return the intersection over union of two boolean masks of one shape, from 0 to 1."""
     return int(np.count_nonzero(first & second)) / max(int(np.count_nonzero(first | second)), 1)
 
 
 def beyond_frame(ellipse: Ellipse, shape: tuple[int, ...]) -> float:
-    """How far the ellipse reaches past the frame, as a share of its diameter."""
+    """Return how far an ellipse extends past an image of `shape` (rows, columns), in its own diameters."""
     left, top = ellipse.x + 0.5 - ellipse.width / 2, ellipse.y + 0.5 - ellipse.height / 2
     return max(-left, -top, left + ellipse.width - shape[1], top + ellipse.height - shape[0]) / ellipse.diameter

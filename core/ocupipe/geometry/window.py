@@ -17,9 +17,16 @@ _Shape = TypeVar("_Shape", bound=Shape)
 
 @dataclass(frozen=True)
 class Window:
-    """`width` × `height` pixels, each covering `step` image pixels, with the outer corner at (`left`, `top`).
+    """A rescaled view of part of an image. It may extend past the image.
 
-    `left` and `top` count from the image's own outer corner. The window may reach past the image.
+    Attributes
+    ----------
+    left, top : float
+        The window's outer corner, in image pixels from the image's own outer corner.
+    step : float
+        How many image pixels one pixel of the window covers in each direction.
+    width, height : int
+        The size, in the window's own pixels.
     """
 
     left: float
@@ -30,10 +37,12 @@ class Window:
 
     @classmethod
     def around(cls, x: float, y: float, step: float, width: int, height: int) -> Window:
+        """Return a window whose centre is the image position (`x`, `y`)."""
         return cls(x + 0.5 - step * width / 2, y + 0.5 - step * height / 2, step, width, height)
 
     @classmethod
     def whole(cls, shape: tuple[int, ...], step: float) -> Window:
+        """Return a window that covers a whole image of `shape` (rows, columns)."""
         return cls(0, 0, step, max(1, round(shape[1] / step)), max(1, round(shape[0] / step)))
 
     def within(self, shape: tuple[int, ...]) -> Window:
@@ -50,19 +59,24 @@ class Window:
         return np.array([self.left + self.step / 2 - 0.5, self.top + self.step / 2 - 0.5])
 
     def points_to_image(self, points: Array) -> Array:
+        """Convert (n, 2) points from the window's pixels to the image's."""
         return np.asarray(points * self.step + self._origin)
 
     def points_from_image(self, points: Array) -> Array:
+        """Convert (n, 2) points from the image's pixels to the window's."""
         return np.asarray((points - self._origin) / self.step)
 
     def to_image(self, shape: _Shape) -> _Shape:
+        """Convert a shape from the window's pixels to the image's."""
         return cast("_Shape", shape.moved(self.step, *self._origin.tolist()))
 
     def from_image(self, shape: _Shape) -> _Shape:
+        """Convert a shape from the image's pixels to the window's."""
         # In two steps, so that the centre of a window around the shape comes out exact.
         return cast("_Shape", shape.moved(1, *(-self._origin).tolist()).moved(1 / self.step, 0, 0))
 
     def shapes_from_image(self, shapes: Mapping[str, Shape | None]) -> dict[str, Shape]:
+        """Convert named shapes to the window's pixels, and leave out those that are None."""
         return {name: self.from_image(shape) for name, shape in shapes.items() if shape}
 
     def covered(self, shape: tuple[int, ...]) -> Array:

@@ -89,7 +89,7 @@ def format_of(data: bytes) -> str | None:
     return "DICOM" if is_dicom(data) else _signed(data, _SIGNATURES)
 
 
-def begins_picture(start: bytes) -> bool:
+def begins_image(start: bytes) -> bool:
     """Return whether these bytes are the start of an image or a video."""
     return bool(format_of(start)) or is_video_container(start)
 
@@ -159,5 +159,5 @@ def _check_start(start: bytes, size: int, name: str, limits: Limits) -> None:
         return
     if not start.strip(b"\0"):
         raise Unreadable("The file starts with nothing but zeros; it was not written completely.")
-    if not begins_picture(start):
+    if not begins_image(start):
         raise not_an_image(start, named_as_image(name))

@@ -64,6 +64,7 @@ class FlagRule:
 
     @property
     def compares(self) -> bool:
+        """Whether the rule compares two results."""
         return self.test in ("asymmetry", "unequal", "rise")
 
     @property

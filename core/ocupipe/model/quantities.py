@@ -96,6 +96,7 @@ class Quantity:
         return cls(name, name.removesuffix("_px").replace("_", " ").capitalize(), unit, None)
 
     def in_millimetres(self) -> Quantity:
+        """Return the quantity that this one becomes when there is a scale."""
         unit = self.unit.replace("px", "mm") if "px" in self.unit else "mm"
         return replace(self, name=mm_name(self.name) or self.name, unit=unit, precision=2, noise=None)
 
@@ -105,6 +106,7 @@ class Quantity:
         return replace(in_mm, name=in_mm.name + ESTIMATE, label=f"{self.label} (estimate)", plausible_mm=None)
 
     def number(self, value: float, extra_places: int = 0) -> str:
+        """Return a value as text without its unit, with `extra_places` more decimal places than usual."""
         if self.precision is None:
             return f"{value:.{max(3, len(str(round(abs(value))))) + extra_places}g}"
         if self.period:

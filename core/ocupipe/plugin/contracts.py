@@ -88,6 +88,7 @@ def side_fault(side: Any) -> Fault:
 
 
 def boxes_fault(answer: Any, photo: Photo) -> Fault:
+    """Check that `answer` is empty, or is a left and a right Box inside the image."""
     rows, columns = photo.pixels.shape[:2]
     valid = isinstance(answer, Sequence) and len(answer) in (0, 2)
     valid = valid and all(
@@ -100,10 +101,12 @@ def boxes_fault(answer: Any, photo: Photo) -> Fault:
 
 
 def answer_fault(answer: Any, photo: Photo) -> Fault:
+    """Check that `answer` is a valid Finding for this image, or a Finding or Refusal for each of two eyes."""
     return _eyes_fault(answer, lambda eye: _finding_fault(eye, photo))
 
 
 def recording_answer_fault(answer: Any, recording: Recording) -> Fault:
+    """Check the same as `answer_fault` for a video, where each Finding also needs a frame."""
     return _eyes_fault(answer, _traced_finding_fault)
 
 

@@ -95,9 +95,9 @@ class IdentityReaders:
         claims = self._ask(SIDECAR, lambda reader: reader.from_sidecar(file.content, folder))
         return SidecarReading(claims, file.digest, file.saved_at)
 
-    def from_place(self, path: str, folder: Folder, *, is_picture: bool = True) -> list[Claim]:
+    def from_place(self, path: str, folder: Folder, *, is_image: bool = True) -> list[Claim]:
         """Return the claims of a file's current name and sidecar."""
-        sidecar = self.from_sidecar(path, folder) if is_picture else None
+        sidecar = self.from_sidecar(path, folder) if is_image else None
         return [*self.from_name(path, folder), *(sidecar.claims if sidecar else ())]
 
     def _ask(self, origin: str, question: Callable[[IdentityReader], Iterable[Claim]]) -> list[Claim]:

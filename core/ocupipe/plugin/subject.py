@@ -48,6 +48,7 @@ class Structure:
 
     @property
     def label(self) -> str:
+        """The name, as people read it."""
         return self.name.replace("_", " ")
 
 
@@ -106,6 +107,7 @@ class Subject(Plugin):
     rulers: ClassVar[Sequence[str]] = ()
 
     def structure(self, name: str) -> Structure:
+        """Return the structure of this name, or one with default settings if none is declared."""
         return next((each for each in self.structures if each.name == name), Structure(name))
 
     def shapes_fault(self, shapes: Mapping[str, Shape | None]) -> str | None:

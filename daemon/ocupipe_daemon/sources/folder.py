@@ -19,7 +19,7 @@ from ocupipe.engine.outcome import Outcome
 from ocupipe.engine.reading import read_chunks, read_for_job
 from ocupipe.errors import Skipped, Unreadable
 from ocupipe.files import signature
-from ocupipe.imaging.files import begins_picture, named_as_image
+from ocupipe.imaging.files import begins_image, named_as_image
 from ocupipe.imaging.sidecars import is_sidecar, stems
 from ocupipe.model.identity import printable
 from ocupipe_daemon.logs import cause_of
@@ -214,7 +214,7 @@ class FolderSource:
         except (Unreadable, Skipped) as error:
             refusal = Outcome.refusal(error)
         skipped = refusal is not None and refusal.status == "skipped"
-        if suffix and not skipped and (named_as_image(path) or begins_picture(content or b"")):
+        if suffix and not skipped and (named_as_image(path) or begins_image(content or b"")):
             sidecar = readers.from_sidecar(path, self.folder)
             self._note_stems(path)
         if not (status := self._status_if_unchanged(candidate)):
