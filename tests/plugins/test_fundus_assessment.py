@@ -17,11 +17,19 @@ from ocupipe_plugins.fundus.overview import Overview
 from ocupipe_plugins.fundus.subject import Fundus
 from ocupipe_plugins.infrared.synthetic import synthetic_eye
 from support.pictures import retina, rgb
+from support.retinas import (
+    ACROSS,
+    DISC,
+    DOWN,
+    FOVEA,
+    angiogram,
+    autofluorescence,
+    hazy,
+    oct_scan,
+    with_exudate_over_the_disc,
+)
 
 PIPELINES = ["auto", "fundus", "fundus-superpixel", "fundus-vessels"]
-DISC, FOVEA = (110, 318), (350, 345)  # in retina()
-DOWN, ACROSS = np.indices((700, 700), np.float32)
-FIELD = retina().max(axis=2) > 20
 
 
 @pytest.fixture(scope="module")
@@ -35,36 +43,6 @@ def result(shipped):
             return refusal
 
     return result
-
-
-def hazy(strength):
-    return np.uint8((retina() + strength * (np.float32([190, 150, 110]) - retina())) * FIELD[..., None])
-
-
-def with_exudate_over_the_disc():
-    rng = np.random.default_rng(0)
-    ragged = 1 + 3 * cv2.GaussianBlur(rng.normal(size=(700, 700)), (0, 0), 6)
-    weight = cv2.GaussianBlur(np.float32(np.hypot(ACROSS - 125, DOWN - 318) * ragged < 80), (0, 0), 3) * FIELD
-    return np.uint8(retina() + weight[..., None] * (np.float32([235, 205, 120]) - retina()))
-
-
-def angiogram():
-    green = retina()[..., 1]
-    vessels = cv2.morphologyEx(green, cv2.MORPH_BLACKHAT, np.ones((15, 15), np.uint8))
-    return rgb(cv2.addWeighted(green, 0.5, vessels, 5, 0) * FIELD)
-
-
-def autofluorescence():
-    disc = cv2.GaussianBlur(np.float32(np.hypot(ACROSS - DISC[0], DOWN - DISC[1]) < 52), (0, 0), 3)
-    return rgb(cv2.convertScaleAbs(retina()[..., 1] * (1 - 0.85 * disc), alpha=1.6))
-
-
-def oct_scan():
-    depth = DOWN[:300] - 110 - 0.0001 * (ACROSS[:300] - 350) ** 2
-    pit = 35 * np.exp(-(((ACROSS[:300] - 350) / 45) ** 2))
-    layers = np.interp(depth, [0, 5, 12, 30, 40, 60, 72, 78, 88, 150], [170, 190, 80, 120, 60, 50, 90, 230, 110, 15])
-    speckle = np.random.default_rng(0).gamma(12, 1 / 12, depth.shape)
-    return rgb(np.uint8(np.clip(np.where(depth < pit, 12, layers) * speckle, 0, 255)))
 
 
 @pytest.mark.parametrize(
@@ -104,13 +82,21 @@ def test_an_infrared_eye_has_no_fundus_assessment_and_asks_a_fundus_pipeline_for
     assert result(rgb(synthetic_eye())).cause == "modality"
 
 
-def test_a_clinic_can_set_a_least_quality(result):
-    strict = {"extends": "fundus", "assessor": {"use": "fundus", "least_quality": 0.7}}
+@pytest.mark.parametrize("parent", ["fundus", "auto"])
+def test_a_clinic_can_set_a_least_quality(result, parent):
+    strict = {"extends": parent, "assessor": {"use": "fundus", "least_quality": 0.7}}
     catalogue = PipelineCatalogue(Config(pipelines={"strict": strict}))
     assert result(retina(), "strict", catalogue).values["vcdr"] > 0
     refusal = result(hazy(0.5), "strict", catalogue)
     assert (refusal.cause, refusal.quality) == ("quality", result(hazy(0.5)).quality)
     assert "below the limit of 0.7" in str(refusal)
+
+
+@pytest.mark.parametrize("parent", ["fundus", "auto"])
+def test_an_image_below_the_least_quality_is_retaken_even_if_its_disc_is_hidden(result, parent):
+    strict = {"extends": parent, "assessor": {"use": "fundus", "least_quality": 0.99}}
+    catalogue = PipelineCatalogue(Config(pipelines={"strict": strict}))
+    assert result(with_exudate_over_the_disc(), "strict", catalogue).cause == "quality"
 
 
 def test_a_very_dark_photograph_is_refused_even_if_its_disc_shows(result):

@@ -114,9 +114,8 @@ def measure_outlines(
         from_outlines = {quantity.name for measurer in subject.own_measurers for quantity in measurer.quantities}
         kept = [each for each in before.measurements if each.name not in from_outlines]
         finding = replace(finding, measurements=kept).with_measurements(finding.measurements)
-        finding = replace(
-            finding, apparent_eye=before.apparent_eye, categories=before.categories, quality=before.quality
-        )
+        side = finding.apparent_eye or before.apparent_eye
+        finding = replace(finding, apparent_eye=side, categories=before.categories, quality=before.quality)
     method = _method_of(clinic, result.pipeline)
     finding = measured(photo, finding, method.all_measurers() if method else [])
     position = (result.machine.position or None) if result.machine else None

@@ -10,7 +10,7 @@ from ocupipe import Ellipse, Eye, Finding, Measurement, Photo, Point, Ungradable
 from ocupipe.stages import Locator
 from ocupipe_plugins.fundus.field import clarity_of
 from ocupipe_plugins.fundus.inference import NO_DISC
-from ocupipe_plugins.fundus.measurements import disc_fovea_ratio
+from ocupipe_plugins.fundus.measurements import disc_fovea_ratio, side_by_fovea
 from ocupipe_plugins.fundus.overview import Overview, overview
 from ocupipe_plugins.fundus.swelling import swelling_score
 
@@ -82,11 +82,11 @@ def completed(finding: Finding, assessment: Assessment) -> Finding:
 
 
 def _checked_side(by_disc: Eye | None, disc: Ellipse, fovea: Point | None) -> Eye | None:
-    """The fovea lies temporal to the disc. If it contradicts the disc's own appearance, the side is unknown."""
-    if fovea is None or abs(fovea.x - disc.x) < abs(fovea.y - disc.y):
-        return by_disc
-    by_fovea: Eye = "OD" if fovea.x < disc.x else "OS"
-    return by_fovea if by_disc in (None, by_fovea) else None
+    """If the fovea contradicts the disc's own appearance, the side is unknown."""
+    by_fovea = side_by_fovea(disc, fovea)
+    if by_disc and by_fovea and by_disc != by_fovea:
+        return None
+    return by_disc or by_fovea
 
 
 def explained(refusal: Ungradable, assessment: Assessment, good_quality: float) -> Ungradable:

@@ -53,13 +53,18 @@ class FundusAssessor(Plugin):
     def explain(self, photo: Photo, refusal: Ungradable) -> Ungradable:
         from ocupipe_plugins.fundus.assessment import explained
 
-        # A refusal that has a quality was explained by the assessor of an inner pipeline.
-        if refusal.subject == "ir" or refusal.quality is not None:
+        if refusal.subject == "ir":
+            return refusal
+        good_quality = max(self.good_quality, self.least_quality)
+        if refusal.quality is not None:  # the assessor of an inner pipeline explained it, but has its own limits
+            if refusal.cause == "unmeasurable" and refusal.quality < self.least_quality:
+                refusal.cause = "quality"
             return refusal
         assessment = self._assess(photo)
-        return assessment.modality_refusal() or explained(refusal, assessment, self.good_quality)
+        return assessment.modality_refusal() or explained(refusal, assessment, good_quality)
 
     def _assess(self, photo: Photo) -> Assessment:
         from ocupipe_plugins.fundus.assessment import assess
 
-        return photo.remember(self, lambda: assess(photo, self.locator, self.overview_model, self.swelling_model))
+        stages = self.locator, self.overview_model, self.swelling_model
+        return photo.remember((assess, *stages), lambda: assess(photo, *stages))

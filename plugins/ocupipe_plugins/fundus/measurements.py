@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from ocupipe import Array, Disc, Ellipse, Finding, Measurement, Point
+from ocupipe import Array, Disc, Ellipse, Eye, Finding, Measurement, Point
 from ocupipe.geometry import paint, reach
 from ocupipe_plugins.fundus.mask import FundusClass
 
@@ -46,6 +46,13 @@ def disc_fovea_ratio(disc: Ellipse, fovea: Point | None) -> float | None:
     """The disc's diameter over the distance from its centre to the fovea. None for a fovea within the disc."""
     distance = math.dist((disc.x, disc.y), (fovea.x, fovea.y)) if fovea else 0
     return disc.diameter / distance if distance > disc.minor / 2 else None
+
+
+def side_by_fovea(disc: Ellipse, fovea: Point | None) -> Eye | None:
+    """The fovea lies temporal to the disc. One that lies above or below it tells nothing."""
+    if fovea is None or abs(fovea.x - disc.x) < abs(fovea.y - disc.y):
+        return None
+    return "OD" if fovea.x < disc.x else "OS"
 
 
 def _rim_values(disc: Ellipse, cup: Ellipse | None) -> dict[str, float | None]:

@@ -104,6 +104,17 @@ class Fundus(Subject):
 
         return fundus_mask(size, *both) if (both := _disc_and_cup(shapes)) else None
 
+    def finding(self, photo: Photo, shapes: Mapping[str, Shape | None], earlier: Finding | None = None) -> Finding:
+        """A fovea that a grader has placed or moved tells the eye's side."""
+        from ocupipe_plugins.fundus.measurements import side_by_fovea
+
+        finding = super().finding(photo, shapes, earlier)
+        disc, fovea = shapes.get("disc"), shapes.get("fovea")
+        is_new = earlier is None or earlier.shapes.get("fovea") != fovea
+        if is_new and isinstance(disc, Ellipse) and isinstance(fovea, Point):
+            return replace(finding, apparent_eye=side_by_fovea(disc, fovea))
+        return finding
+
     def shapes_fault(self, shapes: Mapping[str, Shape | None]) -> str | None:
         disc, fovea = shapes.get("disc"), shapes.get("fovea")
         if not (isinstance(disc, Ellipse) and isinstance(fovea, Point)):

@@ -16,7 +16,7 @@ from ocupipe_plugins.networks import LocatorNetwork
 NOT_AN_EYE = "The image is not of an eye: it is neither a fundus photograph nor an infrared eye image."
 _DESCRIPTIONS = {"fundus": "a fundus photograph", "ir": "an infrared eye image"}
 _REGIONS = {subject.name: subject.structures[0].name for subject in (Fundus, Infrared)}
-"""The subjects that the locator knows. These gates let any other pass."""
+"""The modalities that the locator knows. These gates let any other pass."""
 
 
 class BaseGate(Plugin):
@@ -36,7 +36,7 @@ class LocatingGate(BaseGate):
 
 
 class Blank(BaseGate):
-    """Refuses a image that is all black, all white or tiny."""
+    """Refuses an image that is all black, all white or tiny."""
 
     name = "blank"
 
@@ -58,7 +58,7 @@ class Blank(BaseGate):
 
 
 class SubjectGate(LocatingGate):
-    """Refuses a image that is not an eye, or not of the kind that is `expected`."""
+    """Refuses an image that is not an eye, or not of the kind that is `expected`."""
 
     name = "subject"
 
@@ -100,7 +100,7 @@ class Resolution(LocatingGate):
 
 
 class ImageQuality(LocatingGate):
-    """Refuses a image that is dark, washed out or blurred around the disc or iris. See `quality.Quality`."""
+    """Refuses an image that is dark, washed out or blurred around the disc or iris. See `quality.Quality`."""
 
     name = "quality"
 

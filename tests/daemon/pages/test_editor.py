@@ -10,7 +10,7 @@ from ocupipe_daemon.web.pages import result
 from support.browser import IN_A_BROWSER, press, press_and_load, sign_in, told
 from support.editor import add_pipeline, second_address
 from support.pages import GROWN, PASSWORD, REFUSED
-from support.pictures import DISC, cup_file
+from support.pictures import DISC, cup_file, encoded, retina
 
 pytestmark = IN_A_BROWSER
 
@@ -207,6 +207,25 @@ def test_a_strangers_shapes_are_drawn_from_nothing_on_a_refusal_by_mouse_and_key
     ]
     first, *_, middle = (y for _, y in shapes["crease"]["points"][:9])
     assert (middle < first, shapes["spot"]["x"] > shapes["ring"]["x"]) == (True, True)
+
+
+def test_the_fovea_is_brought_into_view_dragged_and_removed(office, ward):
+    name = "7_20240101_OS.png"
+    add_pipeline(ward, {"extends": "fundus"})
+    ward.drop(name, encoded(retina(), "PNG"))
+    before = ward.result(name, "second").values
+    page = office.open("Ann", second_address(ward, name))
+    press(page, "3")
+    drag(page, centre(page.locator("#outlines [data-name=fovea]")), (60, 0))
+    expect(page.locator("#draft-figures")).to_contain_text("fovea distance")
+    press(page, "s")
+    told(page, "Outlines saved")
+    after = ward.result(name, "second").values
+    assert after["disc_fovea_ratio"] < 0.9 * before["disc_fovea_ratio"]
+    assert after["vcdr"] == pytest.approx(before["vcdr"])
+    press(page, "Delete", "s")
+    expect(page.locator("#facts .history li")).to_have_count(2)
+    assert ward.result(name, "second").values["disc_fovea_ratio"] is None
 
 
 def test_on_a_phone_the_result_is_in_view_and_fingers_drag_and_pinch(office, ward):
