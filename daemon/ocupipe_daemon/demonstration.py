@@ -18,8 +18,8 @@ from ocupipe.clinic.outbox import outstanding
 from ocupipe.config import Config, load_config
 from ocupipe.console import say, say_result
 from ocupipe.errors import UsageError
+from ocupipe.model.filters import Filters
 from ocupipe.plugin.pipelines import PipelineCatalogue
-from ocupipe.records import Records
 from ocupipe_daemon.demonstration_visits import drop_visits, extend_config, register_and_grade, write_practice_images
 
 _PATIENCE_SECONDS = 180
@@ -93,8 +93,8 @@ def _wait_for(count: int, config: Config, daemon: subprocess.Popen[str]) -> list
     deadline = time.monotonic() + _PATIENCE_SECONDS
     while len(lines) < count and daemon.poll() is None and time.monotonic() < deadline:
         time.sleep(0.3)
-        with Records(config) as records:
-            lines = list(records.find())
+        with Clinic(config) as clinic:
+            lines = list(clinic.lines(Filters()))
     return sorted(lines, key=lambda line: line["file"])
 
 

@@ -9,12 +9,12 @@ from typing import NamedTuple
 
 import cv2
 import numpy as np
-from ocupipe.clinic.register import import_patients
 from PIL import Image
 
 from ocupipe import Array, Ellipse, Subject
 from ocupipe.clinic import Clinic
 from ocupipe.clinic.grading import Grader
+from ocupipe.clinic.register import import_patients
 from ocupipe.config import Config
 from ocupipe.model.identity import EYES
 from ocupipe.model.messages import GraderFinding

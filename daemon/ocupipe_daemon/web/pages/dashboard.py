@@ -7,10 +7,10 @@ from typing import cast
 
 from flask import Blueprint, Response, abort, render_template, request
 from flask.typing import ResponseReturnValue
-from ocupipe.clinic.statistics import programme_statistics
-from ocupipe.model.statistics import DIMENSIONS, FIGURES, Dimension, Statistics
 
+from ocupipe.clinic.statistics import programme_statistics
 from ocupipe.model.accounts import VIEWER
+from ocupipe.model.statistics import DIMENSIONS, FIGURES, Dimension, Statistics
 from ocupipe_daemon.web.guard import needs
 from ocupipe_daemon.web.site import site
 

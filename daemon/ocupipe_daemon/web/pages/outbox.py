@@ -6,9 +6,9 @@ from typing import Any
 
 from flask import Blueprint, redirect, render_template, request, url_for
 from flask.typing import ResponseReturnValue
-from ocupipe.clinic.register import patients_by_id
 
 from ocupipe.clinic import outbox, worklists
+from ocupipe.clinic.register import patients_by_id
 from ocupipe.errors import UsageError
 from ocupipe.model.accounts import ADMIN, VIEWER
 from ocupipe.model.audit import IN_A_LIST, Concerning
