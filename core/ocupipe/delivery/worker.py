@@ -132,7 +132,7 @@ class DeliveryWorker:
             problem = None if failure is None or isinstance(failure, Unreachable) else str(failure)
             still_there = deliveries.record_try(transaction, ids, self._after(before, trying, failure), problem)
             if still_there and entry and failure is None:
-                sent_to = f"sent to {self._output.name}"
+                sent_to = f"the report to {self._output.name}"
                 add_entries(transaction, Actor("ocupipe"), "exported", sent_to, [Concerning(entry.patient, entry.day)])
         if failure is None:
             log.info("delivery %d to %s: sent", before.id, self._output.name)

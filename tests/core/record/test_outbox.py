@@ -56,7 +56,7 @@ def test_by_default_a_visit_goes_once_it_is_signed_and_only_once(office, out):
     assert received(out) == [("0819", 1, "final", {"OD": 0.4, "OS": 0.5})]
     assert (out.arrived[0].signature.decision, out.arrived[0].caution) == ("refer", "")
     assert office.rows("SELECT what, patient FROM audit_entries WHERE action = 'exported'") == [
-        ("sent to folder", "0819")
+        ("the report to folder", "0819")
     ]
 
 
