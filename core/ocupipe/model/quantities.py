@@ -120,7 +120,7 @@ class Quantity:
     def text(self, value: float | None, extra_places: int = 0) -> str:
         """Return the value as a reader sees it, with its unit."""
         if value is None:
-            return "not seen"
+            return "not measured"
         return self.word(value) or f"{self.number(value, extra_places)} {self.unit}".rstrip()
 
 
