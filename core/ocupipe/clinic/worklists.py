@@ -7,7 +7,6 @@ anything that follows from a first reading which they may still read a second ti
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import replace
 from datetime import date
 from typing import Generic
 
@@ -101,17 +100,10 @@ def latest_arrivals(clinic: Clinic, count: int) -> list[Result]:
 def undelivered(clinic: Clinic, state: str, reader: str | None, patient: str | None, most: int) -> list[OutboxItem]:
     """Return the outbox's items in one state.
 
-    Only an urgent first reading has a report. A reader who is blind to it must still be able to retry its delivery,
-    so that item is returned without its patient and day.
+    Of the first readings, only an urgent one has a report, so even a row without its patient would reveal it.
     """
     with clinic.reading() as transaction:
         items = outbox_items(transaction, [state], None, plain_text(patient) if patient else None, most)
         patients = {item.patient for item in items if item.patient}
         blind = worklists.blind_visits(transaction, reader, patients) if reader else set()
-    shown = []
-    for item in items:
-        if (item.patient, item.day) not in blind:
-            shown.append(item)
-        elif item.id is not None and not patient:
-            shown.append(replace(item, patient=None, day=None, identifier=None))
-    return shown
+    return [item for item in items if (item.patient, item.day) not in blind]

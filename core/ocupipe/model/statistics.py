@@ -17,21 +17,30 @@ DIMENSIONS: tuple[Dimension, ...] = get_args(Dimension)
 class Figure(NamedTuple):
     label: str
     format: str
+    meaning: str
 
 
 FIGURES = {
-    "images": Figure("Images", ",d"),
-    "ungradable_share": Figure("Ungradable", ".1%"),
-    "visits": Figure("Visits", ",d"),
-    "signed_visits": Figure("Signed visits", ",d"),
-    "referral_share": Figure("Referred", ".1%"),
-    "hours_to_signature": Figure("Mean hours to signature", ",.1f"),
-    "second_readings": Figure("Second readings", ",d"),
-    "kappa": Figure("Agreement (kappa)", "z.2f"),
-    "corrected_share": Figure("Corrected", ".1%"),
-    "vcdr_correction": Figure("Mean correction of the ratio", ".2f"),
-    "mean_vcdr": Figure("Mean cup/disc ratio", ".2f"),
-    "mean_quality": Figure("Mean quality", ".2f"),
+    "images": Figure("Images", ",d", "Each image counts once, whatever its copies and pipelines."),
+    "ungradable_share": Figure("Ungradable", ".1%", "The share of the images that were refused or rejected."),
+    "visits": Figure("Visits", ",d", "The visits that have an image."),
+    "signed_visits": Figure("Signed visits", ",d", "The visits whose last required reading has been made."),
+    "referral_share": Figure("Referred", ".1%", "The share of the signed visits whose decision is a referral."),
+    "hours_to_signature": Figure(
+        "Mean hours to signature", ",.1f", "From the arrival of a visit's first image to its first signature."
+    ),
+    "second_readings": Figure("Second readings", ",d", "The number of pairs of a first and a second reading."),
+    "kappa": Figure(
+        "Agreement (kappa)", "z.2f", "Cohen's kappa for those pairs: 1 is full agreement, and 0 is that of chance."
+    ),
+    "corrected_share": Figure(
+        "Corrected", ".1%", "Of the measured images that were reviewed or signed, the share that a grader corrected."
+    ),
+    "vcdr_correction": Figure(
+        "Mean correction of the ratio", ".2f", "How far a correction moved the vertical cup/disc ratio, up or down."
+    ),
+    "mean_vcdr": Figure("Mean cup/disc ratio", ".2f", "The software's vertical ratio, before any correction."),
+    "mean_quality": Figure("Mean quality", ".2f", "The quality of the fundus photographs, from 0 to 1."),
 }
 """The attributes of `Totals` that are shown. The SQL views have the same columns."""
 

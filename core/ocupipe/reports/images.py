@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 from pathlib import Path
 
+import numpy as np
 from PIL import Image
 
 from ocupipe.config import Limits
@@ -18,6 +19,9 @@ from ocupipe.store.file_store import FileStore
 
 _JPEG_STEPS = ((1200, 85), (1000, 78), (800, 72), (560, 70), (440, 62), (320, 55))
 """The longest side and the quality of a JPEG in a PDF, from the best to the smallest."""
+_BLACK_SHARE = 0.08
+"""A pixel counts as black below this share of the brightness of the image's brightest parts."""
+_SAMPLING_STEP = 4
 
 
 def artifact_file(result: Result, name: str, files: FileStore) -> Path | None:
@@ -63,10 +67,27 @@ def close_up(result: Result, files: FileStore) -> Image.Image | None:
         return overlay.crop((side, 0, 2 * side, side))
 
 
+def without_side_margins(pixels: Array) -> Array:
+    """Remove the black at the left and right of a photograph, so that the eye can be shown larger.
+
+    What remains is never narrower than it is high, so a part of the retina that is in shadow is kept.
+    """
+    height, width = pixels.shape[:2]
+    brightness = pixels[::_SAMPLING_STEP, ::_SAMPLING_STEP].max(axis=2)
+    is_lit = brightness > _BLACK_SHARE * np.percentile(brightness, 99)
+    columns = _SAMPLING_STEP * np.flatnonzero(is_lit.any(axis=0))
+    if not columns.size:
+        return pixels
+    padding = width // 50 + _SAMPLING_STEP
+    left = min(columns[0] - padding, (width - height) // 2)
+    right = max(columns[-1] + padding, (width + height) // 2)
+    return pixels[:, max(left, 0) : right]
+
+
 def whole_image(result: Result, files: FileStore) -> Image.Image | None:
     """Return a result's image without outlines, or None if the store has no valid copy."""
     try:
-        return Image.fromarray(pixels_of(result, files))
+        return Image.fromarray(without_side_margins(pixels_of(result, files)))
     except (UsageError, Unreadable):
         return None
 
@@ -86,7 +107,6 @@ def small_jpeg(image: Image.Image, most_bytes: int) -> bytes:
 def stored_finding(analysis: Analysis, files: FileStore) -> Finding:
     """Return a measured analysis as its method gave it. It has no mask if the store has lost that."""
     import cv2
-    import numpy as np
 
     mask = files.read(analysis.artifacts["mask"]) if "mask" in analysis.artifacts else None
     return Finding(

@@ -40,7 +40,7 @@ _BODY, _SMALL, _HEADING = _Style(9), _Style(7), _Style(11, bold=True)
 _NOTE, _WARNING = _Style(7, colour=_FAINT), _Style(8, bold=True, colour=_ALERT)
 # Lengths are in millimetres on A4 paper.
 _LEFT, _WIDTH, _BOTTOM, _COLUMN, _LABEL = 14, 182, 282, 88, 32
-_WHOLE_HEIGHT, _CLOSE_UP, _THUMBNAIL, _PLOT_HEIGHT, _LINE = 62, 38, 57, 50, 4.4
+_WHOLE_HEIGHT, _CLOSE_UP, _THUMBNAIL, _PLOT_HEIGHT, _LINE = 70, 38, 57, 50, 4.4
 _MOST_FIGURES = 40
 # Receivers limit the size of an attachment, so the images of one visit share a number of bytes.
 _BYTES_FOR_ONE_VISIT, _BYTES_FOR_LATEST_VISIT = 400_000, 300_000
@@ -167,7 +167,7 @@ class _Document:
                 self._y = self._write(line, _LEFT + _LABEL, self._y, _WIDTH - _LABEL, style) + 0.4
         if page.results:
             self._y += 1
-            self._paragraph(SCOPE, _Style(8))
+            self._paragraph(SCOPE, _BODY)
             self._rule()
 
     def _examination(self, examination: Examination, *, is_signed: bool) -> None:
@@ -211,7 +211,7 @@ class _Document:
         indent = 0
         if result.analysis and (result.analysis.shapes or "mask" in result.analysis.artifacts):
             bottom = self._image(close_up(result, self._files), x, y, _CLOSE_UP, _CLOSE_UP)
-            indent = _CLOSE_UP + 2
+            indent = _CLOSE_UP
         for figure in others:
             y = self._figure(figure, x + indent, y, _COLUMN - indent, _SMALL) + 1
         return max(y, bottom) + 1
@@ -261,7 +261,7 @@ class _Document:
         """Fit an image into a box, and return the height at which it ends."""
         if image is None:
             return y
-        scale = min(width / image.width, height / image.height)
+        scale = min((width - 2) / image.width, height / image.height)
         jpeg = small_jpeg(image, self._bytes_per_image)
         self.pdf.image(io.BytesIO(jpeg), x + 1, y, image.width * scale, image.height * scale)
         return y + image.height * scale

@@ -71,9 +71,9 @@ def _every_month(months: Sequence[str]) -> list[str]:
 
 
 def _statistics_axes(axes: Axes, months: Sequence[str], name: str, values: Sequence[float]) -> None:
-    label, style = FIGURES[name]
+    label, style, _ = FIGURES[name]
     step = math.ceil(len(months) / _MOST_MONTH_LABELS) or 1
-    axes.set_ylabel(label)
+    axes.set_title(label, loc="left", fontweight="bold")
     axes.set_xticks(range(0, len(months), step), months[::step], fontsize=8, rotation=30, ha="right")
     axes.set_xlim(-0.5, max(len(months), 1) - 0.5)
     axes.set_ylim(min([0, *values]), 1 if name == "kappa" else 1.1 * max([0, *values]) or 1)

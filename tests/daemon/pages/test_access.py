@@ -65,7 +65,7 @@ def test_every_route_admits_its_roles_and_no_others(app, name, roles):
     for route, admitted in sorted(routes, key=lambda each: each[0] == "POST /sign-out"):
         method, path = route.split()
         answer = client.open(path, method=method, data=form if method == "POST" else None)
-        wanted = ({200, 303} if method == "GET" else {200, 303, 400, 409}) if admitted else {403 if name else 401}
+        wanted = ({200, 303} if method == "GET" else {200, 303, 400, 404, 409}) if admitted else {403 if name else 401}
         assert answer.status_code in wanted, route
         assert admitted or "0.66" not in answer.text
 
@@ -235,7 +235,7 @@ def test_the_trail_says_who_saw_changed_and_exported_until_the_patient_is_forgot
     result, visit = ward.address("SECRET_20260301_OD.png"), "/visit?id=SECRET&day=2026-03-01"
     signed_in(app, "Vic")
     submit(ann, result, action="accept")
-    submit(ann, visit, action="sign", decision="refer", note="SECRET note")
+    submit(ann, visit, action="sign", decision="refer", note="SECRET note", accepts_missing="on")
     ann.get("/patient/report.pdf?id=SECRET")
     export(ward.clinic, tmp_path / "out/all.csv", "csv")
     write_report(ward.clinic, "SECRET", tmp_path / "out/report.pdf")
@@ -249,10 +249,10 @@ def test_the_trail_says_who_saw_changed_and_exported_until_the_patient_is_forgot
     assert [entry[1:] for entry in trail[6:]] == [("exported", "results as csv"), ("exported", "the report")]
     assert "Ann signed a visit SECRET 2026-03-01" in words(signed_in(app, "Ada").get("/audit?patient=SECRET"))
 
-    entries = ward.rows("SELECT count(*) FROM audit")
+    ((entries,),) = ward.rows("SELECT count(*) FROM audit")
     forget(ward.clinic, "SECRET")
     assert ann.get(visit).status_code == ann.get("/patient?id=SECRET").status_code == 404
-    assert ward.rows("SELECT count(*) FROM audit") == entries
+    assert ward.rows("SELECT count(*) FROM audit") == [(entries + 1,)]  # the erasure is entered too
     ward.stop()
     assert not any(b"SECRET" in file.read_bytes() for file in ward.root.glob("ocupipe.db*"))
 

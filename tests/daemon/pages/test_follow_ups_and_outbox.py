@@ -5,17 +5,15 @@ import re
 from datetime import date
 
 import pytest
-from ocupipe.clinic.register import import_patients
 
 from ocupipe import Refused
 from ocupipe.clinic.outbox import delivery_worker
+from ocupipe.clinic.register import import_patients
 from ocupipe.model.people import Actor
 from ocupipe_daemon.web.app import build_app
 from ocupipe_daemon.web.pages import paging
-from support.pages import VISIT, hidden_fields, links, signed_in, submit, words
+from support.pages import VISIT, links, signed_in, submit, words
 from support.pictures import cup_file
-
-READ_BY_ALL = ["/waiting", "/followups", "/patients", "/outbox", "/dashboard", "/dashboard/images.png", "/heartbeat"]
 
 
 @pytest.fixture
@@ -96,12 +94,16 @@ def test_a_failed_delivery_is_listed_with_its_patient_and_can_be_retried_or_dism
     assert submit(ada, "/outbox", **form, action="dismiss").status_code == 409
 
 
-def test_a_blind_admin_can_retry_an_urgent_report_without_seeing_whose_it_is(ward):
+def test_a_blind_admin_can_retry_an_urgent_report_without_seeing_it(ward):
     ward.configure(grading={"second_read": 1}, outputs=[{"use": "folder", "path": "out"}])
     ward.sign(decision="refer urgently")
     deliver(ward, Refusing())
-    page = signed_in(build_app(ward.clinic, None), "Ada").get("/outbox")
-    assert ("0819" in words(page), "The folder is full" in words(page), "Retry" in words(page)) == (False, True, True)
+    app = build_app(ward.clinic, None)
+    ada, vic = signed_in(app, "Ada"), signed_in(app, "Vic")
+    assert re.search("Failed.* 0819", words(vic.get("/outbox")))
+    assert re.search("hidden from you.*No other report has failed", words(ada.get("/outbox")))
+    submit(ada, "/outbox", action="retry")
+    assert re.search("Waiting.* 0819", words(vic.get("/outbox")))
 
 
 def test_the_grader_is_told_when_signing_that_the_report_cannot_be_sent(ann, ward):
@@ -140,13 +142,12 @@ def test_the_dashboard_has_a_table_and_plots_for_each_grouping(ann, ward):
     ]
 
 
-@pytest.mark.parametrize(
-    ("name", "may_post"), [("Vic", []), ("Ann", ["/followups"]), ("Ada", ["/followups", "/outbox"])]
-)
-def test_each_role_may_do_only_its_own_part(app, name, may_post):
-    client = signed_in(app, name)
-    assert {client.get(path).status_code for path in READ_BY_ALL} == {200}
-    assert {app.test_client().get(path).status_code for path in READ_BY_ALL} == {401}
-    csrf = {"csrf": hidden_fields(client.get("/"))["csrf"]}
-    assert [path for path in ("/followups", "/outbox") if client.post(path, data=csrf).status_code != 403] == may_post
-    assert ('value="close"' in client.get("/followups").text) == bool(may_post)
+def test_only_those_who_may_close_or_retry_are_offered_it(app, ward):
+    ward.sign(decision="refer")
+    deliver(ward, Refusing())
+    offered = {}
+    for name in ("Vic", "Ann", "Ada"):
+        client = signed_in(app, name)
+        pages = client.get("/followups").text + client.get("/outbox").text
+        offered[name] = set(re.findall(r'name="action" value="(\w+)"', pages))
+    assert offered == {"Vic": set(), "Ann": {"close"}, "Ada": {"close", "retry", "dismiss"}}

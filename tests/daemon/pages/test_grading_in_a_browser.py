@@ -26,7 +26,7 @@ def decisions(ward):
     return ward.rows("SELECT patient, day, decision FROM decisions ORDER BY patient, day")
 
 
-def test_a_grader_zooms_confirms_signs_and_undoes_by_keyboard(office, ward):
+def test_a_grader_zooms_confirms_signs_and_undoes_by_keyboard(office, ward, release):
     page = office.open("Ann", "/visit?id=77&day=2026-03-02")
     press(page, "z")
     zoomed = page.locator("#zoom img")
@@ -34,7 +34,8 @@ def test_a_grader_zooms_confirms_signs_and_undoes_by_keyboard(office, ward):
     press(page, "+", "1", "s", "g")  # the page behind gets none of these
     expect(zoomed).to_have_attribute("style", "width: 1083px;")
     assert "red-free" in zoomed.get_attribute("src")
-    press(page, "Escape", "s", "n")
+    press(page, "Escape", "s", "n")  # a refused save drops the keys that wait for it
+    release(10)
     told(page, "Choose a decision")
     press(page, "2")
     expect(page.get_by_label("Left (OS)")).to_be_checked()
@@ -126,7 +127,7 @@ def test_the_health_page_turns_red_when_the_server_stops(office, monkeypatch):
 
 def test_on_a_phone_nothing_is_too_wide_and_the_decision_is_in_reach(office):
     page = office.open("Ada", "/", viewport={"width": 390, "height": 760}, has_touch=True, is_mobile=True)
-    for address in ("/", "/results", "/followups", "/patients", "/outbox", "/health", "/patient?id=0819", VISIT):
+    for address in ("/", "/results", "/followups", "/patients", "/outbox", "/dashboard", "/patient?id=0819", VISIT):
         page.goto(address, wait_until="domcontentloaded")
         assert page.evaluate("document.documentElement.scrollWidth") == 390, address
     page.get_by_role("button", name="Go to the decision").tap()

@@ -2,11 +2,14 @@
 
 import io
 import re
+import time
 
 import pytest
 from pypdf import PdfReader
 
+from ocupipe import UsageError
 from ocupipe.clinic.grading import Grader
+from ocupipe.clinic.outbox import delivery_worker
 from ocupipe.model.messages import GraderFinding
 from ocupipe_daemon.web.app import build_app
 from support.pages import REFUSED, VISIT, rows, signed_in, submit, words
@@ -40,6 +43,9 @@ def test_everything_looks_the_same_whatever_the_first_decision_was(app, ward):
     for decision in ("routine", "retake", "refer urgently"):
         findings = [GraderFinding("OD", "maculopathy")] if decision != "routine" else []
         ward.sign("77", decision, f"a note on {decision}", day="2026-03-02", by="Ann", findings=findings)
+        broken = delivery_worker(ward.clinic, 0, UsageError("it is broken"), lambda: time.time() + 60)
+        while broken.step():
+            pass
         seen.append(everything_shown_to(ada, ward))
         Grader(ward.clinic, "Ann").undo("77", "2026-03-02")
     for other in seen[1:]:

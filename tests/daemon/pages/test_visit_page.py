@@ -6,10 +6,13 @@ import json
 import re
 import shutil
 
+import numpy as np
 import pytest
 from PIL import Image
 
+from ocupipe import Quantity
 from ocupipe.model.messages import SCOPE
+from ocupipe.reports.images import without_side_margins
 from ocupipe_daemon.web.app import build_app
 from support.clinic import PLUGINS
 from support.pages import GROWN, VISIT, links, rows, signed_in, submit, words
@@ -163,3 +166,14 @@ def test_the_image_comes_from_the_store_in_each_view(ann, ward):
     )
     assert (plain.size, contrast.size, contrast == plain) == ((40, 40), (40, 40), False)
     assert [image.getchannel("R") == image.getchannel("G") for image in (plain, red_free)] == [False, True]
+
+
+@pytest.mark.parametrize(("lit", "kept"), [((100, 500), (84, 512)), ((400, 500), (100, 512)), ((0, 0), (0, 600))])
+def test_only_black_side_margins_are_cut_from_a_whole_image_and_never_a_shadowed_half(lit, kept):
+    pixels = np.zeros((400, 600, 3), np.uint8)
+    pixels[:, slice(*lit)] = 200
+    assert np.array_equal(without_side_margins(pixels), pixels[:, slice(*kept)])
+
+
+def test_a_value_that_is_missing_does_not_read_as_an_absent_sign():
+    assert Quantity("light_reflex", "Light reflex", words=("absent", "seen")).text(None) == "not measured"

@@ -38,6 +38,8 @@ def _seen(capture_id: int, pipeline: str) -> Result:
 def whole(capture_id: int, pipeline: str) -> Response:
     clinic = site().clinic
     pixels = result_pixels(clinic, before_rejection(clinic, _seen(capture_id, pipeline)))
+    if "small" in request.args:
+        pixels = images.without_side_margins(pixels)
     if "red-free" in request.args:
         pixels = pixels[..., [1, 1, 1]]
     if "contrast" in request.args:

@@ -40,6 +40,7 @@ def _page(**notices: Any) -> str:
         patient=patient,
         patients=patients,
         has_outputs=bool(clinic.config.outputs),
+        has_second_readings=worklists.has_second_readings(clinic, possible_reader()),
         **notices,
     )
 
