@@ -79,7 +79,7 @@ def _spellings(name: str) -> set[str]:
 
 def _shorter_names(name: str) -> set[str]:
     """A header may leave out titles, middle names and second family names, or give only an initial."""
-    names = set()
+    names: set[str] = set()
     for spelling in _spellings(name):
         words = name_words(spelling)
         parts = [*(f"{word} {other[0]}" for word, other in permutations(words, 2)), " ".join(words)]
