@@ -8,6 +8,7 @@ from support.pictures import encoded, retina
 from support.retinas import angiogram, hazy, oct_scan, with_a_swollen_disc, with_exudate_over_the_disc
 
 PIPELINES = {
+    "earlier": {"extends": "fundus", "assessor": None},
     "refusing": {"extends": "fundus", "gates": [{"use": "confidence", "least": 1}]},
     "strict": {"extends": "auto", "assessor": {"use": "fundus", "least_quality": 0.7}},
 }
@@ -56,6 +57,20 @@ def test_a_swollen_disc_is_flagged_without_a_cup_and_after_it_is_outlined(clinic
     assert queue(bench)[0] == ("1", "OS: swollen disc")
 
 
+@pytest.mark.parametrize("review", [("accept",), ("correct", {"fovea": {"type": "point", "x": 350, "y": 345}})])
+def test_reprocessing_flags_a_swollen_disc_that_was_reviewed_and_signed_before_it_was_scored(clinic_with, review):
+    bench = clinic_with("earlier")
+    bench.drop(LEFT_EYE, png(with_a_swollen_disc()))
+    action, *shapes = review
+    bench.review(action, LEFT_EYE, *shapes, pipeline="earlier")
+    bench.sign("1", day="2024-01-01")
+    assert queue(bench) == []
+    bench.configure(pipelines={"earlier": {"extends": "fundus"}})
+    bench.reprocess("earlier")
+    assert queue(bench) == [("1", "OS: swollen disc")]
+    assert bench.result(LEFT_EYE, "earlier").review is not None
+
+
 def test_another_modality_asks_for_no_retake_under_any_pipeline(clinic_with):
     bench = clinic_with("auto", "fundus", "fundus-superpixel", "fundus-vessels")
     bench.drop(LEFT_EYE, png(angiogram()))
@@ -96,6 +111,7 @@ def test_a_fovea_that_a_grader_moves_changes_the_ratio_and_checks_the_side(clini
     assert moved.values["disc_fovea_ratio"] == pytest.approx((disc["major"] * disc["minor"]) ** 0.5 / 400, abs=0.002)
     for kept in ("vcdr", "swelling_score"):
         assert moved.values[kept] == pytest.approx(before.values[kept])
+    assert moved.analysis.quality == before.analysis.quality
     assert (before.conflict, moved.conflict) == (None, None)
     assert "the image looks like OS" in with_fovea(699).conflict
     assert with_fovea(disc["x"] - 240).conflict is None

@@ -62,6 +62,9 @@ def assess_results(
 def eye_image(result: Result, settings: ClinicSettings, analyses: Sequence[Analysis] = ()) -> EyeImage:
     capture, analysis = result.capture, result.analysis
     drawn_by_hand = analysis is not None and analysis.corrected == "outlines"
+    reprocessed = None
+    if (machine := result.machine) and machine.fingerprint != result.fingerprint:
+        reprocessed = Measured(with_millimetres(machine.values, result.mm_per_pixel), machine.fingerprint, machine.id)
     return EyeImage(
         key=result.key,
         shown=Measured(result.values, result.fingerprint, result.analysis_id),
@@ -74,6 +77,7 @@ def eye_image(result: Result, settings: ClinicSettings, analyses: Sequence[Analy
             for each in analyses
             if (each.status, each.modality, each.position) == ("measured", result.modality, result.key.position)
         ],
+        reprocessed=reprocessed,
         drawn_by_hand=settings.outline_quantities.get(result.modality or "", ()) if drawn_by_hand else (),
         selectable=result.measured and result.counts and result.patient is not None,
         in_visit=result.visit_id is not None,

@@ -38,6 +38,8 @@ class EyeImage:
     categories: Mapping[str, str] = field(default_factory=dict)
     machine: Sequence[Measured] = ()
     """The image's analyses under every fingerprint, the newest first."""
+    reprocessed: Measured | None = None
+    """The pipeline's current analysis, if a grader's review keeps one of an earlier fingerprint on show."""
     drawn_by_hand: Collection[str] = ()
     """The quantities that follow from a grader's outlines. They are comparable with those of any fingerprint."""
     selectable: bool = True
@@ -141,10 +143,11 @@ def _flag_single_images(assessment: Assessment, images: Sequence[EyeImage], cata
     two_eyed: dict[Hashable, list[EyeImage]] = defaultdict(list)
     for image in images:
         for rule in catalogue.rules:
-            if rule.is_raised_by(image.shown.values, image.categories):
-                reading = rule.read(image.shown.values)
+            tested = _with_values_for(rule, image)
+            if rule.is_raised_by(tested.shown.values, tested.categories):
+                reading = rule.read(tested.shown.values)
                 value = reading.values[0] if reading else None
-                flag = _flag(rule, catalogue, image, reading.quantity if reading else rule.quantity, value, value)
+                flag = _flag(rule, catalogue, tested, reading.quantity if reading else rule.quantity, value, value)
                 assessment.raise_flag(image.key, flag)
         if image.key.position:
             two_eyed[image.key.capture_id, image.key.pipeline, image.modality].append(image)
@@ -152,6 +155,13 @@ def _flag_single_images(assessment: Assessment, images: Sequence[EyeImage], cata
         if rule.test in ("asymmetry", "unequal"):
             for image, other in combinations(eyes, 2):
                 _flag_difference(assessment, rule, catalogue, image, other)
+
+
+def _with_values_for(rule: FlagRule, image: EyeImage) -> EyeImage:
+    """A review says nothing about a quantity that the pipeline did not measure at the time, so it hides no flag."""
+    if image.reprocessed and rule.needs.isdisjoint({*image.shown.values, *image.drawn_by_hand}):
+        return replace(image, shown=image.reprocessed)
+    return image
 
 
 def _flag(
