@@ -23,7 +23,7 @@ from ocupipe.model.visits import Visit, describe_gap
 from ocupipe.store import Transaction
 from ocupipe.store.audit import add_entries
 from ocupipe.store.database import now
-from ocupipe.store.derived import refresh, refresh_patients
+from ocupipe.store.derived import is_deriving, refresh, refresh_patients
 from ocupipe.store.gradings import add_grading, add_undo
 from ocupipe.store.outbox import queue_alert
 from ocupipe.store.patients import capture_ids_of, load_record
@@ -151,7 +151,8 @@ class Grader:
     ) -> Iterator[tuple[Transaction, PatientRecord, Visit]]:
         patient = plain_text(patient)
         with self._clinic.writing() as transaction:
-            refresh(transaction, capture_ids_of(transaction, patient))  # they may not have followed new settings yet
+            if is_deriving(transaction):  # the patient's images may not have followed a change of settings yet
+                refresh(transaction, capture_ids_of(transaction, patient))
             record = load_record(transaction, patient)
             visit = record.visit_on(day) if record else None
             if record is None or visit is None:

@@ -23,7 +23,7 @@ from ocupipe.store.audit import add_entries
 from ocupipe.store.claims import add_claims
 from ocupipe.store.corrections import given_scales
 from ocupipe.store.database import now
-from ocupipe.store.derived import refresh
+from ocupipe.store.derived import is_deriving, refresh
 from ocupipe.store.patients import load_record
 from ocupipe.store.results import results_of_patients, results_with_keys
 
@@ -173,7 +173,8 @@ class Reviewer:
         if result.shadow:
             raise UsageError("this is the result of a shadow pipeline, which is stored but never graded")
         with self._clinic.writing() as transaction:
-            refresh(transaction, [result.capture.id])  # it may not have followed a change of settings yet
+            if is_deriving(transaction):  # it may not have followed a change of settings yet
+                refresh(transaction, [result.capture.id])
             current = results_with_keys(transaction, {result.key}).get(result.key)
             if current is None or current.revision != result.revision:
                 raise Stale("this result has changed since it was shown; look at it again")

@@ -145,7 +145,7 @@ class Database:
     def connect(self) -> sqlite3.Connection:
         """A connection of its own, outside any transaction. The caller closes it."""
         connection = sqlite3.connect(
-            self.file, _SECONDS_TO_WAIT_FOR_LOCK, isolation_level=None, check_same_thread=False
+            self.file, _SECONDS_TO_WAIT_FOR_LOCK, isolation_level=None, check_same_thread=False, cached_statements=512
         )
         connection.execute("PRAGMA foreign_keys = ON")
         connection.execute("PRAGMA secure_delete = ON")
