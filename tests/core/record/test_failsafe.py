@@ -164,6 +164,10 @@ def test_a_time_with_a_utc_offset_keeps_its_instant(office, monkeypatch):
         "2026-03-01T23:00:00+00:00",
         "2026-03-02T09:01:00+10:00",
     ]
+    monkeypatch.setenv("TZ", "AEST-10")  # the clinic is moved to another server
+    time.tzset()
+    assert not derived_faults(office.clinic.database, repair=True)
+    assert office.rows("SELECT day, state FROM visits") == [(DAY, "signed")]
     monkeypatch.undo()
     time.tzset()
 

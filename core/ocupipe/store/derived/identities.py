@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection
+from dataclasses import replace
 from datetime import date
 
 from sqlalchemy import Connection
@@ -22,7 +23,10 @@ def derive_identities(connection: Connection, capture_ids: Collection[int]) -> t
     """Return the identities, and the captures whose rows were changed."""
     claims, identities, changed = claims_in_force(connection, capture_ids), {}, set()
     for row in fetch_for(connection, _STORED, capture_ids):
-        identity = identities[row.id] = reconcile(claims[row.id], date.fromisoformat(row.arrived_local[:10]))
+        identity = reconcile(claims[row.id], date.fromisoformat(row.arrived_local[:10]))
+        if identity.instant and identity.instant == row.instant:  # another time zone must not move it to another day
+            identity = replace(identity, captured_at=row.captured_at)
+        identities[row.id] = identity
         columns = {"pixel_hash": row.image_pixel_hash, "conflict": in_words(identity.conflicts)}
         columns |= {name: getattr(identity, name) for name in _FIELDS}
         columns |= {name: identity.details.get(name) for name in _DETAILS}
