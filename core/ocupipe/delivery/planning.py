@@ -23,6 +23,7 @@ from ocupipe.store.settings import identifier_of
 _NOT_THIS_PATIENT = "An image in them may not be of this patient, eye or day."
 _UNSIGNED = "The signature on them was undone."
 _OTHER_DECISION = "The decision on this visit has been changed."
+_CHANGED = "The visit has changed since they were sent."
 _REOPENED = "it has changed since it was signed"
 
 
@@ -49,6 +50,9 @@ def plan_for(snapshot: Snapshot, output: StoredOutput, last: ReportVersion | Non
         return Plan(withdrawal=_NOT_THIS_PATIENT)
     if holds and not _is_complete(plan.report) and snapshot.disowned(holds.contents.results):
         return replace(plan, report=None, withdrawal=_NOT_THIS_PATIENT)
+    # A removed output's blocked visits do not count for health. A failed withdrawal does, and can be dismissed.
+    if holds and plan.blocked and output.place is None and not snapshot.is_what(holds.contents):
+        return replace(plan, withdrawal=_CHANGED)
     return plan
 
 

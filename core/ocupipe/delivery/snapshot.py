@@ -68,9 +68,14 @@ class Snapshot:
 
     @property
     def identity_problem(self) -> str | None:
-        """Why the visit cannot be sent, if a measured image may be of another patient or eye."""
-        measured = [result for result in self.visit.results if result.measured or result.flagged]
-        if any(result.conflict for result in measured):
+        """Why the visit cannot be sent, if an image that the report rests on may be of another patient or eye."""
+        results = self.visit.results
+        measured = [result for result in results if result.measured or result.flagged]
+        basis = measured
+        if self.visit.decision.grading:  # a grader may see disease in an image that could not be measured
+            unmeasurable = [result for result in results if result.refusal_cause == "unmeasurable"]
+            basis = [*measured, *unmeasurable] or [result for result in results if result.review != "rejected"]
+        if any(result.conflict for result in basis):
             return "the identity of an image is in conflict"
         return "the eye of an image is not known" if any(result.eye is None for result in measured) else None
 

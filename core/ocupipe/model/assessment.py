@@ -131,7 +131,7 @@ def _obstacle_to_checking(
 ) -> str | None:
     """Why the rule could not be applied this time, or None if it was applied and did not raise the flag."""
     if flag.other is None:
-        return None if result.measured or rule.read(result.values) else NO_LONGER_MEASURED
+        return NO_LONGER_MEASURED if _has_lost_value(rule, result, flag.analysis_id) else None
     other = results[flag.other]
     repeated = [
         each
@@ -144,7 +144,14 @@ def _obstacle_to_checking(
         return repeated[0].obstacle if all(each.obstacle for each in repeated) else None
     if result.conflict or other.conflict:
         return IDENTITY_IN_CONFLICT
-    return None if result.measured and other.measured else NO_LONGER_MEASURED
+    is_lost = _has_lost_value(rule, result, flag.analysis_id) or _has_lost_value(rule, other, flag.other_analysis_id)
+    return NO_LONGER_MEASURED if is_lost or not (result.measured and other.measured) else None
+
+
+def _has_lost_value(rule: FlagRule, result: Result, flagged_analysis_id: int | None) -> bool:
+    """Whether a new analysis lacks the value that the rule tests: it refused the image, or measured something else."""
+    has_value = rule.read(result.values) is not None or rule.quantity in result.categories
+    return not has_value and result.analysis_id != flagged_analysis_id
 
 
 def _still_past_threshold(rule: FlagRule, flag: Flag, settings: ClinicSettings) -> bool:

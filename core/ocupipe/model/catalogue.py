@@ -19,6 +19,7 @@ class ModalityInfo:
     scale_from_header: bool = False
     supplementary: bool = False
     side_by_side: bool = False
+    fixed_size: bool = False
 
 
 @dataclass(frozen=True)

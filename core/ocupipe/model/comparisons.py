@@ -115,14 +115,11 @@ def assess(images: Sequence[EyeImage], catalogue: QuantityCatalogue) -> Assessme
     for image in selectable:
         visit = image.day if image.in_visit else image.key
         rivals[image.key.pipeline, image.modality, image.eye, visit].append(image)
-    selected = [_select(assessment, group, catalogue) for group in rivals.values()]
-    selected.sort(key=lambda image: (image.day, not image.in_visit))
-    for rule in (rule for rule in catalogue.rules if rule.test in ("asymmetry", "rise")):
-        testable = [image for image in selected if rule.read(image.shown.values)]
-        pairs = _right_and_left(testable) if rule.test == "asymmetry" else _later_and_earlier(testable)
-        for image, other in pairs:
-            if comparison := _compare(assessment, rule, catalogue, image, other):
-                assessment.comparisons.append(comparison)
+    selected = _select_all(assessment, list(rivals.values()), catalogue)
+    assessment.selected.update(image.key for image in selected)
+    for rule, image, other in _pairs_to_compare(selected, catalogue):
+        if comparison := _compare(assessment, rule, catalogue, image, other):
+            assessment.comparisons.append(comparison)
     return assessment
 
 
@@ -179,22 +176,56 @@ def _flag(
     return Flag(rule.key, rule.label, image.eye, quantity, value, image.shown.analysis_id, rule.urgent, excess)
 
 
-def _select(assessment: Assessment, images: Sequence[EyeImage], catalogue: QuantityCatalogue) -> EyeImage:
+def _select_all(
+    assessment: Assessment, groups: Sequence[Sequence[EyeImage]], catalogue: QuantityCatalogue
+) -> list[EyeImage]:
+    """Select one image of each group. One that a comparison would flag is preferred, so that no other hides it."""
+    provisional = {_select(assessment, group, catalogue): group for group in groups}
+    if all(len(group) == 1 for group in groups):
+        return list(provisional)
+    trial = Assessment()
+    would_be_flagged = set()
+    for rule, image, other in _pairs_to_compare(list(provisional), catalogue):
+        for one, another in [(image, other)] if rule.test == "rise" else [(image, other), (other, image)]:
+            for rival in provisional[one] if len(provisional[one]) > 1 else ():
+                trial.flags.clear()
+                _compare(trial, rule, catalogue, rival, another)
+                if trial.flags[rival.key]:
+                    would_be_flagged.add(rival)
+    return [_select(assessment, group, catalogue, would_be_flagged) for group in groups]
+
+
+def _select(
+    assessment: Assessment,
+    images: Sequence[EyeImage],
+    catalogue: QuantityCatalogue,
+    would_be_flagged: Collection[EyeImage] = (),
+) -> EyeImage:
     """A grader's choice comes first, then a flagged image, then the most worrying if they differ, then the best."""
-    differing = _differing_quantities(images, catalogue) if len(images) > 1 else {}
+    if len(images) == 1:
+        return images[0]
+    differing = _differing_quantities(images, catalogue)
     present = {image.shown.analysis_id for image in images}
 
     def priority(image: EyeImage) -> tuple[object, ...]:
         chosen = image.selection.number if image.selection and present <= set(image.selection.among) else 0
-        worries = [_worry(image, quantity) for quantity in differing]
-        return chosen, bool(assessment.flags[image.key]), worries, not image.in_conflict, image.merit
+        flagged, worries = bool(assessment.flags[image.key]), [_worry(image, quantity) for quantity in differing]
+        return chosen, flagged, worries, image in would_be_flagged, not image.in_conflict, image.merit
 
-    selected = max(images, key=priority)
-    assessment.selected.add(selected.key)
     if differing:
         words = f"the {len(images)} images of this eye differ by more than noise: {', '.join(differing.values())}"
         assessment.disagreements.update(dict.fromkeys((image.key for image in images), words))
-    return selected
+    return max(images, key=priority)
+
+
+def _pairs_to_compare(
+    selected: Sequence[EyeImage], catalogue: QuantityCatalogue
+) -> Iterator[tuple[FlagRule, EyeImage, EyeImage]]:
+    in_order = sorted(selected, key=lambda image: (image.day, not image.in_visit))
+    for rule in (rule for rule in catalogue.rules if rule.test in ("asymmetry", "rise")):
+        testable = [image for image in in_order if rule.read(image.shown.values)]
+        pairs = _right_and_left(testable) if rule.test == "asymmetry" else _later_and_earlier(testable)
+        yield from ((rule, image, other) for image, other in pairs)
 
 
 def _differing_quantities(images: Sequence[EyeImage], catalogue: QuantityCatalogue) -> dict[Quantity, str]:
@@ -217,11 +248,14 @@ def _worry(image: EyeImage, quantity: Quantity) -> float:
 
 
 def _right_and_left(images: Sequence[EyeImage]) -> Iterator[tuple[EyeImage, EyeImage]]:
-    in_visits = [image for image in images if image.in_visit]
-    left_eyes = {(image.key.pipeline, image.modality, image.day): image for image in in_visits if image.eye == "OS"}
-    for image in in_visits:
-        if image.eye == "OD" and (left := left_eyes.get((image.key.pipeline, image.modality, image.day))):
-            yield image, left
+    """Pair the eyes of each visit: under each pipeline that measured both or, if there is none, under any."""
+    visits: dict[Hashable, list[EyeImage]] = defaultdict(list)
+    for image in (each for each in images if each.in_visit):
+        visits[image.modality, image.day].append(image)
+    for of_visit in visits.values():
+        pairs = [(right, left) for right, left in product(of_visit, repeat=2) if (right.eye, left.eye) == ("OD", "OS")]
+        same_pipeline = [(right, left) for right, left in pairs if right.key.pipeline == left.key.pipeline]
+        yield from same_pipeline or pairs
 
 
 def _taken_at_one_moment(images: Sequence[EyeImage]) -> Iterator[tuple[EyeImage, EyeImage]]:

@@ -17,6 +17,7 @@ from ocupipe.model.results import Result, ResultKey
 from ocupipe.model.retakes import (
     RetakeTarget,
     asks_for_retake,
+    is_extra_of_refused_image,
     likely_modality,
     one_for_each_image,
     replacement_for,
@@ -171,11 +172,12 @@ def _shows_attendance(result: Result) -> bool:
 
 
 def _signed_retakes(visit: Visit, results: Sequence[Result], settings: ClinicSettings) -> Iterator[Cause]:
-    for grading in _gradings_ever_in_force(visit):
+    for grading in (each for each in _gradings_ever_in_force(visit) if each.retakes):
         seen = {each.key.capture_id for each in grading.results}
-        new = [each for each in results if each.day >= visit.day and each.capture.id not in seen and _is_good(each)]
+        later = [each for each in results if each.day >= visit.day and each.capture.id not in seen]
+        new = [each for each in later if _is_good(each) and not is_extra_of_refused_image(each, later, settings)]
         for target in grading.retakes:
-            modality = likely_modality(target, visit.day, results)
+            modality = likely_modality(target, visit.day, results, settings)
             good = [each for each in new if each.eye == target.eye and satisfies(each, target, modality, settings)]
             resolution = _good_image(good[0]) if good else _replaced(visit, grading)
             of_eye = [each for each in visit.results if each.eye == target.eye and each.pipeline == target.pipeline]
@@ -204,7 +206,7 @@ def _unusable_images(results: Sequence[Result], visits: Sequence[Visit], setting
             name=f"image {result.capture.id}",
             resolution=resolutions[result.key],
             reason=result.reason,
-            modality=likely_modality(target, result.day, results),
+            modality=likely_modality(target, result.day, results, settings),
             result=result.key,
         )
 

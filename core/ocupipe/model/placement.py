@@ -39,6 +39,10 @@ class Newcomer:
         same_camera = self.source_id == other.source_id and len({self.modality, other.modality} - {None}) < 2
         return same_camera and not other.dated and other.batch != self.batch
 
+    def outranks(self, other: Newcomer) -> bool:
+        """A file that was saved today is of today's visit, even if an older file has arrived first."""
+        return other.recency[0] < self.recency[0] == self.day
+
 
 def joins_visit(
     capture: Newcomer, members: Sequence[Newcomer], unplaced: Sequence[Newcomer], waiting: Sequence[Newcomer]
@@ -54,7 +58,7 @@ def joins_visit(
         return False
     if any(not each.dated and each.batch == capture.batch and each.day == capture.day for each in members):
         return True
-    if any(map(capture.competes_with, members)):
+    if any(capture.competes_with(each) and not capture.outranks(each) for each in members):
         return False
     if any(capture.competes_with(each) and each.recency >= capture.recency for each in unplaced):
         return False

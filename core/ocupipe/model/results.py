@@ -59,6 +59,10 @@ class Capture:
     accession_number: str | None = None
     study_uid: str | None = None
 
+    @property
+    def pixel_count(self) -> int | None:
+        return self.image.width * self.image.height if self.image else None
+
 
 @dataclass(frozen=True)
 class Observer:

@@ -12,16 +12,18 @@ from ocupipe.model.results import Result
 
 @dataclass(frozen=True)
 class RetakeTarget:
-    """One examination of one eye. If its modality is unknown, the camera and the pipeline stand for it."""
+    """One examination of one eye. If its modality is unknown, the camera, pipeline and size stand for it."""
 
     eye: str | None
     modality: str | None
     pipeline: str
     camera: str
+    pixel_count: int | None = None
 
     @classmethod
     def of(cls, result: Result, eye: str | None = None) -> RetakeTarget:
-        return cls(eye or result.eye, result.modality, result.pipeline, result.capture.camera)
+        pixel_count = None if result.modality else result.capture.pixel_count
+        return cls(eye or result.eye, result.modality, result.pipeline, result.capture.camera, pixel_count)
 
     @property
     def examination(self) -> str:
@@ -47,33 +49,52 @@ def is_main_result(result: Result, settings: ClinicSettings) -> bool:
     return not wanted or any(name in result.analysis.values for name in wanted)
 
 
-def likely_modality(target: RetakeTarget, day: str, results: Sequence[Result]) -> str | None:
+def is_extra_of_refused_image(result: Result, results: Sequence[Result], settings: ClinicSettings) -> bool:
+    """Whether this is only an extra measurement, of an image that another pipeline could not measure."""
+    return not is_main_result(result, settings) and any(
+        each.counts and not each.measured and not settings.is_supplementary(each.modality)
+        for each in results
+        if (each.capture.id, each.position) == (result.capture.id, result.position)
+    )
+
+
+def likely_modality(target: RetakeTarget, day: str, results: Sequence[Result], settings: ClinicSettings) -> str | None:
     """Return the target's modality, or else the one that the same camera and pipeline found in the other eye."""
     if target.modality:
         return target.modality
-    found = {
-        each.modality
+    other_eye = [
+        each
         for each in results
         if each.measured
         and each.eye != target.eye
-        and (each.day, each.pipeline, each.capture.camera) == (day, target.pipeline, target.camera)
-    }
+        and (each.day, each.pipeline) == (day, target.pipeline)
+        and _may_be_of_one_modality(each, target, settings)
+    ]
+    same_size = [each for each in other_eye if each.capture.pixel_count == target.pixel_count]
+    found = {each.modality for each in same_size or other_eye}
     return found.pop() if len(found) == 1 else None
+
+
+def _may_be_of_one_modality(good: Result, target: RetakeTarget, settings: ClinicSettings) -> bool:
+    """For a target whose modality is unknown. One folder may get the images of two cameras."""
+    size_differs = target.pixel_count not in (None, good.capture.pixel_count)
+    is_ruled_out = size_differs and settings.catalogue.subject(good.modality or "").fixed_size
+    return good.capture.camera == target.camera and not is_ruled_out
 
 
 def satisfies(good: Result, target: RetakeTarget, modality: str | None, settings: ClinicSettings) -> bool:
     """Whether a measured result is of the examination that `target` asks for. The caller compares the eyes."""
-    main, same_camera = is_main_result(good, settings), good.capture.camera == target.camera
+    main = is_main_result(good, settings)
     if settings.is_supplementary(modality):
-        return good.modality == modality or (main and same_camera)
-    of_the_modality = good.modality == modality if modality else same_camera
+        return good.modality == modality or (main and good.capture.camera == target.camera)
+    of_the_modality = good.modality == modality if modality else _may_be_of_one_modality(good, target, settings)
     return of_the_modality and (main or good.pipeline == target.pipeline)
 
 
 def replacement_for(unusable: Result, results: Sequence[Result], settings: ClinicSettings) -> Result | None:
     """Return a good result that makes a retake of an unusable one unnecessary: of the same image, or of another."""
     target = RetakeTarget.of(unusable)
-    modality = likely_modality(target, unusable.day, results)
+    modality = likely_modality(target, unusable.day, results, settings)
     for good in (each for each in results if each.measured and each.counts):
         if (good.capture.id, good.position) == (unusable.capture.id, unusable.position):
             # A grader who rejects the main result of an image is not overruled by a second pipeline.
@@ -122,13 +143,13 @@ def gaps_of(results: Sequence[Result], settings: ClinicSettings) -> list[Gap]:
     gaps: dict[tuple[str | None, str], Gap] = {}
     for result in one_for_each_image(unusable, settings):
         target = RetakeTarget.of(result)
-        modality = likely_modality(target, result.day, results)
+        modality = likely_modality(target, result.day, results, settings)
         gaps[target.eye, modality or target.camera] = Gap(target, result, modality)
     measured = [each for each in results if each.measured]
     examined = {(each.eye, name) for each in measured for name in (each.modality, each.capture.camera)} | gaps.keys()
     expected = [gap.result for gap in gaps.values() if gap.result and gap.result.refusal_cause != "modality"]
     for result in [*main_results(measured, settings), *expected]:
-        modality = likely_modality(RetakeTarget.of(result), result.day, results)
+        modality = likely_modality(RetakeTarget.of(result), result.day, results, settings)
         for eye in EYES if result.eye else ():
             if (eye, modality or result.capture.camera) not in examined:
                 gaps.setdefault(

@@ -15,7 +15,7 @@ from ocupipe.model.gradings import Change, Decision, Grading, changes_since, dec
 from ocupipe.model.identity import in_words
 from ocupipe.model.people import folded
 from ocupipe.model.results import Result, ResultKey
-from ocupipe.model.retakes import Gap, gaps_of
+from ocupipe.model.retakes import Gap, asks_for_retake, gaps_of
 
 VisitState = Literal["open", "second reading", "arbitration", "signed", "reopened"]
 _RANKS_PER_TIER = 10_000
@@ -187,6 +187,7 @@ def _remarks(
         needs_grader = gap.result is not None and gap.result.refusal_cause == "unmeasurable"
         yield Remark(describe_gap(gap, settings), Tier.UNCERTAIN if needs_grader else Tier.INCOMPLETE)
     yield from _missing_pipelines(visit.results, {gap.target.eye for gap in gaps}, unfinished)
+    yield from _unknown_modalities(visit.results, {gap.target.eye for gap in gaps})
     for comparison in (each for each in comparisons if each.obstacle and not each.is_of_unplaced_image):
         what = f"{comparison.eye} cannot be compared with an earlier image" if comparison.eye else None
         yield Remark(f"{what or 'the two eyes cannot be compared'} ({comparison.obstacle})", Tier.INCOMPLETE)
@@ -215,3 +216,12 @@ def _missing_pipelines(
             yield Remark(f"{result.eye} has no result under the pipeline {result.pipeline}", Tier.INCOMPLETE)
         if result.capture.id in unfinished:
             yield Remark(f"an image of {result.eye} still waits for a pipeline", Tier.INCOMPLETE)
+
+
+def _unknown_modalities(results: Sequence[Result], unmeasured_eyes: Collection[str | None]) -> Iterator[Remark]:
+    """A good image is taken to replace a black one from the same source. That is doubtful if their sizes differ."""
+    measured = {(result.eye, result.capture.pixel_count) for result in results if result.measured}
+    for result in (each for each in results if asks_for_retake(each) and each.modality is None):
+        size = result.capture.pixel_count
+        if result.eye and size and result.eye not in unmeasured_eyes and (result.eye, size) not in measured:
+            yield Remark(f"an unusable image of {result.eye} may be of another modality", Tier.INCOMPLETE)

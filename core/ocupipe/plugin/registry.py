@@ -81,7 +81,9 @@ class Registry:
                 quantities |= {each.name: each for each in part.quantities if each.name not in quantities}
                 rules |= {rule.key: rule for rule in part.flag_rules if rule.key not in rules}
         subjects = {
-            name: ModalityInfo(each.label, each.scale_from_header, each.supplementary, each.side_by_side)
+            name: ModalityInfo(
+                each.label, each.scale_from_header, each.supplementary, each.side_by_side, each.fixed_size
+            )
             for name, each in self.subjects.items()
         }
         return QuantityCatalogue(subjects, quantities, tuple(rules.values()))

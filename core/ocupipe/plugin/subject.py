@@ -103,6 +103,8 @@ class Subject(Plugin):
     mask_colours: ClassVar[Mapping[int, Colour]] = {}
     own_measurers: ClassVar[Sequence[Measurer]] = ()
     scale_from_header: ClassVar[bool] = False
+    fixed_size: ClassVar[bool] = False
+    """Whether a camera gives all such images one size. A black image of another size is then of another modality."""
     side_by_side: ClassVar[bool] = False
     rulers: ClassVar[Sequence[str]] = ()
 

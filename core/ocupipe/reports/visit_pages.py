@@ -12,7 +12,7 @@ from ocupipe.model.identity import EYE_NAMES
 from ocupipe.model.messages import GraderFinding, Report, Signature, UnmeasuredEye
 from ocupipe.model.patient_record import PatientRecord
 from ocupipe.model.results import Result
-from ocupipe.model.retakes import gaps_of, likely_modality
+from ocupipe.model.retakes import gaps_of
 from ocupipe.model.visits import Visit, VisitStatus
 from ocupipe.reports.wording import (
     comparison_remarks,
@@ -95,7 +95,7 @@ def examinations_of(results: Sequence[Result], settings: ClinicSettings) -> list
     shown = [(result.modality, result) for result in results if result.selected]
     for gap in gaps_of(results, settings):
         if gap.result:
-            shown.append((likely_modality(gap.target, gap.result.day, results), gap.result))
+            shown.append((gap.modality, gap.result))
     for modality, result in shown:
         if result.eye:
             examination = found.setdefault((modality, result.pipeline), Examination(modality, result.pipeline))

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import Field
 
-from ocupipe import Answer, Finding, Method, ModelFolder, Photo, Recording, Stage, Weights, model_folder
+from ocupipe import Answer, Finding, Method, ModelFolder, Photo, Recording, Stage, Ungradable, Weights, model_folder
 from ocupipe.stages import Channels, Edges, EllipseFitter, Locator
 from ocupipe_plugins.networks.method import NetworkMethod
 
@@ -24,6 +24,14 @@ class InfraredMethod(Method):
     modalities = ("ir", "ir-video")
 
     look_every_s: float = Field(default=2, gt=0)
+
+    def measure(self, photo: Photo) -> Answer:
+        try:
+            return super().measure(photo)
+        except Ungradable as refusal:
+            if refusal.cause == "quality" and not photo.is_part:  # so that its retake names the modality
+                refusal.subject = "ir"
+            raise
 
     def analyse_recording(self, recording: Recording) -> Answer:
         from ocupipe_plugins.infrared.video.findings import analyse_recording

@@ -59,6 +59,7 @@ class Infrared(Subject):
     mask_values: ClassVar = {value.value: value.name.lower() for value in IrClass}
     own_measurers = (PupilAndLids(),)
     scale_from_header = True
+    fixed_size = True
     side_by_side = True
     rulers = ("iris",)
 
@@ -115,6 +116,7 @@ class InfraredVideo(Subject):
     quantities = OF_A_RECORDING
     flag_rules = FLAGS_OF_A_RECORDING
     scale_from_header = True
+    fixed_size = True
     side_by_side = True
     rulers = ("iris",)
 

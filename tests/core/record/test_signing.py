@@ -4,6 +4,7 @@ import sqlite3
 from contextlib import closing
 
 import pytest
+import yaml
 from pydantic import ValidationError
 from typer.testing import CliRunner
 
@@ -140,7 +141,9 @@ def test_nobody_signs_for_what_they_have_not_seen(opened, records, grader):
 
 def test_nobody_signs_under_settings_that_are_not_the_records(screening):
     other = screening.root / "other.yaml"
-    other.write_text((screening.root / "config.yaml").read_text() + "flags: {vcdr: 0.95}\n")
+    other.write_text(
+        yaml.safe_dump(yaml.safe_load((screening.root / "config.yaml").read_text()) | {"flags": {"vcdr": 0.95}})
+    )
     with Clinic.open(other) as opened, pytest.raises(UsageError, match="the daemon's config"):
         Grader(opened, "Dr A").sign(*VISIT, "routine")
 

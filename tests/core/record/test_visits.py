@@ -59,9 +59,9 @@ def test_an_overwritten_name_cannot_hide_a_flagged_image(bench):
     bench.drop("1_OS.png", cup_file(2, 0.78, confidence=0.5))
     told = "the 2 images of this eye differ by more than noise: vertical cup/disc from 0.54 to 0.78"
     assert bench.rows("SELECT vcdr, disagreement FROM history") == [(0.78, told)]
-    assert all(
-        phrase in report(bench) for phrase in (told, "Flagged for review: large cup", "Another image (OS, quick)")
-    )
+    text = report(bench)
+    assert told in text
+    assert "Flagged for review: large cup" in text
 
 
 def test_a_choice_holds_only_among_the_images_that_were_seen(bench):

@@ -1,0 +1,66 @@
+"""The faults that the random walk has found, each in its fewest steps."""
+
+import shutil
+
+import pytest
+
+from ocupipe.store.derived import derived_faults
+from support.clinic import PLUGINS
+from support.network import Office, Recorder
+from support.pictures import HALF, cup_file, probe_file
+from support.plugins.probe import REFUSE
+
+RIGHT, LEFT = "0819_20260301_OD.png", "0819_20260301_OS.png"
+PIPELINES = {
+    "quick": {"method": "probe"},
+    "other": {"method": "probe", "offset": 3.2},
+    "blush": {"method": "constant"},
+    "vessels": {"method": "constant", "modality": "vessels"},
+}
+
+
+@pytest.fixture
+def office(tmp_path):
+    made = Office(tmp_path, flags={"rim": None, "vcdr": 0.7})
+    shutil.copy(PLUGINS.parent / "more_plugins/examinations.py", tmp_path / "plugins")
+    made.configure(pipelines=PIPELINES)
+    yield made
+    assert not derived_faults(made.clinic.database, repair=False)
+    made.stop()
+
+
+@pytest.mark.parametrize("pipelines", [["quick", "vessels"], ["vessels", "quick"]])
+def test_a_stray_file_stays_outside_a_visit_whose_vessels_were_measured(office, pipelines):
+    office.configure({"pipeline": pipelines})
+    office.drop_all({"1_OD.png": cup_file(1, 0.4), "old/1_OD.png": cup_file(2, 0.5)})
+    assert office.rows("SELECT pictures FROM visits") == [(1,)]
+
+
+def test_two_eyes_under_two_pipelines_are_not_all_clear(office):
+    office.drop(RIGHT, cup_file(1, 0.6))
+    office.configure({"pipeline": ["other"]})
+    office.drop(LEFT, cup_file(2, 0.2))
+    assert office.rows("SELECT flags, remarks FROM visits") == [
+        (None, "the two eyes cannot be compared (another fingerprint)")
+    ]
+
+
+def test_an_extra_measurement_does_not_close_a_retake_that_was_signed_for_both_pipelines(office):
+    office.configure({"pipeline": ["blush", "quick"]})
+    office.drop(RIGHT, probe_file(1, REFUSE))
+    office.review("exclude", RIGHT)
+    office.sign(decision="retake", note="dilate first", eyes=["OD"])
+    office.drop("0819_20260302_OD.png", probe_file(2, REFUSE))
+    assert ("2026-03-01", "dilate first") in office.rows("SELECT day, note FROM followups")
+
+
+def test_a_removed_output_that_holds_a_wrong_figure_is_listed_while_the_visit_cannot_be_sent(office):
+    office.configure(outputs=[{"use": "folder", "path": "out", "when": "measured"}])
+    office.configure({"name_pattern": r"(?P<patient>\d+)_(?P<date>\d{8})_(?P<eye>O[DS])?"})
+    office.drop(RIGHT, cup_file(1, 0.3))
+    office.send(Recorder())
+    office.configure(outputs=[])
+    office.drop("0819_20260301_.png", cup_file(2, 0.3))
+    office.review("correct", RIGHT, HALF)
+    office.ingest.report_health(0, {})
+    assert office.outstanding() == [("failed", "its output was removed from the config")]
