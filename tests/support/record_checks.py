@@ -1,104 +1,77 @@
-"""Holds a clinic's record to its rules, and to what the plain model says of it."""
+"""Checks the file store, and compares each stored result with the plain model: rules 1, 2 and 4 of the record."""
 
-import pytest
-
-from ocupipe.store.derived import derived_faults
 from ocupipe.store.file_store import STORED_FILES
+from support.plain_model import PIPELINES, SHADOW
 
-NOISE, ASYMMETRY = 0.14, 0.2
 
-
-def stored_files(vault):
-    return {file.relative_to(vault.root).as_posix() for file in vault.root.glob("*/[0-9a-f]*")}
+def stored_files(files):
+    return {file.relative_to(files.root).as_posix() for file in files.root.glob("*/[0-9a-f]*")}
 
 
 def check_store(bench):
     named = {name for (name,) in bench.rows(f"SELECT name FROM ({STORED_FILES})")}
-    assert stored_files(bench.records.vault) == named
+    assert stored_files(bench.clinic.files) == named
 
 
-def check_record(records, model, fingerprints, erased):
-    """`fingerprints` are by the model's offsets. `erased` are the pictures of patients who were forgotten."""
-    sql = """SELECT capture_id, pipeline, path, present, patient, eye, captured_at, conflict, duplicate_of, status,
-        fingerprint, vcdr, review, reviewer, chosen, disagreement, flags, urgency, camera FROM results"""
-    rows = {(row["capture_id"], row["pipeline"]): row for row in records.query(sql)}
-    assert rows.keys() == {(each.id, name) for each in model.captures for name in model.offsets}
-    assert len({row["camera"] for row in rows.values()}) < 2
-    for pipeline in model.offsets:
-        found = {capture: rows[capture.id, pipeline] for capture in model.captures}
-        for capture, row in found.items():
-            check_identity(model, capture, row, erased)
-            check_number(model, capture, pipeline, row, fingerprints)
-        check_flags(model, pipeline, found, check_speakers(model, pipeline, found))
-    assert not derived_faults(records.database, repair=False)  # rule 7
+def check_identity(result):
+    """Rule 4. A conflict of names in headers is left to `check_names`."""
+    row = result.row
+    found = row.patient, row.eye, row.day, row.time_source == "capture", row.duplicate_of is not None
+    assert found == (result.patient, result.eye, result.day, result.dated, result.is_copy), (result, row)
+    is_of_names = (row.conflict or "").startswith("this ID is used with different names")
+    assert (bool(row.conflict) and not is_of_names) == result.in_conflict, (result, row)
 
 
-def check_identity(model, capture, row, erased):
-    """Rule 4."""
-    first = model.same_filing(capture)[0]
-    assert (row["path"], row["patient"], row["eye"]) == (
-        capture.path,
-        capture.value("patient"),
-        capture.value("eye"),
-    )
-    assert (row["captured_at"] and row["captured_at"].replace("-", "")) == capture.value("date")
-    assert (bool(row["conflict"]), row["duplicate_of"]) == (
-        model.in_conflict(capture),
-        None if first is capture else first.id,
-    )
-    assert row["present"] == capture.present or capture.picture in erased
+def check_names(results):
+    """Rule 4: images with two names under one ID are never both trusted, and one name alone is no conflict."""
+    named = [each for each in results if each.patient and "person_name" in dict(each.capture.image.header)]
+    for patient in {each.patient for each in named}:
+        names = {each: dict(each.capture.image.header)["person_name"] for each in named if each.patient == patient}
+        trusted = {name for each, name in names.items() if _vouches_for_its_name(each)}
+        assert len(trusted) < 2, (patient, names)
+        if len(set(names.values())) == 1:
+            assert not any("different names" in (each.row.conflict or "") for each in names), (patient, names)
 
 
-def check_number(model, capture, pipeline, row, fingerprints):
-    """Rules 1 and 2."""
-    reading, review, reviewer = model.shown(capture, pipeline)
-    assert (row["review"], row["reviewer"]) == (review, reviewer)
-    assert row["vcdr"] == pytest.approx(reading and reading.value)
-    assert row["status"] == ("measured" if reading and reading.value else "ungradable")
-    assert not reading or row["fingerprint"] == fingerprints[reading.offset]
+def _vouches_for_its_name(result):
+    confirmed = result.capture.corrected("patient") is not None
+    return result.counts and not (result.row.conflict or confirmed or result.review == "rejected")
 
 
-def check_speakers(model, pipeline, rows):
-    """Rule 3. Returns the capture and the reading that speak for each eye on each day."""
-    speakers = {}
-    for (patient, eye, day), shots in model.shots(pipeline).items():
-        if day is None:
-            continue
-        (speaker,) = (capture for capture in shots if rows[capture]["chosen"])
-        values = [reading.value for reading in shots.values()]
-        differ = round(max(values) - min(values), 9) > NOISE
-        assert {bool(rows[capture]["disagreement"]) for capture in shots} == {differ}
-        choices = [
-            (act.number, each)
-            for each in shots
-            if (act := model.last(each, pipeline, "chosen")) and act.among >= set(shots.values())
-        ]
-        if choices:
-            assert speaker is max(choices, key=lambda choice: choice[0])[1]
-        else:
-            assert shots[speaker].value == pytest.approx(max(values)) or not differ
-            assert shots[speaker].value >= model.threshold or max(values) < model.threshold
-        speakers[patient, eye, day] = speaker, shots[speaker]
-    return speakers
+def check_number(result, fingerprints):
+    """Rules 1 and 2. `fingerprints` are by the model's versions."""
+    row, reading = result.row, result.reading
+    value = getattr(row, PIPELINES[result.pipeline].quantity)
+    assert (row.review, row.reviewer) == (result.review, result.reviewer), (result, row)
+    assert (value and round(value, 4)) == result.value, (result, row)
+    assert row.status == ("measured" if result.value else "ungradable"), (result, row)
+    assert not reading or row.fingerprint == fingerprints[reading.version], (result, row)
+    assert row.shadow == (result.pipeline == SHADOW), (result, row)
 
 
-def check_flags(model, pipeline, rows, speakers):
-    """Rules 1 and 4: only like is compared with like, and nothing across a conflict."""
-    undated = {patient for patient, _, day in model.shots(pipeline) if day is None}
-    flags = {
-        capture: {"large cup"} if (row["vcdr"] or 0) >= model.threshold else set() for capture, row in rows.items()
-    }
-    for (patient, eye, day), (capture, reading) in speakers.items():
-        for (other_patient, other_eye, other_day), (other, compared) in speakers.items():
-            alike = patient == other_patient and reading.offset == compared.offset
-            if alike and not (model.in_conflict(capture) or model.in_conflict(other)):
-                excess = round(reading.value - compared.value, 9)
-                flags[capture] |= (
-                    {"asymmetry"} if eye != other_eye and day == other_day and excess >= ASYMMETRY else set()
-                )
-                flags[capture] |= {"rise"} if eye == other_eye and day > other_day and excess > NOISE else set()
-    for capture, row in rows.items():
-        raised = set(filter(None, (row["flags"] or "").split(", ")))
-        # Shots without a date are of today's visit, which the model leaves out.
-        assert raised == flags[capture] or (row["patient"] in undated and raised - flags[capture] == {"asymmetry"})
-        assert row["urgency"] == (0 if not raised else 1 if row["review"] else 2)
+def check_placement(result, results):
+    """An undated file is placed only once. Where the design leaves a choice, note the one that is made."""
+    capture, joined = result.capture, result.row.visit_id is not None
+    if result.counts and result.patient and not result.dated and result.patient not in capture.placements:
+        undated = [each for each in results if each.counts and not each.dated and each.capture is not capture]
+        others = {each.capture for each in undated if (each.patient, each.day) == (result.patient, result.day)}
+        members = [each for each in others if each.placements.get(result.patient)]
+        saved_together = any(each.batch == capture.batch for each in members)
+        rivals = [each for each in others if each.source == capture.source and each.batch not in (None, capture.batch)]
+        same_day = [each for each in results if (each.patient, each.day) == (result.patient, result.day)]
+        if capture.batch and capture.batch.days_old:
+            newer = [
+                each for each in same_day if each.dated or (each.capture.batch and not each.capture.batch.days_old)
+            ]
+            rivals += [each.capture for each in newer if each.counts]
+        else:  # a file that was saved today does not yield to an older one
+            rivals = [each for each in rivals if not each.batch.days_old]
+        if capture.batch is None:
+            assert not joined, ("a file of an archive makes no visit", result)
+        elif saved_together or not rivals:
+            assert joined, ("nothing puts this file in question", result)
+        elif not any(each.batch == capture.batch for each in others) and set(rivals) & set(members):
+            assert not joined, ("a stray file stays outside the visit", result)
+        return joined
+    assert result.is_copy or joined == bool(result.visit), ("only its own identity moves a file", result, result.row)
+    return None
