@@ -2,7 +2,12 @@
 
 from __future__ import annotations
 
+import struct
+import zlib
+from typing import cast
+
 import cv2
+import imagecodecs
 import numpy as np
 
 from ocupipe.geometry import Window, line_of
@@ -11,21 +16,45 @@ from ocupipe.model.shapes import Point, Shape
 from ocupipe.plugin.subject import Colour
 
 INK, PAPER = (240, 240, 240), (24, 26, 30)
+_PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
 
 
-def png(plane: Array) -> bytes:
-    return cv2.imencode(".png", plane)[1].tobytes()
+def png(pixels: Array) -> bytes:
+    """Encode one plane, or BGR pixels."""
+    if pixels.ndim != 2 or pixels.dtype != np.uint8:
+        return cv2.imencode(".png", pixels)[1].tobytes()
+    # A mask is as large as its photograph. zlib-ng compresses it five times as fast as the PNG libraries' zlib.
+    rows = cv2.copyMakeBorder(pixels, 0, 0, 1, 0, cv2.BORDER_CONSTANT, value=0)  # each row starts with "no filter"
+    header = struct.pack(">IIBBBBB", pixels.shape[1], pixels.shape[0], 8, 0, 0, 0, 0)  # 8-bit grey
+    chunks = (b"IHDR" + header, b"IDAT" + imagecodecs.zlibng_encode(cast(bytes, rows), level=2), b"IEND")
+    return _PNG_SIGNATURE + b"".join(
+        struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk)) for chunk in chunks
+    )
 
 
 def preview(rgb: Array, longest: int = 1600) -> bytes:
     return jpeg(Window.whole(rgb.shape, max(1, max(rgb.shape) / longest)).cut(rgb))
 
 
+def blank(width: int, height: int) -> Array:
+    return cv2.rectangle(np.empty((height, width, 3), np.uint8), (0, 0), (width, height), PAPER, cv2.FILLED)
+
+
 def panel(rgb: Array, view: Window) -> Array:
-    paper = cv2.rectangle(
-        np.empty((view.height, view.width, 3), np.uint8), (0, 0), (view.width, view.height), PAPER, cv2.FILLED
-    )
-    return cv2.copyTo(view.cut(rgb), view.covered(rgb.shape).astype(np.uint8), paper)
+    """The view's pixels. What lies outside the image is blank."""
+    return cv2.copyTo(view.cut(rgb), view.covered(rgb.shape).astype(np.uint8), blank(view.width, view.height))
+
+
+def overview(rgb: Array, view: Window) -> Array:
+    """As `panel`, for a view that is centred on the whole image. It is faster, and may be half a pixel out of place."""
+    if view.step < 4:
+        return panel(rgb, view)
+    fitted, canvas = Window.whole(rgb.shape, view.step), blank(view.width, view.height)
+    samples = cv2.resize(rgb, (2 * fitted.width, 2 * fitted.height), interpolation=cv2.INTER_NEAREST)
+    top, left = (view.height - fitted.height) // 2, (view.width - fitted.width) // 2
+    place = np.s_[top : top + fitted.height, left : left + fitted.width]
+    canvas[place] = cv2.resize(samples, (fitted.width, fitted.height), interpolation=cv2.INTER_AREA)
+    return canvas
 
 
 def draw_line(canvas: Array, view: Window, points: Array, colour: Colour, thickness: int) -> None:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import cv2
 import numpy as np
 
-from ocupipe.drawing.canvas import INK, PAPER, draw_line, draw_shape, jpeg, panel, write
+from ocupipe.drawing.canvas import INK, blank, draw_line, draw_shape, jpeg, overview, panel, write
 from ocupipe.geometry import Window, line_of
 from ocupipe.model.catalogue import QuantityCatalogue
 from ocupipe.model.findings import DISCLAIMER, Finding
@@ -28,8 +28,11 @@ def overlay(rgb: Array, finding: Finding, subject: Subject, quantity_catalogue: 
     if not subject.mask_colours and (closed := [shape for _, shape in drawn if isinstance(shape, Ellipse)]):
         outer = max(closed, key=lambda ellipse: ellipse.major)
         close = Window.around(outer.x, outer.y, 1.7 * outer.major / _SIDE, _SIDE, _SIDE)
-    left, right = panel(rgb, whole), panel(rgb, close)
-    if close != whole:
+    right = panel(rgb, close)
+    if close == whole:
+        left = right.copy()
+    else:
+        left = overview(rgb, whole)
         corners = close.points_to_image(np.array([[0, 0], [_SIDE, 0], [_SIDE, _SIDE], [0, _SIDE], [0, 0]]))
         draw_line(left, whole, corners, INK, 1)
     painted = _paint_mask(right, close, finding.mask, subject)
@@ -70,7 +73,7 @@ def _caption(finding: Finding, structures: Sequence[Structure], quantity_catalog
         figures.append(f"Quality {finding.quality:.2f}")
     if finding.confidence is not None:
         figures.append(f"Confidence {finding.confidence:.2f}")
-    band, line = np.full((_CAPTION, 2 * _SIDE, 3), PAPER, np.uint8), "    ".join(figures)
+    band, line = blank(2 * _SIDE, _CAPTION), "    ".join(figures)
     width = cv2.getTextSize(line, cv2.FONT_HERSHEY_SIMPLEX, 0.75, 1)[0][0]
     write(band, line, 16, 36, 0.75 * min(1, (2 * _SIDE - 64) / max(width, 1)), INK)
     write(band, DISCLAIMER, 16, 68, 0.5, (160, 160, 160))
