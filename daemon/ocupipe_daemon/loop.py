@@ -6,13 +6,13 @@ import heapq
 import math
 import threading
 import time
-from collections import deque
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from itertools import islice, repeat
 from typing import TYPE_CHECKING
 
 from ocupipe.clinic import DatabaseUnavailable, now
-from ocupipe.clinic.ingest import Arrival, Ingest, Task, Transaction
+from ocupipe.clinic.ingest import Arrival, Batch, Ingest, Task
 from ocupipe.config import Camera, Config
 from ocupipe.engine.outcome import Outcome
 from ocupipe.engine.pool.interface import Pool
@@ -30,6 +30,8 @@ _ONCE_GIVES_UP_AFTER = 60
 _ONCE_LEAVES_A_FOLDER_AFTER = 20
 _SECONDS_PER_INTAKE = 0.05
 _SECONDS_BETWEEN_INTAKES = 0.25
+# It is much cheaper to record several outcomes in one transaction. Their tasks stay in the queue until then.
+_MOST_OUTCOMES_TOGETHER, _SECONDS_TO_GATHER_OUTCOMES = 50, 0.5
 _SECONDS_BETWEEN_PROGRESS_LINES = 20
 
 
@@ -39,28 +41,43 @@ class _Lane:
     def __init__(self, ingest: Ingest, pool: Pool[Task], *, shadow: bool) -> None:
         self._ingest, self.pool, self._shadow = ingest, pool, shadow
         self.in_progress: set[tuple[str, str]] = set()
-        self.outcomes: deque[tuple[Task, Outcome]] = deque()
+        self.outcomes: list[tuple[Task, Outcome]] = []
+        self._recorded_at = float("-inf")
         self.backlog = 0
         self.count_backlog()
 
     def count_backlog(self) -> None:
         self.backlog = self._ingest.backlog(shadow=self._shadow)
 
-    def record_outcomes(self, on_settled: Callable[[Task, str | None], None]) -> None:
-        while self.outcomes:
-            task, outcome = self.outcomes[0]
-            on_settled(task, self._ingest.settle(task, outcome))
-            self.outcomes.popleft()
-            self.in_progress.remove((task.sha256, task.pipeline))
+    @property
+    def should_record(self) -> bool:
+        """Outcomes are gathered only while more are on their way."""
+        if not self.pool.unfinished or len(self.outcomes) >= _MOST_OUTCOMES_TOGETHER:
+            return True
+        return time.monotonic() - self._recorded_at > _SECONDS_TO_GATHER_OUTCOMES
+
+    def record_outcomes(self, on_settled: Callable[[Task, str | None], None]) -> bool:
+        """Return whether there were any."""
+        had_outcomes = bool(self.outcomes)
+        while together := self.outcomes[:_MOST_OUTCOMES_TOGETHER]:
+            statuses = self._ingest.settle(together)
+            del self.outcomes[: len(together)]
+            self._recorded_at = time.monotonic()
+            for task, _ in together:
+                self.in_progress.remove((task.sha256, task.pipeline))
+                on_settled(task, statuses.get(task))
+        return had_outcomes
 
     def dispatch(self, on_settled: Callable[[Task, str | None], None]) -> bool:
         """Give the idle workers their tasks. Return whether any task was settled without a worker."""
         settled = False
-        if not self.backlog or self.pool.room <= 0:
-            return False
+        if not self.backlog or self.pool.room <= 0 or len(self.outcomes) >= _MOST_OUTCOMES_TOGETHER:
+            return False  # the last: recording has fallen behind, or the disk is full
         for task in self._ingest.next_tasks(2 * len(self.in_progress) + self.pool.room, shadow=self._shadow):
-            if self.pool.room <= 0 or (task.sha256, task.pipeline) in self.in_progress:  # a copy waits for that one
+            if (task.sha256, task.pipeline) in self.in_progress:  # a copy waits for that one
                 continue
+            if self.pool.room <= 0:
+                break
             if status := self._ingest.settle_from_earlier(task):
                 on_settled(task, status)
                 settled = True
@@ -149,6 +166,9 @@ class Loop:
                         return False
                     time.sleep(0.5)
                 self._collect(0 if self._busy and not stuck_since else 0.05)
+            with suppress(OSError, DatabaseUnavailable):  # then they are analysed again after the next start
+                for lane in self._lanes:
+                    lane.record_outcomes(self._on_settled)
             return not once
         finally:
             for source in self._sources.values():
@@ -184,12 +204,14 @@ class Loop:
         return finished
 
     def _step(self) -> None:
-        for lane in self._lanes:
-            lane.record_outcomes(self._on_settled)
-        self._busy = time.monotonic() > self._next_intake and self._take_in()
-        self._busy |= self._clinical.dispatch(self._on_settled)
+        self._busy = self._clinical.dispatch(self._on_settled)
         if self._shadow and not self._clinical.in_progress:
             self._busy |= self._shadow.dispatch(self._on_settled)
+        for lane in self._lanes:  # after dispatching, so that the workers are busy meanwhile
+            if lane.should_record:
+                self._busy |= lane.record_outcomes(self._on_settled)
+        if time.monotonic() > self._next_intake:
+            self._busy |= self._take_in()
         if self._deriving:
             self._deriving = self._ingest.derive_some()
         if time.monotonic() - self._last_heartbeat > _HEARTBEAT_SECONDS:
@@ -205,7 +227,7 @@ class Loop:
     def _take_in(self) -> bool:
         """Return whether anything was recorded. While the queue is long this runs seldom, for many files at once."""
         clinical = self._clinical
-        if clinical.backlog or self._received.is_set():
+        if self._received.is_set() or (clinical.backlog and any(source.ready for source in self._sources.values())):
             self._received.clear()
             clinical.count_backlog()
         room = _MOST_PENDING + len(clinical.in_progress) - clinical.backlog
@@ -227,10 +249,10 @@ class Loop:
         if not groups:
             return 0
         taken, deadline = [], time.monotonic() + _SECONDS_PER_INTAKE
-        with self._ingest.batch() as transaction:
+        with self._ingest.batch() as batch:
             for source, group in groups:
                 for change in group:
-                    self._record(transaction, source, change)
+                    self._record(batch, source, change)
                 taken.append(source)
                 if time.monotonic() > deadline:
                     break
@@ -240,11 +262,11 @@ class Loop:
                     change.staged.discard()
         return len(taken)
 
-    def _record(self, transaction: Transaction, source: FolderSource, change: Change) -> None:
+    def _record(self, batch: Batch, source: FolderSource, change: Change) -> None:
         if isinstance(change, str):
-            self._ingest.depart(transaction, source.id, change)
+            self._ingest.depart(batch, source.id, change)
             return
-        capture_id, is_new = self._ingest.arrive(transaction, source.id, change)
+        capture_id, is_new = self._ingest.arrive(batch, source.id, change)
         if capture_id is None:
             log.info("a file that was erased by `ocupipe forget` was left out")
         elif is_new:

@@ -91,7 +91,8 @@ def test_an_image_comes_in_and_its_report_goes_out_past_a_stuck_output_an_outage
         config = (clinic.root / "config.yaml").read_text()
         (clinic.root / "config.yaml").write_text(config.replace("use: stuck", "use: folder\n  path: out"))
         finished = clinic.command("watch", "--once", env=os.environ | secrets)
-    assert finished.returncode == 0, finished.stderr
+    # The removed output still needs its two reports, so they count as failed.
+    assert (finished.returncode, "output stuck: 0 wait, 2 failed" in finished.stderr) == (1, True), finished.stderr
     assert len(record.posts) == tried + 2
     assert len({json.dumps(body) for _, body in record.posts}) == 2
     assert json_lines(clinic.command("outbox", "--json", "--output", "fhir")) == []
@@ -134,7 +135,7 @@ def test_a_failure_is_shown_and_the_commands_list_retry_and_send(tmp_path, capsy
         server.answers.append((422, b""))
         office.send()
         assert "output fhir: 1 failed (the server answered 422)" in run("status")
-        page = words(web.build_app(office.records, None).test_client().get("/health"))
+        page = words(web.build_app(office.clinic, None).test_client().get("/health"))
         assert all(said in page for said in ("fhir 0 0 0 1 0", "the server answered 422")), page
         (row,) = map(json.loads, run("outbox", "--json").splitlines())
         assert (row["state"], row["patient"], row["edition"]) == ("failed", "0819", 1)

@@ -182,13 +182,13 @@ def test_random_file_operations_and_kills_leave_each_file_exactly_one_outcome(cl
 
 
 TALKATIVE_LIBRARY = """
-import logging, warnings, ocupipe_daemon.sources.folder as folder
-read = folder.read_for_job
+import logging, warnings, ocupipe.clinic.ingest as ingest
+read = ingest.read_for_job
 def read_aloud(file, *more):
     warnings.warn(f"about {file}")
     logging.getLogger("library").error("about %s", file)
     return read(file, *more)
-folder.read_for_job = read_aloud
+ingest.read_for_job = read_aloud
 """
 
 
@@ -210,7 +210,7 @@ def test_logs_name_no_patient_or_file_whatever_a_library_says(clinic):
 
 
 def test_a_crash_of_the_daemon_itself_logs_no_path(clinic):
-    daemon = clinic.start("import ocupipe_daemon.sources.folder as f; f.read_for_job = lambda file, *_: {}[file]")
+    daemon = clinic.start("import ocupipe.clinic.ingest as f; f.read_for_job = lambda file, *_: {}[file]")
     clinic.drop("SECRET.png", probe_file(1))
     assert daemon.wait(60) == 1
     assert "KeyError" in clinic.logged()

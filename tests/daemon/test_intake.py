@@ -151,7 +151,7 @@ def test_a_file_that_an_earlier_version_skipped_is_read_again_once(daemon):
     daemon.save("1_OD.png", cup_file(1, 0.4))
     daemon.save("Thumbs.db", b"clutter")
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(folder, "read_for_job", lambda *_: (_ for _ in ()).throw(folder.Skipped("It is not an image.")))
+        patch.setattr(folder.Ingest, "read", lambda *_: (_ for _ in ()).throw(folder.Skipped("It is not an image.")))
         assert daemon.run()
     with daemon.clinic.writing() as transaction:
         transaction.exec_driver_sql("UPDATE outcomes SET limits = json_remove(limits, '$.version')")
@@ -187,3 +187,35 @@ def test_a_visit_that_is_signed_under_a_refused_config_is_sent_once_that_is_fixe
     daemon.send(out := Recorder())
     assert [report.patient for report in out.arrived] == ["0819"]
     assert "the config was refused" not in " ".join(read_problems(daemon.clinic.config))
+
+
+def test_outcomes_that_are_recorded_together_give_the_record_that_one_by_one_gives(tmp_path):
+    files = {
+        "1_20260301_OD.png": cup_file(1, 0.8),
+        "1_20260301_OS.png": cup_file(2, 0.4),
+        "1_20250301_OD.png": cup_file(3, 0.4),
+        "2_OD.png": cup_file(4, 0.4),
+        "old/2_OD.png": cup_file(5, 0.75),
+        "3_OD.png": b"\x89PNG, and nothing more",
+    }
+    tables = []
+    for at_once in (1, len(files)):
+        (tmp_path / str(at_once)).mkdir()
+        office = Office(tmp_path / str(at_once), outputs=[{"use": "notify", "url": "json://127.0.0.1:1"}])
+        for priority, (path, content) in enumerate(files.items()):
+            office.arrive(path, content, priority=priority)
+        while tasks := office.ingest.next_tasks(at_once):
+            for task in tasks:
+                office.pool.submit(task, office.ingest.job_for(task))
+            office.ingest.settle(office.pool.collect(0))
+        tables.append(
+            [
+                office.rows("SELECT patient, eye, status, flags, in_visit FROM current_results ORDER BY capture_id"),
+                office.rows("SELECT patient, day, flags, pictures FROM current_visits ORDER BY patient, day"),
+                office.rows("SELECT capture_id FROM deliveries WHERE kind = 'flag' ORDER BY 1"),
+                len(stored_files(office.clinic.files)),
+            ]
+        )
+        office.stop()
+    assert tables[0] == tables[1]
+    assert len(tables[0][2]) == 2

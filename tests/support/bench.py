@@ -97,7 +97,7 @@ class Bench:
         while tasks := self.ingest.next_tasks(1):
             if not self.ingest.settle_from_earlier(tasks[0]):
                 self.pool.submit(tasks[0], self.ingest.job_for(tasks[0]))
-                self.ingest.settle(*self.pool.collect(0)[0])
+                self.ingest.settle(self.pool.collect(0))
         while self.ingest.derive_some():
             pass
 

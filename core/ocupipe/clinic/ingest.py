@@ -5,15 +5,16 @@ from __future__ import annotations
 import hashlib
 import json
 import time
-from collections.abc import Mapping
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from importlib.metadata import version
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 
 from ocupipe.config import Camera, Config, caller_name
 from ocupipe.delivery.worker import plan_changed_visits
 from ocupipe.engine.outcome import Job, Outcome
-from ocupipe.engine.reading import Streamed, read_for_job
+from ocupipe.engine.reading import Streamed, read_chunks, read_for_job
 from ocupipe.errors import Skipped, Unreadable
 from ocupipe.imaging.files import named_as_image
 from ocupipe.plugin.pipelines import Pipeline
@@ -30,7 +31,7 @@ from ocupipe.store.captures import (
     record_departure,
 )
 from ocupipe.store.deliveries import end_pauses
-from ocupipe.store.derived import derive_first_identity, derive_some, is_deriving, refresh, refresh_analysed
+from ocupipe.store.derived import derive_first_identities, derive_some, is_deriving, refresh, refresh_analysed
 from ocupipe.store.file_store import StagedFile, name_of, sync_folder_of
 from ocupipe.store.health import record_heartbeat
 from ocupipe.store.job_queue import Conditions, Task
@@ -42,7 +43,23 @@ from ocupipe.store.settings import clear_config_problem
 from ocupipe.store.sources import find_predecessor, set_source_state, stored_sources, take_over
 from ocupipe.store.statistics import store_one_stale_day
 
-__all__ = ["Arrival", "Ingest", "Instance", "StagedFile", "Task", "Transaction"]
+__all__ = ["Arrival", "Batch", "Ingest", "Instance", "Task"]
+
+
+@dataclass
+class Batch:
+    """A transaction that records files. Their captures are derived together at its end, which is much faster."""
+
+    transaction: Transaction
+    unanalysed: set[int] = field(default_factory=set)
+    """The captures that have no result yet."""
+    changed: set[int] = field(default_factory=set)
+
+    def derive(self) -> None:
+        if self.unanalysed:
+            self.changed |= derive_first_identities(self.transaction, self.unanalysed - self.changed)
+        if self.changed:
+            refresh(self.transaction, self.changed)
 
 
 class Ingest:
@@ -114,28 +131,48 @@ class Ingest:
         with self.database.reading() as transaction:
             return job_queue.known_files(transaction, source_id, conditions)
 
+    def read(self, folder: Path, path: str, alive: Callable[[], object]) -> tuple[bytes, StagedFile | None]:
+        """Return a whole file, or the start of a long video together with its copy in the store.
+
+        `alive` is called as each part is read. Raises Skipped or Unreadable.
+        """
+        content, streamed = read_for_job(folder / path, path, self._config.limits, alive)
+
+        def chunks() -> Iterator[bytes]:
+            for chunk in read_chunks(content, streamed):
+                alive()
+                yield chunk
+
+        return content, self.files.stage(chunks()) if streamed else None
+
     def paths_with_inode(self, source_id: int, inode: str) -> list[str]:
         with self.database.reading() as transaction:
             return paths_with_inode(transaction, source_id, inode)
 
-    def batch(self) -> AbstractContextManager[Transaction]:
-        """Return a transaction in which to record several arrivals and departures."""
-        return self.database.writing()
+    @contextmanager
+    def batch(self) -> Iterator[Batch]:
+        """Open a transaction in which to record several arrivals and departures."""
+        with self.database.writing() as transaction:
+            batch = Batch(transaction)
+            yield batch
+            batch.derive()
 
-    def arrive(self, transaction: Transaction, source_id: int, file: Arrival) -> tuple[int | None, bool]:
+    def arrive(self, batch: Batch, source_id: int, file: Arrival) -> tuple[int | None, bool]:
         """Record and queue a file. Return its capture (None if it was erased), and whether it is new at its path."""
+        transaction = batch.transaction
         if self._any_retired and (former := find_predecessor(transaction, source_id, file.path, file.sha256)):
             take_over(transaction, source_id, former)
             self._namings[source_id] = apply_naming(transaction, source_id, self.folders[source_id], self.readers)
-        return self._record(transaction, source_id, self._namings[source_id], file)
+        return self._record(batch, source_id, self._namings[source_id], file)
 
-    def depart(self, transaction: Transaction, source_id: int, path: str) -> None:
-        record_departure(transaction, source_id, path)
+    def depart(self, batch: Batch, source_id: int, path: str) -> None:
+        record_departure(batch.transaction, source_id, path)
 
     def receive(self, source_id: int, instance: Instance) -> tuple[int | None, bool]:
         """Like `arrive`, for a received image. On return it is on the disk, and the camera may delete its copy."""
         sha256, claims = hashlib.sha256(instance.content).hexdigest(), self.readers.from_content(instance.content)
-        with self.database.writing() as transaction:
+        with self.batch() as batch:
+            transaction = batch.transaction
             place = place_for(transaction, self.callers.values(), instance, sha256, claims)
             capture_id, is_new = place.capture_id, False
             if capture_id is None:
@@ -148,29 +185,31 @@ class Ingest:
                     content_claims=claims,
                     priority=time.time(),
                 )
-                capture_id, is_new = self._record(transaction, source_id, 0, file)
+                capture_id, is_new = self._record(batch, source_id, 0, file)
             else:
                 add_new_claims(transaction, capture_id, claims)
             if capture_id and place.sha256 == sha256:  # the store may have lost it, or its analysis may have failed
                 self.files.hold(sha256, instance.content)
                 self._enqueue(transaction, capture_id, place.source_id or source_id, time.time(), None, is_new=False)
-                refresh(transaction, [capture_id])
+                batch.changed.add(capture_id)
             if capture_id and place.sha256 in (None, sha256):
                 # Ours may be the only copy of a received file, so it is kept whatever its outcome will be.
                 self.files.keep(sha256)
                 sync_folder_of(self.files.original(sha256))
         return capture_id, is_new
 
-    def _record(self, transaction: Transaction, source_id: int, naming: int, file: Arrival) -> tuple[int | None, bool]:
-        capture_id, is_new, file = record_arrival(transaction, source_id, naming, file)
+    def _record(self, batch: Batch, source_id: int, naming: int, file: Arrival) -> tuple[int | None, bool]:
+        capture_id, is_new, file = record_arrival(batch.transaction, source_id, naming, file)
         if capture_id:
             was_known, waits = self._enqueue(
-                transaction, capture_id, source_id, file.priority, file.refusal, is_new=is_new
+                batch.transaction, capture_id, source_id, file.priority, file.refusal, is_new=is_new
             )
             if waits and file.sha256:
                 self.files.hold(file.sha256, file.staged or file.content or b"")
-            if was_known or file.refusal or derive_first_identity(transaction, capture_id):
-                refresh(transaction, [capture_id])
+            if was_known or file.refusal:
+                batch.changed.add(capture_id)
+            else:
+                batch.unanalysed.add(capture_id)
         return capture_id, is_new
 
     def _conditions(self, pipeline: str, source_id: int) -> Conditions:
@@ -248,38 +287,48 @@ class Ingest:
             earlier = find_outcome(transaction, task.sha256, fingerprint)
             if earlier and job_queue.tries_of(transaction, task) is not None:  # unless it was erased meanwhile
                 original = self._keep(task, earlier.status)
-                self._finish(transaction, task, earlier)
+                self._finish(transaction, {task: earlier})
         if original is None:
-            self._release(task.sha256)
+            self._release([task.sha256])
         return earlier.status if earlier else None
 
-    def settle(self, task: Task, outcome: Outcome) -> str | None:
-        """Record a worker's outcome. Return the status, or None if the task will be tried again or no longer exists."""
-        status, original = None, None
-        with self.database.writing() as transaction:
-            tries = job_queue.tries_of(transaction, task)
-            if tries is not None and outcome.status == "failed" and tries + 1 < self._config.limits.tries:
-                job_queue.requeue(transaction, task)
-            elif tries is not None:
-                status, original = outcome.status, self._keep(task, outcome.status)
-                fingerprint = self._conditions(task.pipeline, task.source_id).fingerprint or ""
-                self._finish(
-                    transaction, task, add_outcome(transaction, self.files, task.sha256, fingerprint, outcome, original)
-                )
-        if original is None:
-            self._release(task.sha256)
-        return status
+    def settle(self, outcomes: Sequence[tuple[Task, Outcome]]) -> dict[Task, str]:
+        """Record the workers' outcomes in one transaction, and return each task's status.
 
-    def _finish(self, transaction: Transaction, task: Task, outcome: StoredOutcome) -> None:
-        conditions = self._conditions(task.pipeline, task.source_id)
-        job_queue.set_outcome(transaction, task.capture_id, task.pipeline, outcome, conditions, shadow=task.shadow)
-        refresh_analysed(transaction, task.capture_id, task.sha256)
-        if task.source_id in self.callers.values():
-            self.files.delete(merge_reencoded(transaction, self.callers.values(), task.capture_id, task.path))
-        if not task.shadow:
-            queue_flag_alert(transaction, task.capture_id)
-        if outcome.status in NOT_AN_IMAGE:
-            drop_if_overwritten(transaction, task.capture_id)
+        A task that will be tried again, or that no longer exists, is left out.
+        """
+        finished: dict[Task, StoredOutcome] = {}
+        not_kept = {task.sha256 for task, _ in outcomes}
+        with self.database.writing() as transaction:
+            for task, outcome in outcomes:
+                if (tries := job_queue.tries_of(transaction, task)) is None:
+                    continue
+                if outcome.status == "failed" and tries + 1 < self._config.limits.tries:
+                    job_queue.requeue(transaction, task)
+                    continue
+                if original := self._keep(task, outcome.status):
+                    not_kept.discard(task.sha256)
+                fingerprint = self._conditions(task.pipeline, task.source_id).fingerprint or ""
+                finished[task] = add_outcome(transaction, self.files, task.sha256, fingerprint, outcome, original)
+            self._finish(transaction, finished)
+        if not_kept:
+            self._release(not_kept)
+        return {task: outcome.status for task, outcome in finished.items()}
+
+    def _finish(self, transaction: Transaction, outcomes: Mapping[Task, StoredOutcome]) -> None:
+        for task, outcome in outcomes.items():
+            conditions = self._conditions(task.pipeline, task.source_id)
+            job_queue.set_outcome(transaction, task.capture_id, task.pipeline, outcome, conditions, shadow=task.shadow)
+        refresh_analysed(transaction, {task.capture_id for task in outcomes})
+        unneeded: set[str] = set()
+        for task, outcome in outcomes.items():
+            if task.source_id in self.callers.values():
+                unneeded |= merge_reencoded(transaction, self.callers.values(), task.capture_id, task.path)
+            if not task.shadow:
+                queue_flag_alert(transaction, task.capture_id)
+            if outcome.status in NOT_AN_IMAGE:
+                drop_if_overwritten(transaction, task.capture_id)
+        self.files.delete(unneeded)
 
     def _keep(self, task: Task, status: str) -> str | None:
         """Return the name of the task's original in the store, if that is to be kept."""
@@ -288,13 +337,14 @@ class Ingest:
             return self.files.keep(task.sha256)
         return None
 
-    def _release(self, sha256: str) -> None:
-        """Delete a file that is not to be kept, unless another capture needs it."""
+    def _release(self, hashes: Collection[str]) -> None:
+        """Delete the files that are not to be kept, unless another capture needs them."""
         with self.database.writing() as transaction:
-            if not original_is_needed(transaction, sha256):
-                self.files.delete([name_of(sha256)])
-            elif not job_queue.is_waited_for(transaction, sha256):
-                self.files.release(sha256)
+            for sha256 in hashes:
+                if not original_is_needed(transaction, sha256):
+                    self.files.delete([name_of(sha256)])
+                elif not job_queue.is_waited_for(transaction, sha256):
+                    self.files.release(sha256)
 
     def derive_some(self) -> bool:
         """Apply changed settings or, when idle, store statistics, for one step. Return whether there was work."""

@@ -112,7 +112,7 @@ def _record(clinic: Clinic, pipeline: Pipeline, due: Due, outcome: Outcome | Non
         with transaction.begin_nested() as savepoint:
             conditions = job_queue.Conditions(pipeline.fingerprint, "")
             job_queue.set_outcome(transaction, due.id, pipeline.name, stored, conditions, shadow=due.shadow)
-            refresh_analysed(transaction, due.id, due.sha256)
+            refresh_analysed(transaction, [due.id])
             eyes = _measured_eyes(transaction, due, pipeline)
             if eyes_before - eyes and eyes - eyes_before:
                 savepoint.rollback()

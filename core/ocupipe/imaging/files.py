@@ -135,11 +135,15 @@ def read_file(file: Path, below: str, limits: Limits, alive: Callable[[], object
         facts = file.stat()
         if not stat.S_ISREG(facts.st_mode):
             raise Skipped("This is a link to a folder, or a special file; it is not followed.")
-        with file.open("rb") as stream, io.BytesIO() as content:
-            while part := stream.read(min(HEADER_BYTES, facts.st_size + 1)):
-                if not content.tell():
-                    _check_start(part, facts.st_size, below or file.name, limits)
-                content.write(part)
+        with file.open("rb") as stream:
+            start = stream.read(min(HEADER_BYTES, facts.st_size + 1))
+            if start:
+                _check_start(start, facts.st_size, below or file.name, limits)
+            alive()
+            content = io.BytesIO(start)  # it copies `start` only if more is written
+            content.seek(0, io.SEEK_END)
+            while stream.peek(1):
+                content.write(stream.read(HEADER_BYTES))
                 alive()
             return content.getvalue()
     except OSError as error:

@@ -7,21 +7,20 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from typing import Literal, NamedTuple
 
-from sqlalchemy import Connection, insert
+from sqlalchemy import Connection
 
 from ocupipe.engine.outcome import EyeOutcome, Outcome
 from ocupipe.model.findings import Status
 from ocupipe.model.results import Analysis, StoredImage
 from ocupipe.model.setup import Setup
 from ocupipe.plugin.pipelines import Pipeline
-from ocupipe.store.database import fetch, fetch_for, fetch_value, now
+from ocupipe.store.database import execute_many, fetch, fetch_for, fetch_value, insert_row, now
 from ocupipe.store.file_store import FileStore
-from ocupipe.store.schema.images import analyses, images, measurements
 
-# Built once, because composing a statement costs several times as much as running it.
-_INSERT_ANALYSIS = insert(analyses).returning(analyses.c.id)
-_INSERT_MEASUREMENT = insert(measurements)
-_INSERT_IMAGE = insert(images).prefix_with("OR IGNORE")
+_INSERT_IMAGE = """
+INSERT OR IGNORE INTO images (sha256, pixel_hash, width, height, original, preview) VALUES (?, ?, ?, ?, ?, ?)
+"""
+_INSERT_MEASUREMENT = "INSERT INTO measurements (analysis_id, name, value, category) VALUES (?, ?, ?, ?)"
 
 
 class StoredOutcome(NamedTuple):
@@ -68,7 +67,7 @@ def add_outcome(
     """Store what a worker found, unless the image already has an analysis under this fingerprint."""
     if image := outcome.image:
         preview = files.put(image.preview) if image.preview else None
-        connection.execute(_INSERT_IMAGE, vars(image) | {"sha256": sha256, "original": original, "preview": preview})
+        fetch(connection, _INSERT_IMAGE, sha256, image.pixel_hash, image.width, image.height, original, preview)
     if not image or outcome.status not in ("measured", "ungradable"):
         return StoredOutcome(None, outcome.status, outcome.reason)
     if earlier := find_outcome(connection, sha256, fingerprint):
@@ -101,19 +100,23 @@ def _add_analysis(
         "reason": eye.reason,
         "refusal_cause": eye.cause,
         "subject": eye.subject,
-        "shapes": eye.shapes,
-        "confidence": eye.confidence,
-        "quality": eye.quality,
+        "shapes": json.dumps(eye.shapes),
+        "confidence": _number(eye.confidence),
+        "quality": _number(eye.quality),
         "apparent_eye": eye.apparent_eye,
-        "artifacts": {name: files.put(artifact) for name, artifact in eye.artifacts.items()},
+        "artifacts": json.dumps({name: files.put(artifact) for name, artifact in eye.artifacts.items()}),
         "analysed_at": now(),
     }
-    analysis_id: int = connection.execute(_INSERT_ANALYSIS, {**row, **origin}).scalar_one()
-    observed = [{"name": name, "value": value, "category": None} for name, value in eye.measurements.items()]
-    observed += [{"name": name, "value": None, "category": label} for name, label in eye.categories.items()]
-    if observed:
-        connection.execute(_INSERT_MEASUREMENT, [each | {"analysis_id": analysis_id} for each in observed])
+    analysis_id = insert_row(connection, "analyses", {**row, **origin})
+    numbers = [(analysis_id, name, _number(value), None) for name, value in eye.measurements.items()]
+    categories = [(analysis_id, name, None, label) for name, label in eye.categories.items()]
+    execute_many(connection, _INSERT_MEASUREMENT, [*numbers, *categories])
     return analysis_id
+
+
+def _number(value: float | None) -> float | None:
+    """SQLite would store most of NumPy's numbers as blobs."""
+    return None if value is None else float(value)
 
 
 def load_analyses(connection: Connection, ids: Iterable[int | None]) -> dict[int, Analysis]:

@@ -9,35 +9,29 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from typing import Any
 
-from sqlalchemy import Connection, bindparam, exists, insert, select, update
+from sqlalchemy import Connection, exists, select, update
 
 from ocupipe.engine.outcome import Outcome
 from ocupipe.errors import Skipped
 from ocupipe.model.identity import EYE_WORDS, Claim
 from ocupipe.plugin.identity import SidecarReading
 from ocupipe.store.claims import add_claims, set_content_claims, set_name_claims
-from ocupipe.store.database import Row, fetch, now
+from ocupipe.store.database import Row, fetch, fetch_value, insert_row, now
 from ocupipe.store.derived import remove_captures
 from ocupipe.store.erased_files import ERASED, ban_on
 from ocupipe.store.file_store import StagedFile
-from ocupipe.store.schema.images import captures, outcomes, reviews, sources
+from ocupipe.store.schema.images import captures, outcomes, reviews
 from ocupipe.store.sidecars import pair_sidecar
 
 NOT_AN_IMAGE = ("rejected", "skipped")
 _ARCHIVE_AGE = timedelta(days=7)
 
-# Built once: composing a statement costs several times what running it does.
-_OF_SOURCE = select(captures).where(captures.c.source_id == bindparam("source"))
-_AT_PATH = _OF_SOURCE.where(captures.c.path == bindparam("path"), captures.c.signature.is_not(None))
-_WITH_INODE = _OF_SOURCE.where(captures.c.inode == bindparam("inode")).order_by(captures.c.id.desc()).limit(16)
-_GONE_WITH_CONTENT = (
-    _OF_SOURCE.where(captures.c.sha256 == bindparam("sha256"), captures.c.signature.is_(None))
-    .order_by((captures.c.path == bindparam("path")).desc(), captures.c.id.desc())
-    .limit(1)
-)
-_LEFT_OF_FRAME = select(sources.c.left_of_frame).where(sources.c.id == bindparam("source")).scalar_subquery()
-_INSERT = insert(captures).values(left_of_frame=_LEFT_OF_FRAME).returning(captures.c.id)
-_UPDATE = update(captures).where(captures.c.id == bindparam("capture"))
+_OF_SOURCE = """
+SELECT id, path, sha256, signature, pixel_hash, written_bytes, written_sha256 FROM captures WHERE source_id = ?
+"""
+_AT_PATH = f"{_OF_SOURCE} AND path = ? AND signature IS NOT NULL"
+_WITH_INODE = f"{_OF_SOURCE} AND inode = ? ORDER BY id DESC LIMIT 16"
+_GONE_WITH_CONTENT = f"{_OF_SOURCE} AND sha256 = ? AND signature IS NULL ORDER BY path = ? DESC, id DESC LIMIT 1"
 
 
 @dataclass(frozen=True)
@@ -85,7 +79,7 @@ def original_is_needed(connection: Connection, sha256: str) -> bool:
 
 
 def paths_with_inode(connection: Connection, source_id: int, inode: str) -> list[str]:
-    return [row.path for row in connection.execute(_WITH_INODE, {"source": source_id, "inode": inode})]
+    return [row.path for row in fetch(connection, _WITH_INODE, source_id, inode)]
 
 
 def places_of_content(connection: Connection, sha256: str) -> list[tuple[str, str]]:
@@ -107,11 +101,9 @@ def record_arrival(
 def _record_file(
     connection: Connection, source_id: int, naming: int, file: Arrival
 ) -> tuple[int | None, bool, Arrival]:
-    where = {"source": source_id, "path": file.path, "inode": file.inode, "sha256": file.sha256}
-    on_disk = {"path": file.path, "signature": file.signature, "inode": file.inode}
-    previous = connection.execute(_AT_PATH, where).first()
+    previous = _first(fetch(connection, _AT_PATH, source_id, file.path))
     if previous and previous.sha256 == file.sha256:
-        connection.execute(_UPDATE, {"capture": previous.id, **on_disk})
+        _set_place(connection, previous.id, file)
         set_content_claims(connection, previous.id, file.content_claims)
         return previous.id, False, file
     if previous:
@@ -125,8 +117,8 @@ def _record_file(
     if ban == "wholly":
         return None, False, file
     written_bytes, written_sha256 = file.written()
-    if written_bytes and (moved := _find_moved(connection, file, where)):
-        connection.execute(_UPDATE, {"capture": moved.id, **on_disk})
+    if written_bytes and (moved := _find_moved(connection, source_id, file)):
+        _set_place(connection, moved.id, file)
         set_name_claims(connection, moved.id, file.path, naming, file.name_claims)
         return moved.id, True, file
     if ban:
@@ -135,8 +127,11 @@ def _record_file(
         written_bytes, written_sha256 = file.written()
     arrived = datetime.fromisoformat(now())
     row = {
-        "source": source_id,
         "source_id": source_id,
+        "path": file.path,
+        "signature": file.signature,
+        "inode": file.inode,
+        "left_of_frame": fetch_value(connection, "SELECT left_of_frame FROM sources WHERE id = ?", source_id),
         "sha256": file.sha256,
         "written_bytes": written_bytes,
         "written_sha256": written_sha256,
@@ -145,10 +140,19 @@ def _record_file(
         "arrived_at": arrived.isoformat(),
         "arrived_local": arrived.astimezone().replace(tzinfo=None).isoformat(),
     }
-    capture_id = connection.execute(_INSERT, row | on_disk).scalar_one()
+    capture_id = insert_row(connection, "captures", row)
     add_claims(connection, capture_id, file.name_claims, path=file.path, naming=naming)
     add_claims(connection, capture_id, file.content_claims)
     return capture_id, True, file
+
+
+def _first(rows: Sequence[Row]) -> Row | None:
+    return rows[0] if rows else None
+
+
+def _set_place(connection: Connection, capture_id: int, file: Arrival) -> None:
+    sql = "UPDATE captures SET path = ?, signature = ?, inode = ? WHERE id = ?"
+    fetch(connection, sql, file.path, file.signature, file.inode, capture_id)
 
 
 def _batch(file: Arrival, arrived: datetime) -> str | None:
@@ -158,13 +162,13 @@ def _batch(file: Arrival, arrived: datetime) -> str | None:
     return None if age > _ARCHIVE_AGE else "/".join([(arrived - age).astimezone().date().isoformat(), *folders])
 
 
-def _find_moved(connection: Connection, file: Arrival, where: dict[str, Any]) -> Row | None:
+def _find_moved(connection: Connection, source_id: int, file: Arrival) -> Row | None:
     """The capture of this same content whose file is no longer where it was."""
-    gone = connection.execute(_GONE_WITH_CONTENT, where).first()
+    gone = _first(fetch(connection, _GONE_WITH_CONTENT, source_id, file.sha256, file.path))
     if gone and gone.path == file.path:
         return gone
     # The inode finds a rename whose old name has been taken by another file. It is reused, so content must agree.
-    for other in connection.execute(_WITH_INODE, where).all() if file.inode else ():
+    for other in fetch(connection, _WITH_INODE, source_id, file.inode) if file.inode else ():
         if other.signature is None or other.path in file.former_paths:
             if other.sha256 == file.sha256:
                 return other
@@ -191,7 +195,7 @@ def _mark_absent(capture_id: int) -> Any:
 
 def record_departure(connection: Connection, source_id: int, path: str) -> None:
     """Record that a file has gone. Its capture stays, unless the file was skipped without being read."""
-    if capture := connection.execute(_AT_PATH, {"source": source_id, "path": path}).first():
+    if capture := _first(fetch(connection, _AT_PATH, source_id, path)):
         skipped = exists().where(outcomes.c.capture_id == capture.id, outcomes.c.status == "skipped")
         if capture.sha256 is None and connection.scalar(select(skipped)):
             remove_captures(connection, [capture.id])

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from sqlalchemy import Connection
 
 from ocupipe.model.identity import AMBIGUITY, EARLIER_NAME, EXIF, HEADER, NAME, PERSON_FIELDS, Claim
-from ocupipe.store.database import fetch, fetch_for, keys
+from ocupipe.store.database import execute_many, fetch, fetch_for, keys
 from ocupipe.store.settings import keyed_hash
 
 _INSERT = (
@@ -44,7 +44,7 @@ def add_claims(
         for claim in claims
     ]
     if rows:
-        connection.exec_driver_sql(_INSERT, rows)
+        execute_many(connection, _INSERT, rows)
 
 
 def stored_value(connection: Connection, claim: Claim) -> str | None:

@@ -6,7 +6,7 @@ import json
 import os
 import sqlite3
 from collections import namedtuple
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from functools import cache
@@ -65,10 +65,24 @@ def fetch(connection: Connection, sql: str, *parameters: object) -> list[Row]:
         raise exc.DBAPIError.instance(None, None, error, sqlite3.Error) from error
 
 
+def execute_many(connection: Connection, sql: str, rows: Sequence[Sequence[object]]) -> None:
+    """Run a statement once for each row of parameters."""
+    try:
+        connection.connection.cursor().executemany(sql, rows)
+    except sqlite3.Error as error:
+        raise exc.DBAPIError.instance(None, None, error, sqlite3.Error) from error
+
+
+def insert_row(connection: Connection, table: str, row: Mapping[str, object]) -> int:
+    """Add a row, and return its `id`."""
+    sql = f"INSERT INTO {table} ({', '.join(row)}) VALUES ({', '.join('?' * len(row))}) RETURNING id"
+    return int(fetch_value(connection, sql, *row.values()))
+
+
 def fetch_for(connection: Connection, sql: str, wanted: Iterable[object], *parameters: object) -> list[Row]:
     """Run a statement whose first parameter is `IN KEYS`. If nothing is `wanted`, it is not run."""
-    listed = keys(wanted)
-    return [] if listed == "[]" else fetch(connection, sql, listed, *parameters)
+    listed = list(wanted)
+    return fetch(connection, sql, keys(listed), *parameters) if listed else []
 
 
 def fetch_value(connection: Connection, sql: str, *parameters: object) -> Any:
@@ -119,14 +133,14 @@ class Database:
     def reading(self) -> Iterator[Connection]:
         """One consistent snapshot, which holds up no writer."""
         with self._engine.begin() as connection:
-            connection.exec_driver_sql("BEGIN")
+            fetch(connection, "BEGIN")
             yield connection
 
     @contextmanager
     def writing(self) -> Iterator[Connection]:
         """A transaction that holds the write lock from its start, so that what it reads stays true."""
         with self.sole_writer(), self._engine.begin() as connection:
-            connection.exec_driver_sql("BEGIN IMMEDIATE")
+            fetch(connection, "BEGIN IMMEDIATE")
             yield connection
 
     @contextmanager

@@ -129,10 +129,10 @@ class FileStore:
 
     def original(self, sha256: str) -> Path | None:
         """Return an image's file, whether it is held or kept."""
-        found = next((file for file in (self._held / sha256, self.root / name_of(sha256)) if file.exists()), None)
-        if found is None:
-            self._expect_present()
-        return found
+        if (file := self._held / sha256).exists() or (file := self.root / name_of(sha256)).exists():
+            return file
+        self._expect_present()
+        return None
 
     def start_of(self, sha256: str) -> bytes | None:
         """Return the start of an image's file, which holds its header."""
@@ -150,13 +150,12 @@ class FileStore:
 
     def keep(self, sha256: str) -> str | None:
         """Keep a held file permanently. Return its name below the root, or None if it is gone."""
-        if not self._held.is_dir():
-            self._expect_present()
-        target = self.root / name_of(sha256)
-        target.parent.mkdir(0o700, exist_ok=True)
+        name = name_of(sha256)
         with suppress(FileNotFoundError):
-            (self._held / sha256).replace(target)
-        return name_of(sha256) if target.exists() else None
+            self._move(self._held / sha256, self.root / name)
+            return name
+        self._expect_present()
+        return name if (self.root / name).exists() else None
 
     def release(self, sha256: str) -> None:
         (self._held / sha256).unlink(missing_ok=True)
@@ -194,17 +193,26 @@ class FileStore:
             return
         if not self._held.is_dir():
             self._expect_present()  # files below a bare mount point would be hidden once the disk is back
-        for folder in (self._held, target.parent):
-            folder.mkdir(0o700, exist_ok=True)
+            self._held.mkdir(0o700, exist_ok=True)
         partial = self._held / f".{uuid4().hex}.part"
         try:
             with open(partial, "wb", opener=open_private) as stream:
                 stream.writelines(chunks)
                 stream.flush()
                 os.fsync(stream.fileno())
-            partial.replace(target)
-        finally:
+            self._move(partial, target)
+        except BaseException:
             partial.unlink(missing_ok=True)
+            raise
+
+    def _move(self, file: Path, target: Path) -> None:
+        try:
+            os.replace(file, target)
+        except FileNotFoundError:
+            if not file.exists():
+                raise
+            target.parent.mkdir(0o700, exist_ok=True)
+            os.replace(file, target)
 
 
 def hash_in(name: str) -> str:

@@ -9,14 +9,12 @@ import stat
 import threading
 import time
 from collections import deque
-from collections.abc import Iterator
 from queue import SimpleQueue
 
 from ocupipe.clinic import DatabaseUnavailable
-from ocupipe.clinic.ingest import Arrival, Ingest, StagedFile
+from ocupipe.clinic.ingest import Arrival, Ingest
 from ocupipe.config import Config
 from ocupipe.engine.outcome import Outcome
-from ocupipe.engine.reading import read_chunks, read_for_job
 from ocupipe.errors import Skipped, Unreadable
 from ocupipe.files import signature
 from ocupipe.imaging.files import begins_image, named_as_image
@@ -209,7 +207,7 @@ class FolderSource:
             if suffix and is_sidecar(path, suffix):
                 self._read_images_of_sidecar(path[: -len(suffix)], candidate.rank)
                 raise Skipped("The file is a sidecar.")
-            content, staged = self._read_content(path)
+            content, staged = self._ingest.read(self.folder.path, path, self._heartbeat.beat)
             sha256 = staged.sha256 if staged else hashlib.sha256(content).hexdigest()
         except (Unreadable, Skipped) as error:
             refusal = Outcome.refusal(error)
@@ -236,17 +234,6 @@ class FolderSource:
             sidecar=sidecar,
             staged=staged,
         )
-
-    def _read_content(self, path: str) -> tuple[bytes, StagedFile | None]:
-        """The whole file, or the start of a long video together with its copy in the store."""
-        content, streamed = read_for_job(self.folder.path / path, path, self._config.limits, self._heartbeat.beat)
-
-        def chunks() -> Iterator[bytes]:
-            for chunk in read_chunks(content, streamed):
-                self._heartbeat.beat()
-                yield chunk
-
-        return content, self._ingest.files.stage(chunks()) if streamed else None
 
     def _note_stems(self, path: str) -> None:
         if not self.folder.sidecar or is_sidecar(path, self.folder.sidecar.suffix):

@@ -61,16 +61,20 @@ def refresh_patients(connection: Connection, patients: Collection[str]) -> set[o
     return derive_patients(connection, patients, (), stored_settings(connection))
 
 
-def derive_first_identity(connection: Connection, capture_id: int) -> bool:
-    """For a new capture that waits for analysis. Return whether its image is known, so that it affects others."""
-    derive_identities(connection, [capture_id])
-    return any(each.pixel_hash for each in _filed(connection, [capture_id]))
+def derive_first_identities(connection: Connection, capture_ids: Collection[int]) -> set[int]:
+    """For new captures that wait for analysis. Return those whose image is known, so that they affect others."""
+    derive_identities(connection, capture_ids)
+    return {each.capture_id for each in _filed(connection, capture_ids) if each.pixel_hash}
 
 
-def refresh_analysed(connection: Connection, capture_id: int, sha256: str) -> None:
+def refresh_analysed(connection: Connection, capture_ids: Collection[int]) -> None:
     """Decoding a file reveals the image of all its captures, including those that still wait."""
-    sql = "SELECT c.id FROM captures c JOIN images USING (sha256) WHERE c.sha256 = ? AND +c.pixel_hash IS NULL"
-    refresh(connection, [capture_id, *(row.id for row in fetch(connection, sql, sha256))])
+    sql = """
+        SELECT c.id FROM captures own CROSS JOIN images i ON i.sha256 = own.sha256
+        CROSS JOIN captures c ON c.sha256 = own.sha256 WHERE own.id IN KEYS AND +c.pixel_hash IS NULL
+    """
+    if capture_ids:
+        refresh(connection, [*capture_ids, *(row.id for row in fetch_for(connection, sql, capture_ids))])
 
 
 def remove_captures(connection: Connection, capture_ids: Iterable[int]) -> None:
