@@ -20,7 +20,7 @@ DATED = {
 
 def ocupipe(*arguments, cwd, **options):
     command = [sys.executable, "-m", "ocupipe", *map(str, arguments)]
-    return subprocess.run(command, cwd=cwd, capture_output=True, text=True, timeout=300, **options)
+    return subprocess.run(command, cwd=cwd, capture_output=True, encoding="utf-8", timeout=300, **options)
 
 
 def json_lines(finished):
@@ -91,7 +91,7 @@ class Clinic:
         return daemon
 
     def logged(self):
-        return self.log.read_text() if self.log.exists() else ""
+        return self.log.read_text("utf-8") if self.log.exists() else ""
 
     def query(self, sql):
         with closing(sqlite3.connect(self.root / "ocupipe.db", timeout=30)) as connection:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import os
 import sys
 from importlib.metadata import version
 from typing import Annotated
@@ -51,9 +52,16 @@ def build_app() -> typer.Typer:
     return app
 
 
+def _set_output_encoding() -> None:
+    """Windows would write to a pipe or a file in its ANSI code page, which cannot hold every name."""
+    encoding = "utf-8" if sys.platform == "win32" and not os.environ.get("PYTHONIOENCODING") else None
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):  # a name that the encoding cannot hold must not end the run
+            stream.reconfigure(encoding=encoding, errors="backslashreplace")
+
+
 def main() -> None:
-    if isinstance(sys.stdout, io.TextIOWrapper):  # a name that the console cannot show must not end the run
-        sys.stdout.reconfigure(errors="backslashreplace")
+    _set_output_encoding()
     try:
         build_app()(prog_name="ocupipe")
     except (UsageError, OSError) as error:
