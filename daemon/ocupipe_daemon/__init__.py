@@ -7,23 +7,39 @@ from typing import Annotated
 
 import typer
 
-from ocupipe import hookimpl
+from ocupipe import UsageError, hookimpl
 from ocupipe.config import load_config
 from ocupipe.console import ConfigOption, JsonOption, SchedulerOption, WorkersOption
 from ocupipe_daemon.outbox_commands import outbox
 from ocupipe_daemon.users import users
+
+_Port = Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free port.")]
+_Host = Annotated[
+    str, typer.Option(metavar="ADDRESS", help="Where to listen. A network needs accounts, and TLS or a proxy.")
+]
+_Certificate = Annotated[Path | None, typer.Option(metavar="FILE", help="Serve over TLS with this PEM.")]
+_Key = Annotated[Path | None, typer.Option(metavar="FILE", help="The certificate's key, if it has its own file.")]
+_Proxy = Annotated[
+    str | None, typer.Option(metavar="ADDRESS", help="Answer only the proxy at this IP address, which does TLS.")
+]
+_LogFile = Annotated[Path | None, typer.Option(metavar="FILE", help="Also log to this file, which is rotated.")]
+_PORT, _HOST = 8642, "127.0.0.1"
 
 
 def watch(
     once: Annotated[bool, typer.Option("--once", help="Record what is there now, then exit.")] = False,
     workers: WorkersOption = None,
     scheduler: SchedulerOption = None,
+    log_file: _LogFile = None,
     config: ConfigOption = None,
 ) -> None:
     """Watch the folders and record each file's outcome, until Ctrl-C or SIGTERM."""
+    from ocupipe_daemon.logs import logging_to
     from ocupipe_daemon.service import run_daemon
 
-    raise typer.Exit(run_daemon(config, once=once, workers=workers, scheduler=scheduler))
+    with logging_to(log_file):
+        exit_status = run_daemon(config, once=once, workers=workers, scheduler=scheduler)
+    raise typer.Exit(exit_status)
 
 
 def status(as_json: JsonOption = False, config: ConfigOption = None) -> None:
@@ -36,27 +52,47 @@ def status(as_json: JsonOption = False, config: ConfigOption = None) -> None:
 
 
 def serve(
-    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free port.")] = 8642,
-    host: Annotated[
-        str, typer.Option(metavar="ADDRESS", help="Where to listen. A network needs accounts, and TLS or a proxy.")
-    ] = "127.0.0.1",
-    certificate: Annotated[Path | None, typer.Option(metavar="FILE", help="Serve over TLS with this PEM.")] = None,
-    key: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="The certificate's key, if it has its own file.")
-    ] = None,
-    proxy: Annotated[
-        str | None, typer.Option(metavar="ADDRESS", help="Answer only the proxy at this IP address, which does TLS.")
-    ] = None,
+    port: _Port = _PORT,
+    host: _Host = _HOST,
+    certificate: _Certificate = None,
+    key: _Key = None,
+    proxy: _Proxy = None,
     watching: Annotated[bool, typer.Option("--watch", help="Run the daemon too.")] = False,
     no_token: Annotated[bool, typer.Option("--no-token", help="With no accounts, let in anyone here.")] = False,
+    log_file: _LogFile = None,
     config: ConfigOption = None,
 ) -> None:
     """Serve the pages on which visits are graded."""
+    from ocupipe_daemon.logs import logging_to
     from ocupipe_daemon.web.exposure import Exposure
     from ocupipe_daemon.web.server import serve_pages
 
     exposure = Exposure(host, certificate, key, proxy)
-    raise typer.Exit(serve_pages(config, exposure, port, with_token=not no_token, watching=watching))
+    with logging_to(log_file):
+        exit_status = serve_pages(config, exposure, port, with_token=not no_token, watching=watching)
+    raise typer.Exit(exit_status)
+
+
+def service(
+    user: Annotated[str | None, typer.Option(metavar="NAME", help="The operating system's account to run as.")] = None,
+    log_file: _LogFile = None,
+    serving: Annotated[bool, typer.Option("--serve", help="Serve the pages too, with the options below.")] = False,
+    port: _Port = _PORT,
+    host: _Host = _HOST,
+    certificate: _Certificate = None,
+    key: _Key = None,
+    proxy: _Proxy = None,
+    config: ConfigOption = None,
+) -> None:
+    """Write the systemd unit or the Windows script that starts the daemon with the computer."""
+    from ocupipe_daemon.startup import serving_arguments, write_startup_file
+    from ocupipe_daemon.web.exposure import Exposure
+
+    settings, exposure = load_config(config, required=True), Exposure(host, certificate, key, proxy)
+    if not serving and (port, exposure) != (_PORT, Exposure(_HOST)):
+        raise UsageError("--port, --host, --certificate, --key and --proxy are for the pages, so they need --serve")
+    command = serving_arguments(settings, exposure, port) if serving else ["watch"]
+    write_startup_file(settings, command, user, log_file)
 
 
 def demo(
@@ -80,6 +116,6 @@ def demo(
 
 @hookimpl
 def ocupipe_commands(app: typer.Typer) -> None:
-    for command in (watch, status, outbox, serve, demo):
+    for command in (watch, status, outbox, serve, service, demo):
         app.command()(command)
     app.add_typer(users, name="users")

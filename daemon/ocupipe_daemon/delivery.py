@@ -12,6 +12,7 @@ from contextlib import suppress
 from functools import partial
 from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
+from pathlib import Path
 
 from filelock import FileLock
 
@@ -23,7 +24,7 @@ from ocupipe.errors import UsageError
 from ocupipe.files import within_seconds
 from ocupipe.plugin.output import Output, output_at
 from ocupipe_daemon.alarm import Alarm
-from ocupipe_daemon.logs import log, log_crash, start_log
+from ocupipe_daemon.logs import log, log_crash, log_file, logging_to, start_log
 
 _SECONDS_BETWEEN_POLLS = 0.5
 _SECONDS_AFTER_A_FAULT = 5
@@ -71,17 +72,22 @@ class DeliveryProcess:
     def _start(self, *, once: bool) -> BaseProcess:
         self._started_at, context = time.monotonic(), multiprocessing.get_context("spawn")
         theirs, ours = context.Pipe(duplex=False)
-        process = context.Process(target=_deliver, args=(self._config, theirs, once), daemon=True)
+        process = context.Process(target=_main, args=(self._config, theirs, once, log_file()), daemon=True)
         process.start()
         theirs.close()
         self._running = process, ours  # type: ignore[assignment,unused-ignore]
         return process
 
 
-def _deliver(config: Config, daemon: Connection, once: bool) -> None:
+def _main(config: Config, daemon: Connection, once: bool, file: Path | None) -> None:
     for number in (signal.SIGINT, signal.SIGTERM):  # these reach the whole group; the daemon decides
         signal.signal(number, signal.SIG_IGN)
     start_log()
+    with logging_to(file):
+        _deliver(config, daemon, once)
+
+
+def _deliver(config: Config, daemon: Connection, once: bool) -> None:
     alarms: list[Alarm] = []
     orphaned = threading.Event()
     threading.Thread(target=_exit_with_daemon, args=(daemon, alarms, orphaned), daemon=True).start()

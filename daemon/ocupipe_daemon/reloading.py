@@ -16,7 +16,7 @@ from ocupipe.errors import UsageError
 from ocupipe.files import signature
 from ocupipe.plugin.output import check_connections
 from ocupipe.plugin.pipelines import Pipeline, PipelineCatalogue
-from ocupipe_daemon.logs import log
+from ocupipe_daemon.logs import check_log_file, log, log_file
 
 _SECONDS_BETWEEN_CHECKS = 1
 _LONGEST_PAUSE = 3600
@@ -48,6 +48,7 @@ class RunningConfig:
         if not (config.folders or config.receivers):
             raise UsageError(f"{config.source.file} lists no folders to watch, and no receivers")
         config.check_links()
+        check_log_file(log_file(), config)
         catalogue, pipelines, blocked = PipelineCatalogue(config), {}, {}
         check_connections(config, catalogue)
         for name in config.pipelines_in_use:
