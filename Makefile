@@ -1,10 +1,11 @@
 PYTHON ?= python3
 BIN := .venv/bin
 LOWEST ?= .venv/lowest
+WINDOWS ?= .venv/windows
 # Arguments for pytest.
 TESTS ?= -n 3 --dist loadgroup
 
-.PHONY: demo test test-lowest lint
+.PHONY: demo test test-lowest test-windows lint
 
 demo: .venv/installed
 	@$(BIN)/ocupipe demo
@@ -18,6 +19,10 @@ test-lowest:
 	$(LOWEST)/bin/pip install --quiet uv
 	$(LOWEST)/bin/uv pip install --quiet --python $(LOWEST)/bin/python --resolution lowest-direct -e '.[dev]'
 	$(LOWEST)/bin/pytest $(TESTS)
+
+# With the Windows builds of Python and of each dependency, under Wine. The script names the programs that it needs.
+test-windows:
+	scripts/test_windows.sh $(WINDOWS) $(TESTS)
 
 # mypy reads PyTorch's types, so this needs the train extra.
 lint: .venv/installed-dev .venv/installed-train
