@@ -119,6 +119,8 @@ def test_a_faulty_plugin_is_named_and_harms_only_the_pipeline_that_uses_it(tmp_p
 
 @pytest.mark.parametrize("named", ["in/plugins", "link"])
 def test_a_plugin_folder_inside_a_watched_one_is_refused(clinic, named):
+    if named == "link" and sys.platform == "win32":
+        pytest.skip("Wine cannot make symbolic links, and Windows needs a privilege for them")
     clinic.configure(plugin_dirs=[named])
     clinic.drop("plugins/dropped.py", b"open('ran', 'w')")
     if named == "link":

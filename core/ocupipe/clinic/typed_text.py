@@ -39,7 +39,7 @@ def past_time(given: str) -> str:
     try:
         parsed = datetime.fromisoformat(given.strip())
         time = iso_moment(parsed.astimezone() if parsed.tzinfo else parsed, with_time=len(given.strip()) > 10)
-    except ValueError:
+    except (ValueError, OSError, OverflowError):  # the last two: a time that this system cannot convert
         time = None
     if time is None or time[:10] > (date.today() + timedelta(days=1)).isoformat():
         raise UsageError(f"{given!r} is not a day in the past; write it as 2026-03-01 (year, month, day)")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import date, datetime, timedelta
 from typing import Literal, NamedTuple, get_args
@@ -213,7 +214,10 @@ def _instant(time: str | None, offset: str | None) -> str | None:
 
 
 def _local_time(instant: str) -> str:
-    return datetime.fromisoformat(instant).astimezone().replace(tzinfo=None).isoformat(timespec="seconds")
+    moment = datetime.fromisoformat(instant)
+    with suppress(OSError, OverflowError):  # Windows converts no time before 1970, and no system one after 9999
+        moment = moment.astimezone()
+    return moment.replace(tzinfo=None).isoformat(timespec="seconds")
 
 
 def _why_implausible(time: str, arrived: date) -> str | None:

@@ -90,4 +90,5 @@ def find_entries(
 
 def _start_of(day: date) -> str:
     """Return the start of a local day in UTC, as entries are stored."""
+    day = min(max(day, date(1971, 1, 1)), date(2999, 1, 1))  # Windows converts no time far outside these years
     return datetime.combine(day, time()).astimezone(UTC).isoformat(timespec="seconds")

@@ -153,6 +153,14 @@ def test_a_new_left_of_frame_applies_only_to_new_images(office):
     assert stored() == [("OD",), ("OS",)]
 
 
+@pytest.mark.parametrize("moment", ["19700101000000+0100", "99991231235959-1200"])
+def test_a_time_that_the_system_cannot_convert_is_a_conflict_and_stops_nothing(office, moment):
+    office.drop("a.dcm", photograph(1, AcquisitionDateTime=moment))
+    ((status, conflict),) = office.rows("SELECT status, conflict FROM results")
+    assert (status, f"time is {moment[:4]}" in conflict) == ("measured", True)
+
+
+@pytest.mark.skipif(not hasattr(time, "tzset"), reason="a process cannot change its time zone on Windows")
 def test_a_time_with_a_utc_offset_keeps_its_instant(office, monkeypatch):
     monkeypatch.setenv("TZ", "UTC")
     time.tzset()
