@@ -1,9 +1,9 @@
-"""Two Dask workers against two local ones, and what the coordinator spends on an image. It needs two idle cores.
+"""Two Dask workers against two local ones, and the processor time that the coordinator spends on an image.
 
-Scheduler, workers and command share this machine. Figures are taken from the twentieth result to the last.
+Scheduler, workers and command share this machine. The throughput needs two idle cores.
 """
 
-from common import data_parser, enlarged, print_header, print_row  # isort: skip
+from common import CLINIC_CONFIG, data_parser, print_header, print_row, write_photographs  # isort: skip
 
 import statistics
 import subprocess
@@ -11,6 +11,7 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from typing import NamedTuple
 
 import psutil
 
@@ -20,19 +21,37 @@ from support.cluster import Cluster
 WARM = 20
 
 
-def spent(processes: list[psutil.Process]) -> list[float]:
-    return [time.perf_counter(), *(sum(process.cpu_times()[:2]) for process in processes)]
+class Seconds(NamedTuple):
+    clock: float
+    command: float
+    scheduler: float
+    local_workers: float
 
 
-def per_image(root: Path, count: int, command: list[str], scheduler: psutil.Process) -> list[float]:
-    """Seconds by the clock, and processor seconds of the command and of the scheduler."""
+def spent(command: psutil.Process, scheduler: psutil.Process) -> Seconds:
+    own, schedulers, *workers = (sum(each.cpu_times()[:2]) for each in (command, scheduler, *command.children()))
+    ended_workers = sum(command.cpu_times()[2:4])
+    return Seconds(time.perf_counter(), own, schedulers, sum(workers) + ended_workers)
+
+
+def per_image(root: Path, count: int, command: list[str], scheduler: psutil.Process) -> Seconds:
+    """From the twentieth result on. The daemon takes in files far ahead, so its own time counts from its start."""
     with tempfile.TemporaryDirectory(dir=root) as site:
-        Path(site, "config.yaml").write_text("folders: [{path: ../in}]")
+        Path(site, "config.yaml").write_text(CLINIC_CONFIG)
         options = {"cwd": site, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+        started, marks, done, last = None, [], 0, count - WARM
         with psutil.Popen([sys.executable, "-m", "ocupipe", *command], **options) as process:
-            results = (line for line in process.stdout if b"measured" in line or b"ungradable" in line)
-            marks = [spent([process, scheduler]) for done, _ in enumerate(results, 1) if done in (WARM, count - 2)]
-    return [(after - before) / (count - 2 - WARM) for before, after in zip(*marks, strict=True)]
+            for line in process.stdout:
+                if b"watching" in line:
+                    started = spent(process, scheduler)
+                elif b"stopped" in line:
+                    daemon_seconds = sum(process.cpu_times()[:2]) - started.command
+                elif b"measured" in line or b"ungradable" in line:
+                    done += 1
+                    if done in (WARM, last):
+                        marks.append(spent(process, scheduler))
+    seconds = Seconds(*((after - before) / (last - WARM) for before, after in zip(*marks, strict=True)))
+    return seconds._replace(command=daemon_seconds / count) if started else seconds
 
 
 def main() -> None:
@@ -42,22 +61,20 @@ def main() -> None:
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         root = Path(scratch)
-        (root / "in").mkdir()
-        for file in sorted((options.data / "fundus/origa/images").iterdir())[: options.images]:
-            (root / "in" / file.name).write_bytes(enlarged(file, (3072, 2048)))
+        count = len(write_photographs(options.data, root / "in", options.images))
         cluster = Cluster(root)
         try:
             cluster.add_workers(2)
             print_header("Command", "Dask's throughput over local", "Command's cost", "Scheduler's cost", "Workers fed")
-            for command in (["run", "../in"], ["watch", "--once"]):
+            for command in (["run", "../in", "--pipeline", "fundus"], ["watch", "--once"]):
                 rounds = []
                 for _ in range(options.rounds):
                     local, dask = (
-                        per_image(root, options.images, command + where, cluster.scheduler)
+                        per_image(root, count, command + where, cluster.scheduler)
                         for where in (["--workers", "2"], ["--scheduler", cluster.address])
                     )
-                    analysis = 2 * local[0] - local[1]  # of two busy cores, all but the command's own part
-                    rounds.append([local[0] / dask[0], dask[1] / analysis, dask[2] / analysis])
+                    analysis = local.local_workers
+                    rounds.append([local.clock / dask.clock, dask.command / analysis, dask.scheduler / analysis])
                 throughput, own, schedulers = map(statistics.median, zip(*rounds, strict=True))
                 print_row([command[0], throughput, own, schedulers, int(1 / max(own, schedulers))])
         finally:

@@ -16,6 +16,8 @@ import psutil  # noqa: E402
 from ocupipe.config import Config  # noqa: E402
 from ocupipe.plugin.pipelines import PipelineCatalogue  # noqa: E402
 
+CLINIC_CONFIG = "folders: [{path: ../in, pipeline: fundus, name_template: '{patient:digits}_{date:%Y%m%d}_{eye}*'}]"
+
 
 def data_parser(description: str | None) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawTextHelpFormatter)
@@ -31,6 +33,15 @@ def enlarged(file: Path, size: tuple[int, int]) -> bytes:
     """The picture as a JPEG of `size`."""
     picture = cv2.imdecode(np.fromfile(file, np.uint8), cv2.IMREAD_COLOR)
     return cv2.imencode(".jpg", cv2.resize(picture, size, interpolation=cv2.INTER_CUBIC))[1].tobytes()
+
+
+def write_photographs(data: Path, folder: Path, count: int) -> list[Path]:
+    """Write ORIGA's images at 3072 × 2048 into a new folder, two for each patient, named for `CLINIC_CONFIG`."""
+    folder.mkdir()
+    for index, file in enumerate(sorted((data / "fundus/origa/images").iterdir())[:count]):
+        eye = "OS" if index % 2 else "OD"
+        (folder / f"{1000 + index // 2}_20260301_{eye}.jpg").write_bytes(enlarged(file, (3072, 2048)))
+    return sorted(folder.iterdir())
 
 
 def peak_bytes(process: psutil.Process) -> int:
