@@ -247,7 +247,7 @@ class SimulatedClinic:
         while tasks := self.ingest.next_tasks(8):
             for task in (each for each in tasks if not self.ingest.settle_from_earlier(each)):
                 self.pool.submit(task, self.ingest.job_for(task))
-                self.ingest.settle(*self.pool.collect(0)[0])
+                self.ingest.settle(self.pool.collect(0))
 
     def reprocess(self, pipeline, patient):
         return reprocess(self.clinic, self.pool.catalogue.get(pipeline), self.pool, patient=patient)
