@@ -69,7 +69,7 @@ class Instance:
             )
         except Exception:  # pydicom raises many kinds
             return None
-        return cls.of(uid, syntax, file.read_bytes(), limits) if writer.startswith("PYNETDICOM") else None
+        return cls.of(uid, syntax, file.read_bytes(), limits) if str(writer).startswith("PYNETDICOM") else None
 
 
 class Received(NamedTuple):

@@ -17,6 +17,7 @@ from ocupipe.store.claims import person_claims
 from ocupipe.store.database import fetch, fetch_for
 from ocupipe.store.follow_ups import follow_ups_of_patients
 from ocupipe.store.results import disputed_results, results_of_patients
+from ocupipe.store.reviews import exclusions_of
 from ocupipe.store.settings import stored_settings
 from ocupipe.store.visits import PlacementKey, comparisons_of, placements_of, statuses_of_visits, visits_by_patient
 
@@ -77,7 +78,10 @@ def contradicting_headers(connection: Connection, patient: str, results: Sequenc
         """The first image of the patient is trusted most. One that a grader had to confirm is trusted least."""
         return result.capture.patient_source == REVIEW, order.get(PlacementKey.of(result), math.inf)
 
-    witnesses = sorted((each for each in results if each.review != "rejected" and not each.shadow), key=trust)
+    # Rejecting one pipeline's result says nothing about whose image it is. Excluding the image does.
+    excluded = exclusions_of(connection, {each.capture.id for each in results if each.review == "rejected"})
+    not_excluded = [each for each in results if not (each.verdict and each.verdict.number in excluded)]
+    witnesses = sorted((each for each in not_excluded if not each.shadow), key=trust)
     registered: dict[str, list[str]] = defaultdict(list)
     sql = "SELECT field, value FROM patient_index p JOIN registered_claims ON patient_id = p.id WHERE p.patient = ?"
     for row in fetch(connection, sql, patient):

@@ -63,6 +63,12 @@ def captures_with_review(connection: Connection, number: int) -> set[int]:
     return {row.capture_id for row in fetch(connection, sql, number)}
 
 
+def exclusions_of(connection: Connection, capture_ids: Iterable[int]) -> set[int]:
+    """Return the number of each action that rejected one of these images under every pipeline."""
+    sql = "SELECT act FROM reviews WHERE capture_id IN KEYS AND action = 'rejected' AND pipeline IS NULL"
+    return {row.act for row in fetch_for(connection, sql, capture_ids)}
+
+
 def add_review(connection: Connection, capture_ids: Iterable[int], review: Review) -> None:
     row = {name: value for name, value in vars(review).items() if name != "number"} | {"act": review.number}
     for capture_id in sorted(capture_ids):

@@ -4,6 +4,7 @@ import shutil
 
 import pytest
 
+from ocupipe.clinic.erasing import forget
 from ocupipe.store.derived import derived_faults
 from support.clinic import PLUGINS
 from support.network import Office, Recorder
@@ -64,3 +65,11 @@ def test_a_removed_output_that_holds_a_wrong_figure_is_listed_while_the_visit_ca
     office.review("correct", RIGHT, HALF)
     office.ingest.report_health(0, {})
     assert office.outstanding() == [("failed", "its output was removed from the config")]
+
+
+def test_erasing_an_image_updates_the_visit_of_another_patient_in_which_it_was_signed(office):
+    office.drop_all({RIGHT: cup_file(1, 0.3), LEFT: cup_file(2, 0.3)})
+    office.sign()
+    office.review("correct_identity", RIGHT, "0820")
+    forget(office.clinic, "0820")
+    assert office.rows("SELECT reopened FROM visits") == [("an image that was signed is no longer in the record",)]

@@ -90,3 +90,12 @@ def test_a_referral_is_held_if_its_only_image_is_ungradable_and_has_another_name
     office.send(out := Recorder())
     assert "the identity of an image is in conflict" in problem
     assert (out.tried, office.outstanding("state")) == ([], [("held",)])
+
+
+def test_rejecting_the_first_result_does_not_make_a_strangers_image_trusted(office):
+    office.drop("a.dcm", photograph(1))
+    office.drop("b.dcm", photograph(2, PatientName="Other^Person", StudyDate="20260601"))
+    office.review("reject", "a.dcm")
+    assert office.rows("SELECT path FROM identity_problems") == [("b.dcm",)]
+    office.review("exclude", "a.dcm")
+    assert office.rows("SELECT path FROM identity_problems") == [("a.dcm",)]

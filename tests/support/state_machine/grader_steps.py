@@ -8,7 +8,10 @@ from support.plain_model import EYES, PIPELINES, SHADOW
 from support.state_machine.flag_checks import rivals_by_eye
 from support.state_machine.plain_grading import DECISIONS, Closure, Grading, retakes_asked, unmeasured
 from support.state_machine.simulated_clinic import outlines
+from support.state_machine.visit_checks import check_identities_are_unchanged
 from support.state_machine.world import DAYS, GRADERS, PATIENTS, VALUES
+
+_OF_ONE_RESULT = ("accept", "reject", "correct", "select")
 
 
 def _reviewing(is_suitable=lambda world, result: True):
@@ -21,11 +24,13 @@ def _reviewing(is_suitable=lambda world, result: True):
                 return False
             result, by = world.pick(results), world.pick(GRADERS)
             world.note(result.key, by)
-            shown = world.shown(result)
+            shown, before = world.shown(result), world.results
             action(world, result, by, Reviewer(world.clinic.clinic, by), shown)
             if world.chance(0.15):
                 with world.refused(Stale):  # rule 5
                     Reviewer(world.clinic.clinic, "Latecomer").reject(shown)
+            if action.__name__ in _OF_ONE_RESULT and result.review != "rejected":
+                return lambda: check_identities_are_unchanged(before, world.results)
             return None
 
         step.__name__ = action.__name__

@@ -106,3 +106,12 @@ def check_others_are_unchanged(before, results):
         now = by_key[then.key]
         assert (then.row.visit_id, then.row.eye) == (now.row.visit_id, now.row.eye), (then.row, now.row)
         assert then.row.conflict == now.row.conflict or then.review == "rejected" or not then.counts, (then, now.row)
+
+
+def check_identities_are_unchanged(before, results):
+    """Rule 2: an action on one result changes no image's visit, eye or conflict."""
+
+    def identities(found):
+        return {each.key: (each.row.visit_id, each.row.eye, each.row.conflict) for each in found}
+
+    assert identities(before) == identities(results)

@@ -23,6 +23,12 @@ from ocupipe.store.statistics import discard_stored_statistics
 
 _CAPTURES_PER_STEP = 500
 _PAUSE_FOR_OTHER_WRITERS = 0.005
+# An image may have been signed under one patient, and then given to another.
+_SIGNED_UNDER = """
+SELECT DISTINCT r.capture_id, p.patient FROM signed_results r CROSS JOIN signatures s ON s.id = r.signature_id
+CROSS JOIN visit_index v ON v.id = s.visit_id CROSS JOIN patient_index p ON p.id = v.patient_id
+WHERE r.capture_id IN KEYS
+"""
 
 
 class _Filed(NamedTuple):
@@ -79,8 +85,10 @@ def refresh_analysed(connection: Connection, capture_ids: Collection[int]) -> No
 
 def remove_captures(connection: Connection, capture_ids: Iterable[int]) -> None:
     if removed := _filed(connection, capture_ids):
-        fetch_for(connection, "DELETE FROM captures WHERE id IN KEYS", [each.capture_id for each in removed])
-        refresh(connection, [], removed)
+        ids = [each.capture_id for each in removed]
+        once_signed = [_Filed(row.capture_id, None, row.patient) for row in fetch_for(connection, _SIGNED_UNDER, ids)]
+        fetch_for(connection, "DELETE FROM captures WHERE id IN KEYS", ids)
+        refresh(connection, [], [*removed, *once_signed])
 
 
 def _filed(connection: Connection, capture_ids: Iterable[int]) -> list[_Filed]:
