@@ -27,6 +27,7 @@ from ocupipe.engine.pool.interface import Pool
 from ocupipe.plugin.pipelines import PipelineCatalogue
 from ocupipe.plugin.registry import Registry
 from ocupipe.store.deliveries import output_summaries
+from ocupipe.store.opening import open_database
 from ocupipe.store.settings import config_problem
 from support.plain_model import PIPELINES, Image, Version
 
@@ -144,7 +145,7 @@ class SimulatedClinic:
         Clock.moment = _FIRST_MOMENT
         self.root, self._empty_databases = root, empty_databases
         self.files = {"fundus": {}, "goggles": {}}
-        self.clinic = self.ingest = self.reader = None
+        self.clinic = self.ingest = self.reader = self._database = None
         self._inodes, self._seconds_ahead = 0, 0
         root.mkdir()
 
@@ -160,18 +161,22 @@ class SimulatedClinic:
         Clock.moment += timedelta(**how_long)
 
     def start(self, settings):
-        self.stop()
+        """Unless it was stopped, it keeps its connections, so that each statement is compiled only once."""
         self.config_file.write_text(json.dumps(settings))
         config = load_config(self.config_file)
         if not config.database.exists():
             self._make_database(config.database)
+        if self._database is None:
+            self._database = open_database(config)
+            self.reader = sqlite3.connect(config.database, isolation_level=None)
         self.pool = SimulatedPool(PipelineCatalogue(config))
-        self.ingest = Ingest(config, {name: self.pool.catalogue.get(name) for name in config.pipelines_in_use})
+        with (
+            patch("ocupipe.clinic.ingest.open_database", lambda *_, **__: self._database),
+            patch("ocupipe.clinic.session.open_database", lambda *_, **__: self._database),
+        ):
+            self.ingest = Ingest(config, {name: self.pool.catalogue.get(name) for name in config.pipelines_in_use})
+            self.clinic = Clinic(config)
         self.sources = dict(zip(self.files, self.ingest.folders, strict=True))
-        self.clinic = Clinic(config)
-        self.ingest.close()
-        self.ingest.database = self.clinic.database  # so that each statement is compiled only once
-        self.reader = sqlite3.connect(config.database, isolation_level=None)
         self._workers = {}
         self._scan()
 
@@ -186,9 +191,9 @@ class SimulatedClinic:
         file.write_bytes(self._empty_databases[0])
 
     def stop(self):
-        for opened in filter(None, (self.reader, self.ingest, self.clinic)):
+        for opened in filter(None, (self.reader, self._database)):
             opened.close()
-        self.clinic = self.ingest = self.reader = None
+        self.clinic = self.ingest = self.reader = self._database = None
 
     def _scan(self):
         for source, files in self.files.items():
