@@ -11,7 +11,7 @@ from support.bench import Bench
 from support.clinic import eventually, json_lines, ocupipe
 from support.cluster import Cluster
 from support.pictures import dicom, encoded
-from support.recordings import LIGHT_AT, cine, eye
+from support.recordings import LIGHT_AT, cine, eye, swinging, write_video
 
 SCALE = 11.7 / 105
 NAMED = {"name_pattern": r"(?P<patient>\d+)_(?P<date>\d{8})(?:_(?P<eye>OD|OS))?", "pipeline": ["ir"]}
@@ -118,6 +118,17 @@ def test_a_video_whose_pupil_does_not_react_is_flagged_and_shows_the_frame_that_
     assert result_pixels(bench.clinic, bench.result("OD.dcm", "ir"))[122, 165, 0] < 30
     with pytest.raises(UsageError, match="no outlines"):
         bench.review("correct", "OD.dcm", {}, pipeline="ir")
+
+
+def test_a_relative_afferent_defect_is_flagged_in_the_queue_and_names_its_eye(bench, tmp_path):
+    bench.configure({"flashes": [{"at_s": 1, "eye": "OD"}, {"at_s": 4, "eye": "OS"}]})
+    frames = map(eye, swinging(np.arange(0, 6.5, 0.1), [1, 4], [0.15, 0.3]))
+    bench.drop("7_20260301_OS.avi", write_video(tmp_path / "a.avi", frames, 10).read_bytes())
+    record = line(bench, "OS.avi")
+    assert record["measurements"]["rapd_score"] == pytest.approx(-3, abs=0.3)
+    (queued,) = bench.clinic.listing("queue", Filters())
+    assert record["flags"] == "relative afferent defect in OD"
+    assert record["flags"] in queued["flags"]
 
 
 @pytest.mark.parametrize("mm_per_pixel", [0.2646, 0.025])

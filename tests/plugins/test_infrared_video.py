@@ -170,7 +170,7 @@ def test_the_time_limit_follows_the_length(shipped, recording):
 
 
 def test_what_shows_no_pupil_or_suits_no_pipeline_is_ungradable(shipped, recording):
-    assert "only still pictures" in outcome(shipped, recording.read_bytes(), "fundus").reason
+    assert "only still images" in outcome(shipped, recording.read_bytes(), "fundus").reason
     (shut,) = outcome(shipped, cine([eye(np.nan)] * 10), "auto").eyes
     assert (shut.status, shut.subject) == ("ungradable", "ir-video")
 

@@ -112,6 +112,29 @@ def test_a_clip_that_starts_during_the_constriction_never_has_an_absent_reflex(s
     assert response(TIMES, reflex(np.minimum(TIMES + start_s, 2)), light_at_s).reacts is not False
 
 
+def test_the_slow_end_of_a_constriction_is_not_taken_for_a_fixed_pupil():
+    diameters = 40 * (1 + 0.07 * np.exp(-TIMES / 0.4)) * (1 + np.random.default_rng(0).normal(0, 0.008, len(TIMES)))
+    assert response(TIMES, diameters, 0).reacts is not False
+
+
+def test_a_steep_drift_does_not_move_the_baseline_or_the_onset():
+    found = response(TIMES, reflex(TIMES) + 8 * np.maximum(LIGHT_AT + LATENCY - TIMES, 0))
+    assert found.baseline == pytest.approx(WIDEST, rel=0.02)
+    assert found.latency_s == pytest.approx(LATENCY, abs=0.03)
+
+
+def test_a_long_latency_is_not_pulled_to_the_usual_one():
+    diameters = reflex(TIMES - 0.3) + np.random.default_rng(0).normal(0, 0.15, len(TIMES))
+    assert response(TIMES, diameters).latency_s == pytest.approx(LATENCY + 0.3, abs=0.03)
+
+
+def test_without_a_schedule_weak_responses_are_counted_only_beside_a_distinct_one():
+    times = np.arange(0, 15, 1 / 30)
+    for shares, count in (([0.25, 0.07] * 2, 4), ([0.07] * 4, 0)):
+        result = reaction(times, swinging(times, [1, 4.5, 8, 11.5], shares), None)
+        assert (len(result.responses), result.main.reacts) == (count, True if count else None)
+
+
 @pytest.mark.parametrize("light_at_s", [0.05, 1.7, 2, 3])
 def test_a_wrong_time_of_the_light_gives_neither_verdict(light_at_s):
     result = reaction(TIMES, reflex(TIMES), light_at_s)

@@ -143,11 +143,14 @@ def _plotted(pupil: _Pupil, reaction: Reaction, score: float | None, setup: Setu
         moments |= {"onset": seen[0].onset_s, "least": seen[0].least_at_s}
     elif not setup.flashes:
         moments |= {f"onset {number}": response.onset_s for number, response in enumerate(seen, start=1)}
+    title = reaction.summary
+    if {"OD", "OS"} <= {flash.eye for flash in setup.flashes}:
+        title += ". The RAPD score is unknown" if score is None else f". RAPD score {score:+z.2f}"
     curves = [response.curve for response in reaction.responses if response.curve]
     return Trace(
         pupil.times_s,
         {"pupil_diameter_px": pupil.diameters},
-        reaction.summary if score is None else f"{reaction.summary}. RAPD score {score:+z.2f}",
+        title,
         {label: time_s for label, time_s in moments.items() if time_s is not None and time_s <= pupil.times_s[-1]},
         {"blink": pupil.blinks},
         [(curve.times_s, np.where(pupil.trace.seen_at(curve.times_s), curve.best, np.nan)) for curve in curves],

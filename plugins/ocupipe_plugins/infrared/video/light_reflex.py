@@ -16,13 +16,15 @@ from ocupipe_plugins.infrared.video.response_curve import CONSTRICTION_S, STEP_S
 
 LEAST_REFLEX = 0.05
 """A pupil reacts to a known light if it narrows by more than this share."""
-_LEAST_UNSCHEDULED, _LEAST_UNSCHEDULED_SPEED = 0.08, 0.15
+_LEAST_DISTINCT, _LEAST_DISTINCT_SPEED = 0.08, 0.15
 """Without the light's time: the share, and the share in a second, that distinguish a response from hippus."""
+_LEAST_FURTHER, _LEAST_FURTHER_SPEED = 0.06, 0.12
+"""The same for further responses, after a distinct one has shown that a light test is in progress."""
 _EARLIEST_ONSET_S, _LATEST_ONSET_S = 0.05, 0.8
 _LONGEST_GAP_S = 0.201
 """The longest time without a pupil across which a curve is trusted: a fifth of a second, and rounding."""
-_PEAK_STEPS = 24
-"""The peak speed is the mean over a fifth of a second."""
+_PEAK_STEPS, _ONSET_STEPS = 24, 12
+"""The peak speed is the mean over a fifth of a second. The onset is extrapolated from the steepest tenth."""
 _CONSTRICTED, _REDILATED, _RECOVERED = 0.91, (0.1, 0.5), 0.75
 """Shares of the amplitude. The mean speeds run to and between them, as the trough is too flat to time."""
 _FLAT = 0.02
@@ -50,6 +52,8 @@ class Response:
     dilation_speed: float | None = None
     t75_s: float | None = None
     curve: FittedCurve | None = field(default=None, repr=False)
+    is_distinct: bool = False
+    """Whether it is large and fast enough to count as a reflex even if no light is known."""
 
     @property
     def least(self) -> float | None:
@@ -92,6 +96,11 @@ class PupilTrace:
         values = median_filter(self.smooth[during], 31, mode="nearest")
         return float(1 - values.min() / values.max())
 
+    def narrowing(self, start_s: float, stop_s: float) -> float:
+        """Return the fall from the diameter at `start_s` to the least before `stop_s`, as a share of the first."""
+        values = median_filter(self.smooth[(self.grid_s >= start_s) & (self.grid_s <= stop_s)], 31, mode="reflect")
+        return float(1 - values.min() / values[0]) if len(values) else 0.0
+
     def widens_to(self, level: float, start_s: float, stop_s: float) -> float | None:
         """Return when the pupil first widens to a diameter after `start_s`, if that was seen."""
         during = np.flatnonzero((self.grid_s >= start_s) & (self.grid_s <= stop_s))
@@ -113,7 +122,7 @@ def find_responses(trace: PupilTrace) -> list[Response]:
     reach = round(0.25 / STEP_S)
     padded = np.pad(trace.smooth, reach, "edge")
     falls = 1 - padded[2 * reach :] / padded[: -2 * reach]
-    peaks = find_peaks(falls, 0.5 * _LEAST_UNSCHEDULED, distance=round(0.9 / STEP_S), prominence=0.035)[0]
+    peaks = find_peaks(falls, 0.5 * _LEAST_FURTHER, distance=round(0.9 / STEP_S), prominence=0.03)[0]
     steepest = trace.grid_s[peaks].tolist()
 
     def measured(candidates: list[float]) -> dict[float, Response]:
@@ -126,7 +135,8 @@ def find_responses(trace: PupilTrace) -> list[Response]:
     # A candidate that was no response must not cut short the one before it.
     if 0 < len(found) < len(steepest):
         found = measured(list(found))
-    return [response for response in found.values() if response.reacts]
+    responses = [response for response in found.values() if response.reacts]
+    return responses if any(response.is_distinct for response in responses) else []
 
 
 class _Landmarks(NamedTuple):
@@ -146,13 +156,11 @@ class _Landmarks(NamedTuple):
 def _landmarks(times_s: Array, curve: Array, baseline: float, start_s: float, seen: Array) -> _Landmarks:
     during = (times_s >= start_s - STEP_S) & (times_s <= start_s + CONSTRICTION_S)
     times, depths = times_s[during], np.maximum(baseline - curve[during], 0)
-    trough = int(depths.argmax())
-    amplitude = float(depths[trough])
-    speeds = (depths[_PEAK_STEPS:] - depths[:-_PEAK_STEPS]) / (_PEAK_STEPS * STEP_S)
-    steepest = int(speeds[: trough + 1].argmax())
-    peak_speed = max(float(speeds[steepest]), 1e-9 * baseline)
+    amplitude = float(depths.max())
+    steepest, peak_speed = _steepest_chord(depths, _PEAK_STEPS)
+    first, first_speed = _steepest_chord(depths, _ONSET_STEPS)
     # A response starts gradually, so its onset is taken where its steepest chord meets the baseline.
-    onset_s = max(float(times[steepest] - depths[steepest] / peak_speed), start_s)
+    onset_s = max(float(times[first] - depths[first] / first_speed), start_s)
     narrowed_s = float(times[np.argmax(depths >= _CONSTRICTED * amplitude)])
     return _Landmarks(
         baseline=baseline,
@@ -167,13 +175,18 @@ def _landmarks(times_s: Array, curve: Array, baseline: float, start_s: float, se
     )
 
 
+def _steepest_chord(depths: Array, steps: int) -> tuple[int, float]:
+    """Return the index at which the steepest chord before the trough starts, and its speed, which is positive."""
+    speeds = (depths[steps:] - depths[:-steps]) / (steps * STEP_S)
+    start = int(speeds[: depths.argmax() + 1].argmax())
+    return start, max(float(speeds[start]), 1e-9)
+
+
 def _measure(
     trace: PupilTrace, earliest_s: float, latest_s: float, until_s: float, light_at_s: float | None = None
 ) -> Response:
     latest_s = min(latest_s, until_s - 0.25)
-    curve = (
-        fit_response(trace.times_s, trace.diameters, earliest_s, latest_s, until_s) if latest_s > earliest_s else None
-    )
+    curve = fit_response(trace.times_s, trace.diameters, earliest_s, latest_s, until_s, light_at_s)
     if curve is None:
         return Response(light_at_s=light_at_s)
     seen = trace.seen_at(curve.times_s)
@@ -200,7 +213,7 @@ def _measure(
     has_share = (trough_seen or settled_seen) and error.share <= _SHARE_TOLERANCE
     has_mean_speed = has_onset and has_share and error.mean_speed <= _SPEED_TOLERANCE * best.mean_speed
     has_peak_speed = onset_seen and error.peak_speed <= _SPEED_TOLERANCE * best.peak_speed
-    turns = best.least_at_s < min(curve.onset_s + CONSTRICTION_S, until_s) - 0.1
+    turns = best.least_at_s < min(curve.onset_s + CONSTRICTION_S, curve.times_s[-1]) - 0.1
     has_trough = has_share and trough_seen and turns and error.least_at_s <= _TROUGH_TOLERANCE_S
     dilation_speed, t75_s = _recovery(trace, best, until_s) if has_trough else (None, None)
     return Response(
@@ -217,6 +230,7 @@ def _measure(
         dilation_speed=dilation_speed,
         t75_s=t75_s,
         curve=curve,
+        is_distinct=_is_distinct(best, error),
     )
 
 
@@ -225,9 +239,14 @@ def _is_abrupt(trace: PupilTrace, best: _Landmarks, error: _Landmarks) -> bool:
     return (
         trace.seen_share(max(best.onset_s - 0.7, 1e-6), best.steepest_s) == 1
         and best.onset_s >= 0.1
-        and best.seen_share >= max(_LEAST_UNSCHEDULED, 5 * error.seen_share)
-        and best.peak_speed - error.peak_speed >= _LEAST_UNSCHEDULED_SPEED * best.baseline
+        and best.seen_share >= max(_LEAST_FURTHER, 3 * error.seen_share)
+        and best.peak_speed >= _LEAST_FURTHER_SPEED * best.baseline
     )
+
+
+def _is_distinct(best: _Landmarks, error: _Landmarks) -> bool:
+    is_large = best.seen_share >= max(_LEAST_DISTINCT, 5 * error.seen_share)
+    return is_large and best.peak_speed - error.peak_speed >= _LEAST_DISTINCT_SPEED * best.baseline
 
 
 def _reacts_to_light(
@@ -240,7 +259,9 @@ def _reacts_to_light(
         return True
     watched = trace.seen_share(light_at_s + 0.4, min(light_at_s + 1.4, until_s)) >= 0.5
     is_small = best.share <= LEAST_REFLEX and best.seen_share + 2 * error.seen_share <= 1.6 * LEAST_REFLEX
-    return False if watched and is_small else None
+    # The fit takes a constriction that began before the light, or before the video, for a drift of the baseline.
+    is_still = trace.narrowing(light_at_s, min(light_at_s + CONSTRICTION_S, until_s)) <= LEAST_REFLEX
+    return False if watched and is_small and is_still else None
 
 
 def _recovery(trace: PupilTrace, best: _Landmarks, until_s: float) -> tuple[float | None, float | None]:

@@ -10,14 +10,14 @@ import numpy as np
 
 from ocupipe import Flash
 from ocupipe_plugins.infrared.video.light_reflex import LEAST_REFLEX, PupilTrace, Response, find_responses, responses_to
-from ocupipe_plugins.infrared.video.response_curve import STEP_S
+from ocupipe_plugins.infrared.video.response_curve import STEP_S, USUAL_LATENCY_S
 
-_USUAL_LATENCY_S = 0.25
 _ONSET_AFTER_LIGHT_S = (0.0, 0.9)
 _MISTIMED_WITHIN_S = 2.5
 _LEAST_SHARE = 0.01
 """A smaller response counts as this much in the RAPD score, which is a ratio."""
-_RAPD_TOLERANCE = 0.4
+_RAPD_TOLERANCE = 0.6
+"""A less certain score is reported only if it clearly differs from zero. The fit overstates errors about twofold."""
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Reaction:
 def reactions(traces: Sequence[PupilTrace], flashes: Sequence[Flash]) -> list[Reaction]:
     """Return the result for each of one or two pupils that were recorded together."""
     found = [find_responses(trace) for trace in traces]
-    onsets_s = sorted(response.onset_s or 0 for responses in found for response in responses)
+    onsets_s = sorted(response.onset_s or 0 for own in found for response in own if response.is_distinct)
     if flashes:
         results = [_to_flashes(trace, [flash.at_s for flash in flashes], onsets_s) for trace in traces]
     else:
@@ -70,7 +70,7 @@ def _unscheduled(trace: PupilTrace, found: Sequence[Response], onsets_s: Sequenc
         main = _strongest(found)
         return Reaction(found, main, _summary(main, found))
     if onsets_s:  # light in either eye narrows both pupils, so the other pupil shows when a response was due
-        due = responses_to(trace, [onset_s - _USUAL_LATENCY_S for onset_s in onsets_s])
+        due = responses_to(trace, [onset_s - USUAL_LATENCY_S for onset_s in onsets_s])
         due = [replace(response, light_at_s=None, latency_s=None) for response in due]
         main = _strongest(due)
         return Reaction(due, main, _summary(main, due))
@@ -112,7 +112,7 @@ def _fixed_beside(trace: PupilTrace, fellow: PupilTrace) -> Response | None:
 def rapd_score(results: Sequence[Reaction], flashes: Sequence[Flash]) -> float | None:
     """Return 10 log10(od / os), where each is the constriction share when that eye is lit.
 
-    This is the amplitude score of automated pupillometers. It is positive for a defect in the left eye, and is
+    This is the amplitude score of the RAPDx pupillometer. It is positive for a defect in the left eye, and is
     averaged over the pupils that react. Returns None unless the responses to both eyes were measured precisely.
     """
     scores = [score for result in results if result.main.reacts and (score := _score_of_pupil(result, flashes))]

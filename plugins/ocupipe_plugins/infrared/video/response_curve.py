@@ -19,6 +19,10 @@ from ocupipe import Array
 STEP_S = 1 / 120
 CONSTRICTION_S = 2.0
 """How long after the onset the smallest diameter is sought."""
+USUAL_LATENCY_S, _LATENCY_SPREAD = 0.25, 0.5
+"""The prior of a latency: its median, and the standard deviation of its logarithm. 95% lies from 0.09 to 0.67 s."""
+_SHAPE_SPREAD = 0.7
+"""The prior of the shape is narrower than the family, whose extremes are rare."""
 _BASELINE_S, _LONGEST_S = 0.5, 3.2
 _COMPONENTS, _DRAWS = 16, 64
 _NOISE_LASTS_S = 0.6
@@ -46,15 +50,20 @@ class FittedCurve:
 
 
 def fit_response(
-    times_s: Array, diameters: Array, earliest_s: float, latest_s: float, until_s: float
+    times_s: Array,
+    diameters: Array,
+    earliest_s: float,
+    latest_s: float,
+    until_s: float,
+    light_at_s: float | None = None,
 ) -> FittedCurve | None:
     """Fit a response whose onset is between `earliest_s` and `latest_s`, to the finite `diameters` up to `until_s`.
 
-    Returns None if there are too few frames.
+    Returns None if there are too few frames, or no time for an onset.
     """
-    start_s = earliest_s - _BASELINE_S
-    used = (times_s >= start_s) & (times_s <= min(until_s, earliest_s + CONSTRICTION_S + 0.4))
-    if used.sum() < 6:
+    start_s, stop_s = earliest_s - _BASELINE_S, min(until_s, earliest_s + CONSTRICTION_S + 0.4)
+    used = (times_s >= start_s) & (times_s <= stop_s)
+    if used.sum() < 6 or latest_s <= earliest_s:
         return None
     scale = float(np.median(diameters[used]))
     times, values = times_s[used], diameters[used] / scale
@@ -62,17 +71,21 @@ def fit_response(
     design = _design(times, onsets)
     frames_per_error = max(_NOISE_LASTS_S / float(np.median(np.diff(times))), 1)
     amplitude, trust = float(np.ptp(np.percentile(values, [5, 95]))), np.ones(len(times))
-    noise = _LEAST_NOISE
+    noise, drift = _LEAST_NOISE, _USUAL_DRIFT
     for _ in range(4):
-        shape_spread = max(amplitude, _LEAST_AMPLITUDE) * max(noise / _STIFFEST_NOISE, 1)
-        spread = np.r_[10, _USUAL_DRIFT, 10, np.full(_COMPONENTS, shape_spread)]
+        shape_spread = _SHAPE_SPREAD * max(amplitude, _LEAST_AMPLITUDE) * max(noise / _STIFFEST_NOISE, 1)
+        spread = np.r_[10, drift, 10, np.full(_COMPONENTS, shape_spread)]
         coefficients, precision, evidence = _regress(design, values, trust / (frames_per_error * noise**2), spread)
         residuals = values - evidence @ (design @ coefficients[..., None])[..., 0]
         amplitude = float(evidence @ np.abs(coefficients[:, 2]))
+        drift = max(abs(float(evidence @ coefficients[:, 1])) / 2, _USUAL_DRIFT)  # a steep drift is rare, but real
         noise = max(1.4826 * float(np.median(np.abs(residuals))), _LEAST_NOISE)
         trust = 1 / (1 + (residuals / _OUTLIER) ** 2)
 
-    grid = np.arange(start_s, min(until_s, latest_s + CONSTRICTION_S), STEP_S)
+    if light_at_s is not None:
+        evidence = evidence * np.exp(-0.5 * (np.log((onsets - light_at_s) / USUAL_LATENCY_S) / _LATENCY_SPREAD) ** 2)
+        evidence /= evidence.sum()
+    grid = np.arange(start_s, stop_s, STEP_S)
     picked = np.minimum(np.searchsorted(evidence.cumsum(), (np.arange(_DRAWS) + 0.5) / _DRAWS), len(onsets) - 1)
     basis, normal = _design(grid, onsets[picked]), np.random.default_rng(0).normal(size=(_DRAWS, len(spread), 1))
     deviations = np.linalg.solve(np.linalg.cholesky(precision[picked]).transpose(0, 2, 1), normal)
