@@ -67,7 +67,8 @@ PIPELINES: dict[str, dict[str, Any]] = {
         "method": "iris-edges",
         "locator": "eye-finder",
         "channels": ["intensity", "canny", "anisotropic-diffusion"],
-        "edges": "structured-forest",
+        # Every tree at a quarter of the places is as accurate as the paper's setting, with half as many votes.
+        "edges": {"use": "structured-forest", "stride": 4, "trees_per_location": 8},
         "ellipse": "ransac",
         "gates": _gates(0.25),
     },

@@ -40,17 +40,17 @@ def trace_eye(maps: EdgeMaps, window: Window, guess: Ellipse, fitter: EllipseFit
 
 def _sample(strength: Array, x: Array, y: Array) -> Array:
     x, y = np.broadcast_arrays(x, y)
-    across, down = (values.reshape(-1, x.shape[-1]).astype(np.float32) for values in (x, y))
-    return cv2.remap(strength.astype(np.float32), across, down, cv2.INTER_LINEAR).reshape(x.shape)
+    across, down = (values.reshape(-1, x.shape[-1]).astype(np.float32, copy=False) for values in (x, y))
+    return cv2.remap(strength.astype(np.float32, copy=False), across, down, cv2.INTER_LINEAR).reshape(x.shape)
 
 
 def _best_circle(strength: Array, near: Ellipse, reach_x: float, reach_y: float, radii: Array) -> Ellipse:
     grid = np.meshgrid(near.x + np.arange(-reach_x, reach_x, 3), near.y + np.arange(-reach_y, reach_y, 3), radii)
-    x, y, radius = (values.reshape(-1, 1) for values in grid)
-    turns = np.linspace(0, 2 * np.pi, 32, endpoint=False)
+    x, y, radius = (values.ravel().astype(np.float32) for values in grid)
+    turns = np.linspace(0, 2 * np.pi, 32, endpoint=False, dtype=np.float32)[:, None]
     along = _sample(cv2.GaussianBlur(strength, (0, 0), 2), x + radius * np.cos(turns), y + radius * np.sin(turns))
-    best = (along.sum(axis=1) * radius[:, 0] ** 0.25).argmax()  # of two equal rings, a glint is the smaller
-    return Ellipse(float(x[best, 0]), float(y[best, 0]), 2 * float(radius[best, 0]), 2 * float(radius[best, 0]))
+    best = (along.sum(axis=0) * radius**0.25).argmax()  # of two equal rings, a glint is the smaller
+    return Ellipse(float(x[best]), float(y[best]), 2 * float(radius[best]), 2 * float(radius[best]))
 
 
 def _ridge(strength: Array, x: Array, y: Array) -> tuple[Array, Array]:
@@ -76,25 +76,26 @@ def _margin(maps: EdgeMaps, iris: Ellipse, side: int) -> Margin | None:
     size = iris.major
     heights = np.arange(-0.04 if side < 0 else 0.12, 0.85, 0.015)
     grid = np.meshgrid(heights, np.arange(-0.36, 0.37, 0.06), np.arange(0.1 if side < 0 else 0, 0.71, 0.1))
-    height, slope, bend = (values.reshape(-1, 1) for values in grid)
+    height, slope, bend = (values.ravel() for values in grid)
+    parabolas = np.column_stack([iris.y + size * side * height, size * slope, -size * side * bend]).astype(np.float32)
 
     def curves(across: Array, which: slice | int = slice(None)) -> tuple[Array, Array]:
-        down = side * (height[which] - bend[which] * across**2) + slope[which] * across
-        return iris.x + size * across, iris.y + size * down
+        powers = np.array([np.ones_like(across), across, across**2], np.float32)
+        return (iris.x + size * across).astype(np.float32), parabolas[which] @ powers
 
     def in_frame(x: Array, y: Array) -> Array:
         return np.asarray((x > 0) & (x < maps.eyelid.shape[1]) & (y > 0) & (y < maps.eyelid.shape[0]))
 
     across = np.linspace(-0.7, 0.7, 36)
     blurred = np.sqrt(cv2.GaussianBlur(maps.eyelid.astype(np.float32), (0, 0), 2))
-    scores = _sample(blurred, *curves(across)).mean(axis=1)
+    scores = _sample(blurred, *curves(across)) @ np.full(len(across), 1 / len(across), np.float32)
     # A crease looks like a lid. But a lid that far out would bare more of the limbus than the map shows.
     turns = np.linspace(0.1, np.pi - 0.1, 24)
     rim_x, rim_y = iris.x + size * np.cos(turns) / 2, iris.y + side * size * np.sin(turns) / 2
     limbus = _sample(cv2.dilate(maps.limbus, np.ones((9, 9), np.uint8)), rim_x, rim_y)
     shows = np.clip(np.sqrt(limbus) - _CLEAR_LIMBUS**0.5, -5, 1) * in_frame(rim_x, rim_y)
-    bared = side * (curves(np.cos(turns) / 2)[1] - rim_y) > 0
-    best = int((scores + (bared * shows).mean(axis=1)).argmax())
+    bared = side * (curves(np.cos(turns) / 2)[1] - rim_y.astype(np.float32)) > 0
+    best = int((scores + bared @ (shows / len(shows)).astype(np.float32)).argmax())
     x, y = curves(np.arange(-0.9, 0.9, 1 / size), best)
     points, strengths = _ridge(maps.eyelid, x[:, None], y[:, None] + np.arange(-7, 8))
     # Some curve always scores best. A lid is one that the map supports wherever it crosses the iris in the frame.

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, lru_cache
 
 import cv2
 import numpy as np
@@ -24,7 +24,7 @@ from ocupipe_plugins.infrared.mask import BOUNDARIES
 
 _GAIN = 1.5  # votes scatter over a few pixels, so even a sure edge gets only part of them
 _BITS_SET = np.array([byte.bit_count() for byte in range(256)], np.uint8)
-_BITS = np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1).astype(np.float32)
+_BITS_AS_BYTES = np.unpackbits(np.arange(256, dtype=np.uint8)).view(np.uint64)
 _feature_table = cache(feature_table)
 
 
@@ -32,10 +32,7 @@ def detect_edges(
     grey: Array, channels: Sequence[Channels], weights: Weights, *, stride: int, trees_per_location: int, medoid: bool
 ) -> EdgeMaps:
     stack = stack_of(planes_of(grey, channels), weights["ranges"])
-    table = _feature_table(stack.shape[2] // 2).astype(np.int32)
-    steps = np.array(stack.strides, np.int32)
-    subtracts = table[:, 5] >= 0
-    offsets = np.column_stack([table[:, :3] @ steps, subtracts * (table[:, 3:] @ steps), subtracts]).astype(np.uint32)
+    offsets = _feature_offsets(*stack.shape[1:])
     maps = {}
     for name in BOUNDARIES:
         roots, feature, threshold, following, edges, pairs = (
@@ -49,6 +46,14 @@ def detect_edges(
         share = votes[: grey.shape[0], : grey.shape[1]] / np.float32(leaves.shape[2] * (LABEL / stride) ** 2)
         maps[name] = cv2.convertScaleAbs(triangle_blur(share, 1), alpha=255 * _GAIN)
     return EdgeMaps(**maps)
+
+
+@lru_cache(16)
+def _feature_offsets(columns: int, planes: int) -> Array:
+    """Return (features, 3): the offsets of two values in a stack, and 1 if the second is subtracted."""
+    table, steps = _feature_table(planes // 2), np.array([columns * planes, planes, 1])
+    subtracts = table[:, 5] >= 0
+    return np.column_stack([table[:, :3] @ steps, subtracts * (table[:, 3:] @ steps), subtracts]).astype(np.uint32)
 
 
 @compiled()
@@ -112,15 +117,22 @@ def _medoids(leaves: Array, pairs: Array) -> Array:
 @compiled()
 def _sum_patches(leaves: Array, edges: Array, stride: int) -> Array:
     """Votes for each pixel, on a canvas that starts half a label before the image."""
-    votes = np.zeros((leaves.shape[0] * stride + LABEL, leaves.shape[1] * stride + LABEL), np.float32)
-    words = edges.view(np.uint64)
-    for row, column, voter in np.ndindex(leaves.shape):
-        leaf = leaves[row, column, voter]
-        for word in range(words.shape[1]):
-            if words[leaf, word]:  # most patches hold no edge
-                for byte in range(8 * word, 8 * word + 8):
-                    y, x = row * stride + 8 * byte // LABEL, column * stride + 8 * byte % LABEL
-                    line, bits = votes[y, x : x + 8], _BITS[edges[leaf, byte]]
-                    for bit in range(8):
-                        line[bit] += bits[bit]
+    votes = np.zeros((leaves.shape[0] * stride + LABEL, leaves.shape[1] * stride + LABEL), np.uint16)
+    flat, pitch = votes.ravel(), votes.shape[1]
+    words, sums = edges.view(np.uint64), np.zeros(edges.shape[1], np.uint64)
+    patch = sums.view(np.uint8)  # the votes at one place, added eight pixels at a time
+    for row, column in np.ndindex(leaves.shape[:2]):
+        has_edge = False
+        for voter in range(leaves.shape[2]):
+            leaf = np.uint32(leaves[row, column, voter])
+            if words[leaf, 0] | words[leaf, 1] | words[leaf, 2] | words[leaf, 3]:  # most patches hold no edge
+                has_edge = True
+                for byte in range(LABEL * LABEL // 8):
+                    sums[byte] += _BITS_AS_BYTES[edges[leaf, byte]]
+        if has_edge:
+            for y in range(LABEL):
+                start = (row * stride + y) * pitch + column * stride
+                for x in range(LABEL):
+                    flat[np.uint64(start + x)] += patch[y * LABEL + x]
+            sums[:] = 0
     return votes

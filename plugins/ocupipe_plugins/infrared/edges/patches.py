@@ -51,7 +51,10 @@ def planes_of(grey: Array, channels: Sequence[Channels]) -> Array:
         for plane in np.moveaxis(np.atleast_3d(computed), 2, 0):
             half = cv2.resize(plane, None, fx=1 / SHRINK, fy=1 / SHRINK, interpolation=cv2.INTER_AREA)
             halves.append(cv2.copyMakeBorder(half, border, border, border, border, cv2.BORDER_REPLICATE))
-    return np.stack([triangle_blur(half, radius) for radius in (1, 4) for half in halves])
+    planes = np.empty((2 * len(halves), *halves[0].shape), np.float32)
+    for plane, (radius, half) in zip(planes, product((1, 4), halves), strict=True):
+        cv2.sepFilter2D(half, -1, _triangle(radius), _triangle(radius), plane)
+    return planes
 
 
 def plane_ranges(samples: Sequence[Array]) -> Array:
@@ -63,6 +66,8 @@ def plane_ranges(samples: Sequence[Array]) -> Array:
 
 def stack_of(planes: Array, ranges: Array) -> Array:
     """(rows, columns, planes) uint8. Planes come last, so that one patch lies close together in memory."""
-    low, high = ranges.T[:, :, None, None]
-    levels = np.clip((planes - low) * (255 / (high - low)) + 0.5, 0, 255).astype(np.uint8)
-    return np.ascontiguousarray(np.moveaxis(levels, 0, 2))
+    levels = np.empty(planes.shape, np.uint8)
+    for plane, level, (low, high) in zip(planes, levels, ranges.tolist(), strict=True):
+        gain = 255 / (high - low)
+        cv2.addWeighted(plane, gain, plane, 0, -low * gain, level, cv2.CV_8U)  # it rounds and saturates in one pass
+    return cv2.transpose(levels.reshape(len(levels), -1)).reshape(*planes.shape[1:], len(planes))
