@@ -73,7 +73,7 @@ def serve(
     raise typer.Exit(exit_status)
 
 
-def service(
+def write_service_file(
     user: Annotated[str | None, typer.Option(metavar="NAME", help="The operating system's account to run as.")] = None,
     log_file: _LogFile = None,
     serving: Annotated[bool, typer.Option("--serve", help="Serve the pages too, with the options below.")] = False,
@@ -116,6 +116,7 @@ def demo(
 
 @hookimpl
 def ocupipe_commands(app: typer.Typer) -> None:
-    for command in (watch, status, outbox, serve, service, demo):
+    for command in (watch, status, outbox, serve, demo):
         app.command()(command)
+    app.command("service")(write_service_file)
     app.add_typer(users, name="users")
