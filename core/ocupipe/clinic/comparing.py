@@ -40,7 +40,7 @@ def stored_lines(clinic: Clinic, first: str, second: str) -> StoredLines:
     concerning = set()
     for results in track(_results_by_image(clinic, first, second), "Reading"):
         sides = [[each for each in results if each.pipeline == name and each.machine] for name in (first, second)]
-        graded = [each for each in results if _can_be_reference(each, [*sides[0], *sides[1]])]
+        graded = [each for each in results if _can_be_reference(each, [*sides[0], *sides[1]], catalogue)]
         found.reference.extend(result_line(each, None, clinic.files.root) for each in graded)
         for lines, side in zip((found.first, found.second), sides, strict=True):
             lines.extend(_machine_lines(clinic, side, catalogue, with_shapes=bool(graded)))
@@ -59,13 +59,14 @@ def _results_by_image(clinic: Clinic, first: str, second: str) -> Iterator[list[
             yield list(of_image)
 
 
-def _can_be_reference(result: Result, compared: Sequence[Result]) -> bool:
+def _can_be_reference(result: Result, compared: Sequence[Result], catalogue: QuantityCatalogue) -> bool:
     """A verdict on another kind of result, such as the vessels, says nothing about the compared pipelines."""
     if not (result.measured and result.review in ("accepted", "corrected")):
         return False
     alike = [each.machine for each in compared if each.machine and each.machine.modality == result.modality]
     names = {name for analysis in alike for name in (*analysis.values, *analysis.categories)}
-    return not names.isdisjoint([*result.values, *result.categories])
+    # Lesser measurements, such as the swelling score, are shared by pipelines of quite different kinds.
+    return bool(catalogue.ranked(names & {*result.values, *result.categories}, "headline"))
 
 
 def _machine_lines(

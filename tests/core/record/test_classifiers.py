@@ -23,7 +23,9 @@ class Grading(Method):
     label: str
 
     def analyse(self, photo):
-        return Finding("fundus", [Measurement("stage", LABELS.index(self.label))], categories={"grade": self.label})
+        # As with the swelling score, a cup pipeline gives one of these measurements too.
+        measurements = [Measurement("stage", LABELS.index(self.label)), Measurement("disc_height_px", 32)]
+        return Finding("fundus", measurements, categories={"grade": self.label})
 
 @hookimpl
 def ocupipe_plugins():
@@ -105,6 +107,7 @@ def test_compare_scores_the_stored_results_of_both_pipelines_against_the_graders
     trial.review("correct", RIGHT, {"cup": cup})
     trial.review("correct_categories", RIGHT, {"grade": "severe"}, pipeline="graded")
     trial.review("accept", LEFT, pipeline="graded")
+    trial.review("correct", LEFT, {"cup": cup})
 
     def scores(*pipelines):
         lines = map(json.loads, printed("compare", *pipelines, "--json").splitlines())

@@ -97,11 +97,16 @@ def with_earlier_results(record: PatientRecord, visit: Visit) -> list[Examinatio
         for eye, shown in examination.eyes.items():
             alike = [each for each in past if (each.eye, each.modality) == (eye, examination.modality)]
             if shown.selected:  # another pipeline's result will do only if it has the same kind of figures
-                alike = [each for each in alike if each.values.keys() & shown.selected.values.keys()]
+                alike = [each for each in alike if _share_a_main_figure(each, shown.selected)]
             shown.earlier = max(alike, key=lambda each: (each.day, each.pipeline == examination.pipeline), default=None)
             if shown.earlier and shown.selected:
                 shown.obstacle = obstacle_to_change(shown.earlier, shown.selected, record.settings)
     return examinations
+
+
+def _share_a_main_figure(one: Result, other: Result) -> bool:
+    shared = {*one.values, *one.categories} & {*other.values, *other.categories}
+    return bool(shared and (one.pipeline == other.pipeline or catalogue().ranked(shared, "headline")))
 
 
 def summary_pairs(results: Sequence[Result]) -> list[dict[str, Result | None]]:
