@@ -103,7 +103,7 @@ _READINGS = (
     _Reading("1001", "Dr Alder", "routine", days_ago=371),
     _Reading("1006", "Dr Alder", "routine", is_read_twice=True, days_ago=400),  # its recall is overdue
     _Reading("1006", "Dr Birch", "routine", days_ago=400),
-    _Reading("1007", "Dr Alder", "refer", True, "Large cups", (GraderFinding("OD", "other"),), days_ago=40),
+    _Reading("1007", "Dr Alder", "refer", True, "Suspected glaucoma", (GraderFinding("OD", "other"),), days_ago=40),
     _Reading("1007", "Dr Birch", "refer", days_ago=40),
     _Reading("1004", "Dr Alder", "routine", is_read_twice=True),  # it waits for a second reading
     _Reading("1008", "Dr Alder", "routine", is_read_twice=True),  # it waits for arbitration

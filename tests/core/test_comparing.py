@@ -55,7 +55,7 @@ def test_limits_of_agreement_lie_1_96_deviations_from_the_bias():
     ids=["in one picture", "at one moment"],
 )
 def test_two_eyes_are_flagged_together_as_in_the_database(shipped, eyes):
-    record = dict.fromkeys(("patient", "eye", "position", "captured_at", "confidence", "conflict"))
+    record = dict.fromkeys(("sha256", "patient", "eye", "position", "captured_at", "confidence", "conflict"))
     record |= {"file": "", "status": "measured", "pipeline": "ir", "subject": "ir"}
     pair = [record | eye | {"measurements": {"pupil_diameter_mm": mm}} for eye, mm in zip(eyes, (3, 6), strict=True)]
     assert flags_across_images(pair, shipped.quantity_catalogue) == [["unequal pupils"]] * 2

@@ -52,7 +52,7 @@ class Records:
         Parameters
         ----------
         filters, **wanted
-            Give `Filters`, or its fields by name, such as `patient="0819"` or `where=["vcdr>=0.7"]`.
+            Give `Filters`, or its fields by name, such as `patient="0819"` or `where=["confidence<0.6"]`.
 
         Returns
         -------

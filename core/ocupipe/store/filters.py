@@ -121,7 +121,7 @@ def _folder(connection: Connection, config: Config, given: str) -> str:
 
 def _test(connection: Connection, text: str) -> Condition:
     declared = stored_settings(connection).catalogue.quantities
-    unreadable = f"cannot read {text!r}; write a measurement, one of < <= = != >= >, and a number: 'vcdr>=0.7'"
+    unreadable = f"cannot read {text!r}; write a measurement, one of < <= = != >= >, and a number: 'confidence<0.6'"
     if not (match := _TEST.fullmatch(text)):
         raise UsageError(unreadable)
     name, sign, operand = match[1].lower(), match[2], match[3]
