@@ -5,13 +5,18 @@ WINDOWS ?= .venv/windows
 # Arguments for pytest.
 TESTS ?= -n 3 --dist loadgroup
 
-.PHONY: demo test test-lowest test-windows lint
+.PHONY: demo docs test test-lowest test-windows lint
 
 demo: .venv/installed
 	@$(BIN)/ocupipe demo
 
 test: .venv/installed-dev
 	$(BIN)/pytest $(TESTS)
+
+# The manual as a searchable site. Any warning, such as a broken link, is an error.
+docs: .venv/installed-docs
+	$(BIN)/sphinx-build --quiet --fail-on-warning --fresh-env --conf-dir docs . site
+	@echo "Open site/docs/index.html"
 
 # With each dependency at its lower bound in pyproject.toml.
 test-lowest:
@@ -43,6 +48,10 @@ $(BIN)/pip:
 .venv/installed-dev: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet -e '.[dev]'
 	touch $@ .venv/installed
+
+.venv/installed-docs: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet -e '.[docs]'
+	touch $@
 
 .venv/installed-train: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet -e '.[train]'

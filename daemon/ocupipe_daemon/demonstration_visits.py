@@ -93,9 +93,9 @@ _PRACTICE_IMAGES = (
     *(_DemoImage("fundus", "1002", eye, 0.9) for eye in EYES),
     _DemoImage("fundus", "1003", "OD", 1.1),
     _DemoImage("fundus", "1003", "OS", blurred=True),
-    _DemoImage("fundus", "1004", "OD", 1.3),
-    _DemoImage("fundus", "1004", "OS", 1.5),
-    _DemoImage("fundus", "1005", "OD", 1.4),
+    _DemoImage("fundus", "1004", "OD", 1.1),
+    _DemoImage("fundus", "1004", "OS", 1.42),
+    _DemoImage("fundus", "1005", "OD", 1.45),
     _DemoImage("fundus", "1005", "OS", 1.7),
 )
 _LEAST_SCALE_WITH_GLAUCOMA = 1.4
