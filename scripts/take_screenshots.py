@@ -1,6 +1,7 @@
 """Take the manual's screenshots again, by following its tutorials on the synthetic practice images.
 
-It needs the extra `dev`, and Chromium on the PATH. It writes into docs/pictures.
+It needs the extra `dev`, and Chromium on the PATH. It writes into docs/pictures. It also prints each step's output,
+so that the figures in the tutorials can be brought up to date.
 """
 
 import io
@@ -8,6 +9,7 @@ import os
 import shutil
 import sys
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 from PIL import Image
@@ -16,10 +18,16 @@ from playwright.sync_api import Page, sync_playwright
 ROOT = Path(__file__).resolve().parents[1]
 sys.path.insert(0, str(ROOT / "tests"))
 
-from support.tutorials import follow  # noqa: E402
+from support.tutorials import Step, follow  # noqa: E402
 
 PICTURES = ROOT / "docs/pictures"
 WIDTH = 1200
+
+
+def steps(name: str, folder: Path) -> Iterator[Step]:
+    for step in follow(name, folder):
+        print(f"> {step.command.strip()}\n{step.output}")
+        yield step
 
 
 def save(image: Path | io.BytesIO, name: str) -> None:
@@ -30,7 +38,7 @@ def save(image: Path | io.BytesIO, name: str) -> None:
         small.quantize(32).save(PICTURES / name, optimize=True)
     else:
         small.save(PICTURES / name, quality=78, optimize=True)
-    print(f"{name}: {(PICTURES / name).stat().st_size // 1000} kB", file=sys.__stdout__)
+    print(f"{name}: {(PICTURES / name).stat().st_size // 1000} kB")
 
 
 def capture(page: Page, name: str, height: int) -> None:
@@ -41,13 +49,13 @@ def capture(page: Page, name: str, height: int) -> None:
 
 
 def screening(page: Page, folder: Path) -> None:
-    for step in follow("tutorial-screening", folder):
-        if step.command == "ocupipe serve":
+    for step in steps("tutorial-screening", folder):
+        if step.command == "ocupipe serve --watch":
             page.goto(step.address)
             capture(page, "screening-queue.jpg", 700)
             page.get_by_text("Start grading").click()
             page.wait_for_url("**/visit?*")
-            capture(page, "review.jpg", 800)
+            capture(page, "review.jpg", 770)
         elif step.command == "ocupipe list followups":
             page.get_by_role("link", name="Follow-ups").first.click()
             page.wait_for_url("**/follow*")
@@ -55,15 +63,15 @@ def screening(page: Page, folder: Path) -> None:
 
 
 def cohort(page: Page, folder: Path) -> None:
-    list(follow("tutorial-cohort", folder))
+    list(steps("tutorial-cohort", folder))
     save(folder / "overlay.jpg", "overlay.jpg")
     save(folder / "groups.png", "cohort-groups.png")
 
 
 def swapping(page: Page, folder: Path) -> None:
-    list(follow("tutorial-swapping", folder))
+    list(steps("tutorial-swapping", folder))
     page.goto((folder / "compare.html").as_uri())
-    capture(page, "swapping-comparison.jpg", 900)
+    capture(page, "swapping-comparison.jpg", 860)
 
 
 if __name__ == "__main__":

@@ -19,7 +19,7 @@ from support.clinic import json_lines, ocupipe
 from support.pictures import encoded, retina
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
 INNER_MEMBERS = {"measure", "measure_recording", "all_measurers", "structure"}
 
 
@@ -122,3 +122,8 @@ def test_links_lead_somewhere_and_config_examples_are_valid(file, tmp_path):
     for example in blocks(text, "yaml") if file.stem != "plugins" else ():
         (tmp_path / "config.yaml").write_text(example, "utf-8")
         assert PipelineCatalogue(load_config(tmp_path / "config.yaml")).problems == []
+
+
+def test_the_index_lists_every_page():
+    listed = re.findall(r"^\| \[.*?\]\((\S+\.md)\)", page("index"), re.MULTILINE)
+    assert sorted(Path(target).name for target in ["index.md", *listed]) == sorted(file.name for file in PAGES)

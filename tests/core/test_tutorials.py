@@ -19,7 +19,7 @@ def test_an_excerpt_may_leave_out_text_but_not_change_it():
 
 def test_a_screening_day_ends_with_a_delivered_referral(tmp_path):
     for step in follow("tutorial-screening", tmp_path):
-        if step.command == "ocupipe serve":
+        if step.command == "ocupipe serve --watch":
             with build_opener(ProxyHandler({}), HTTPCookieProcessor(CookieJar())).open(step.address) as page:
                 assert b"Start grading" in page.read()
     (report,) = (tmp_path / "referrals").glob("*.pdf")

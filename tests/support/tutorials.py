@@ -14,13 +14,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ocupipe.cli import build_app
-from support.clinic import ocupipe
+from support.clinic import eventually, ocupipe
 
 DOCS = Path(__file__).parents[2] / "docs"
 
 
 class Step(NamedTuple):
     command: str
+    output: str
     address: str | None
     """That of the pages, once `ocupipe serve` is running."""
 
@@ -39,15 +40,19 @@ def follow(name, folder):
                 with _captured() as printed:
                     exec(block, namespace)
                 output = printed.getvalue()
-                yield Step(block, address)
+                yield Step(block, output, address)
             for command in block.splitlines() if language == "sh" else ():
                 program, *arguments = shlex.split(command, comments=True)
                 assert program == "ocupipe", command
                 if arguments[0] == "serve":
                     address = running.enter_context(_serving(arguments))
+                    eventually(lambda: _run_here(["status"])[0] == 0)
+                elif arguments[0] == "status":  # a reader would wait for the report to be sent
+                    eventually(lambda: " 0 sent" not in _run_here(["status"])[1])
+                    output = _run(arguments)
                 else:
                     output = _run(arguments)
-                yield Step(command, address)
+                yield Step(command, output, address)
 
 
 def shows(output, excerpt):
@@ -74,11 +79,15 @@ def _run(arguments):
         finished = ocupipe(*arguments, cwd=None)
         status, output = finished.returncode, finished.stdout + finished.stderr
     else:
-        with _captured() as printed:
-            status = build_app()(arguments, standalone_mode=False)
-        output = printed.getvalue()
-    assert not status, output
+        status, output = _run_here(arguments)
+    assert status == 0, output
     return output
+
+
+def _run_here(arguments):
+    with _captured() as printed:
+        status = build_app()(arguments, standalone_mode=False)
+    return status or 0, printed.getvalue()
 
 
 @contextmanager

@@ -115,7 +115,7 @@ def _bland_altman_plot(difference: Difference, quantity: Quantity) -> bytes:
     assert difference.values is not None
     means, changes = difference.values.mean(axis=1), np.diff(difference.values)[:, 0]
     figure, stream = Figure((4.4, 3.3), dpi=150, layout="constrained"), io.BytesIO()
-    axes = figure.add_subplot(xlabel="mean of A and B", ylabel="B less A")
+    axes = figure.add_subplot(xlabel="mean of A and B", ylabel="B minus A")
     axes.set_title(f"{quantity.label}, {quantity.unit}".rstrip(", "), parse_math=False)
     axes.axhline(0, color="0.8", linewidth=1)
     axes.scatter(means, changes, s=12, alpha=0.6, color="#1d5fa8", linewidths=0)
