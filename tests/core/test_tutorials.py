@@ -6,6 +6,7 @@ from urllib.request import HTTPCookieProcessor, ProxyHandler, build_opener
 
 import pandas
 import pypdf
+import pytest
 
 from ocupipe.records import Records
 from support.tutorials import follow, shows
@@ -29,6 +30,7 @@ def test_a_screening_day_ends_with_a_delivered_referral(tmp_path):
         assert [(each["patient"], each["kind"]) for each in records.listing("followups")] == [("1003", "retake")]
 
 
+@pytest.mark.filterwarnings("error::pandas.errors.PerformanceWarning")
 def test_a_cohort_study_ends_with_a_table_of_eyes(tmp_path, monkeypatch):
     monkeypatch.setenv("MPLBACKEND", "agg")
     list(follow("tutorial-cohort", tmp_path))

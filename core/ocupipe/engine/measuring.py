@@ -267,7 +267,8 @@ def measure_many(
         lines = measure_files(files, chosen, pool, settings, scales=scales)
         with WideTable(lines, catalogue.quantity_catalogue) as table:
             frame: pandas.DataFrame = pandas_module.DataFrame(list(table), columns=list(table.columns))
-    return frame.astype({name: float for name, kind in table.columns.items() if kind is float})
+    # Without the copy each column is stored separately, and pandas warns when the caller adds another.
+    return frame.astype({name: float for name, kind in table.columns.items() if kind is float}).copy()
 
 
 def cohort_workers(config: Config, workers: int | None, scheduler: str | None) -> int | None:

@@ -1,4 +1,4 @@
-"""The paired differences between two pipelines. Each is B less A, with its interval resampled by person."""
+"""The paired differences between two pipelines. Each is B minus A, with its interval resampled by person."""
 
 from __future__ import annotations
 
