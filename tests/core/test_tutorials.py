@@ -40,9 +40,9 @@ def test_a_cohort_study_ends_with_a_table_of_eyes(tmp_path, monkeypatch):
     assert diseased > healthy + 0.1
 
 
-def test_a_swap_ends_with_the_candidate_in_use_and_the_former_pipeline_as_its_shadow(tmp_path):
+def test_a_swap_ends_with_the_candidate_in_use_and_the_earlier_results_kept(tmp_path):
     list(follow("tutorial-swapping", tmp_path))
     assert "The largest disagreements in vcdr" in (tmp_path / "compare.html").read_text("utf-8")
     with Records.open(tmp_path / "config.yaml") as records:
         roles = {(each["pipeline"], each["shadow"]) for each in records.find()}
-    assert roles == {("fundus", False), ("fundus-superpixel", True)}
+    assert roles == {("fundus", False), ("fundus-superpixel", False)}
