@@ -25,7 +25,9 @@ StatusFilter = Annotated[
 ]
 SubjectFilter = Annotated[str | None, typer.Option(metavar="NAME", help="Only measured images of this modality.")]
 FlaggedFilter = Annotated[bool, typer.Option("--flagged", help="Only those flagged for review.")]
-WhereFilter = Annotated[list[str] | None, typer.Option(metavar="TEST", help="Such as 'confidence<0.6'. May be repeated.")]
+WhereFilter = Annotated[
+    list[str] | None, typer.Option(metavar="TEST", help="Such as 'confidence<0.6'. May be repeated.")
+]
 
 
 def _filters(context: typer.Context) -> Filters:

@@ -37,7 +37,7 @@ def stored_lines(clinic: Clinic, first: str, second: str) -> StoredLines:
     if first == second:
         raise UsageError("name two different pipelines")
     found, catalogue = StoredLines([], [], []), clinic.catalogue
-    concerning = set()
+    concerning: set[Concerning] = set()
     for results in track(_results_by_image(clinic, first, second), "Reading"):
         sides = [[each for each in results if each.pipeline == name and each.machine] for name in (first, second)]
         graded = [each for each in results if _can_be_reference(each, [*sides[0], *sides[1]], catalogue)]
