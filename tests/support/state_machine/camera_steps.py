@@ -1,5 +1,7 @@
 """The steps in which files arrive, move and go. A step returns False if it is not possible now."""
 
+from contextlib import nullcontext
+
 from support.plain_model import EYES, Batch, Capture, Image
 from support.state_machine.visit_checks import check_others_are_unchanged
 from support.state_machine.world import DAYS, PATIENTS, VALUES
@@ -50,6 +52,10 @@ def _save(world, source, path, image):
 
 def _finish(world, new_captures=()):
     """Analyse what has arrived. Return what to check once the usual checks have passed."""
+    if world.chance(0.03) and not (world.stored and world.stored.config_is_refused):
+        world.note("the daemon is killed")
+        world.clinic.stop()
+        world.clinic.start(world.settings())
     world.clinic.work()
     before = world.results
 
@@ -72,13 +78,15 @@ def photograph(world):
     patient, day = world.pick(PATIENTS), world.pick([*DAYS, "", ""])
     if source == "goggles" and world.chance(0.5):
         return _finish(world, [_save(world, source, _new_path(world, 2, patient, day), _new_image(world, 2))])
-    captures = []
-    for eye in world.pick([["OD"], ["OS"], EYES, EYES]):
-        named = world.pick(PATIENTS) if world.chance(world.mishaps) else patient
-        image = _new_image(world, header=_header(world, named) if world.chance(0.3) else ())
-        captures.append(_save(world, source, _new_path(world, 1, patient, day, eye), image))
-        if world.chance(0.5):
-            world.clinic.work()
+    captures, pace = [], world.pick(["one batch", "analysed later", "analysed at once"])
+    world.note(pace)
+    with world.clinic.batch() if pace == "one batch" else nullcontext():
+        for eye in world.pick([["OD"], ["OS"], EYES, EYES]):
+            named = world.pick(PATIENTS) if world.chance(world.mishaps) else patient
+            image = _new_image(world, header=_header(world, named) if world.chance(0.3) else ())
+            captures.append(_save(world, source, _new_path(world, 1, patient, day, eye), image))
+            if pace == "analysed at once":
+                world.clinic.work()
     return _finish(world, captures)
 
 

@@ -146,7 +146,8 @@ class SimulatedClinic:
         self.root, self._empty_databases = root, empty_databases
         self.files = {"fundus": {}, "goggles": {}}
         self.clinic = self.ingest = self.reader = self._database = None
-        self._inodes, self._seconds_ahead = 0, 0
+        self._inodes, self._seconds_ahead, self._batch = 0, 0, None
+        self.settles_together = False
         root.mkdir()
 
     @property
@@ -198,10 +199,10 @@ class SimulatedClinic:
     def _scan(self):
         for source, files in self.files.items():
             known = self.ingest.known_files(self.sources[source])
-            for path in sorted(known.keys() - files.keys()):
-                self._depart(source, path)
-            for path, file in files.items():
-                if known.get(path) != file.inode:
+            with self.batch():
+                for path in sorted(known.keys() - files.keys()):
+                    self._depart(source, path)
+                for path in (each for each in files if known.get(each) != files[each].inode):
                     self._arrive(source, path)
         self.work()
 
@@ -217,8 +218,9 @@ class SimulatedClinic:
         return self.reader.execute("SELECT path FROM captures WHERE id = ?", [capture_id]).fetchone()[0]
 
     def rename(self, source, old, new):
-        self.files[source][new] = self.delete(source, old)
-        self._arrive(source, new)
+        with self.batch():
+            self.files[source][new] = self.delete(source, old)
+            self._arrive(source, new)
 
     def delete(self, source, path):
         self._depart(source, path)
@@ -228,9 +230,19 @@ class SimulatedClinic:
         for files in self.files.values():
             files.update({path: file._replace(inode=f"{file.inode}0000") for path, file in files.items()})
 
+    @contextmanager
+    def batch(self):
+        """Whatever arrives or departs within this is recorded in one transaction."""
+        if self._batch:
+            yield self._batch
+            return
+        with self.ingest.batch() as self._batch:
+            yield self._batch
+        self._batch = None
+
     def _depart(self, source, path):
-        with self.ingest.batch() as transaction:
-            self.ingest.depart(transaction, self.sources[source], path)
+        with self.batch() as batch:
+            self.ingest.depart(batch, self.sources[source], path)
 
     def _arrive(self, source, path):
         file, source_id, readers = self.files[source][path], self.sources[source], self.ingest.readers
@@ -245,14 +257,17 @@ class SimulatedClinic:
             content_claims=readers.from_content(content),
             saved_at=file.saved_at,
         )
-        with self.ingest.batch() as transaction:
-            self.ingest.arrive(transaction, source_id, arrival)
+        with self.batch() as batch:
+            self.ingest.arrive(batch, source_id, arrival)
 
     def work(self):
         while tasks := self.ingest.next_tasks(8):
             for task in (each for each in tasks if not self.ingest.settle_from_earlier(each)):
                 self.pool.submit(task, self.ingest.job_for(task))
-                self.ingest.settle(self.pool.collect(0))
+                if not self.settles_together:
+                    self.ingest.settle(self.pool.collect(0))
+            if outcomes := self.pool.collect(0):
+                self.ingest.settle(outcomes)
 
     def reprocess(self, pipeline, patient):
         return reprocess(self.clinic, self.pool.catalogue.get(pipeline), self.pool, patient=patient)

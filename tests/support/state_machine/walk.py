@@ -53,6 +53,7 @@ def _walk(world):
 
 def _open_clinic(world):
     world.pipelines = world.pick(upkeep_steps.PIPELINE_LISTS)
+    world.clinic.settles_together = world.chance(0.7)
     world.second_read, world.recalls = world.pick([0, 0, 1]), world.chance(0.5)
     for name in world.random.sample(list(output_steps.OUTPUTS), world.pick([1, 1, 2])):
         output_steps.add_receiver(world, name)
