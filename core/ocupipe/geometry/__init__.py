@@ -92,7 +92,7 @@ def outline(ellipse: Ellipse, count: int = 180) -> Array:
         along = np.r_[0, np.cumsum(np.hypot(*np.diff(corners, axis=0).T))]
         wanted = np.linspace(0, along[-1], count, endpoint=False)
         return np.column_stack([np.interp(wanted, along, values) for values in corners.T])
-    turn = np.linspace(0, 2 * np.pi, count, endpoint=False)
+    turn = np.arange(count) * (2 * np.pi / count)
     points = (ellipse.major * np.cos(turn) + 1j * ellipse.minor * np.sin(turn)) / 2
     points *= np.exp(1j * math.radians(ellipse.angle))
     return np.column_stack([ellipse.x + points.real, ellipse.y + points.imag])
@@ -158,10 +158,14 @@ def paint(mask: Array, ellipse: Ellipse, value: int, over: int | None = None) ->
     over : int, optional
         Change only the pixels that have this value.
     """
-    half = ellipse.major / 2
-    corners = line_of(ellipse) if isinstance(ellipse, Outline) else np.add([[-half], [half]], (ellipse.x, ellipse.y))
-    bounds = np.clip([corners.min(axis=0) - 1, corners.max(axis=0) + 2], 0, mask.shape[1::-1])
-    (x0, y0), (x1, y1) = bounds.astype(int)
+    if isinstance(ellipse, Outline):
+        corners = line_of(ellipse)
+        (left, top), (right, bottom) = corners.min(axis=0), corners.max(axis=0)
+    else:
+        half = ellipse.major / 2
+        left, top, right, bottom = ellipse.x - half, ellipse.y - half, ellipse.x + half, ellipse.y + half
+    x0, x1 = (int(min(max(x, 0), mask.shape[1])) for x in (left - 1, right + 2))
+    y0, y1 = (int(min(max(y, 0), mask.shape[0])) for y in (top - 1, bottom + 2))
     box = mask[y0:y1, x0:x1]
     if isinstance(ellipse, Outline):
         inside = _inside_polygon(corners - (x0, y0), box.shape)

@@ -88,9 +88,10 @@ class Window:
     def cut(self, image: Array) -> Array:
         """The window's pixels, averaged where it shrinks the image. Edge pixels repeat past the frame."""
         margin = 2 * self.step + 2
-        corners = np.array([[-0.5, -0.5], [self.width, self.height]])
-        (x0, y0), (x1, y1) = self.points_to_image(corners) + np.array([[-margin], [margin]])
-        x0, y0 = int(np.clip(x0, 0, image.shape[1] - 1)), int(np.clip(y0, 0, image.shape[0] - 1))
+        x, y = self._origin.tolist()
+        x0 = int(min(max(x - self.step / 2 - margin, 0), image.shape[1] - 1))
+        y0 = int(min(max(y - self.step / 2 - margin, 0), image.shape[0] - 1))
+        x1, y1 = x + self.width * self.step + margin, y + self.height * self.step + margin
         part = image[y0 : max(int(y1), y0 + 1), x0 : max(int(x1), x0 + 1)]
         step, corner = self.step, np.array([self.left - x0, self.top - y0])
         if step >= 16 and min(part.shape[:2]) >= step:

@@ -82,8 +82,8 @@ class Jpeg:
         return tagged or self._is_jfif() or self.components[0][1:] != self.components[1][1:]
 
     def colours(self) -> Array:
-        """An ordinary stream as RGB, or as CMYK if it has four components."""
-        space = "CMYK" if len(self.components) == 4 else "RGB"
+        """Decode an ordinary stream to (rows, columns, components): grey, RGB or CMYK."""
+        space = {1: "GRAY", 4: "CMYK"}.get(len(self.components), "RGB")
         # Some cameras write no end marker. That is harmless if the only scan turns out to be whole.
         if not self.ends and (self.process not in _SEQUENTIAL or self._scans > 1):
             raise Unreadable(UNWRITTEN)

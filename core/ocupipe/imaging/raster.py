@@ -39,7 +39,7 @@ def read_jpeg(data: bytes, limits: Limits) -> Array:
             rgb = to_rgb(np.asarray(Image.frombytes("YCbCr", (jpeg.columns, jpeg.rows), rgb.tobytes()).convert("RGB")))
     elif (rgb := jpeg.colours()).shape[2] == 4:
         rgb = np.asarray(Image.open(io.BytesIO(jpeg.stream)).convert("RGB"))
-    return upright(to_rgb(rgb), orientation)
+    return upright(to_rgb(without_alpha(rgb)), orientation)
 
 
 def _further_images(image: Any, data: bytes) -> Iterator[Jpeg]:

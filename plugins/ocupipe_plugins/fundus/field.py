@@ -155,5 +155,9 @@ def strongest_colour(rgb: Array) -> Array:
 
 
 def percentiles(values: Array, *percents: float) -> list[float]:
-    ordered = np.sort(values.astype(np.float32), axis=None)  # several times as fast as np.percentile at this size
-    return [float(ordered[round(percent / 100 * (len(ordered) - 1))]) for percent in percents]
+    """Return the value of the nearest rank for each. At these sizes it is several times as fast as np.percentile."""
+    flat, found = values.astype(np.float32).ravel(), []
+    for percent in percents:
+        flat.partition(rank := round(percent / 100 * (len(flat) - 1)))
+        found.append(float(flat[rank]))
+    return found

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
+import cv2
 import numpy as np
 
 from ocupipe import Array, EdgeMaps, Ellipse, Finding, Lid, Photo, Ungradable
@@ -99,7 +100,7 @@ def fit_circle(points: Array, start: Ellipse | None = None, near: Ellipse | None
         sums = (rows[:3] * weights) @ rows.T + _STEADYING
         if near and diameter:
             sums += (_PULL * diameter) ** 2 * sums[2, 2] * np.array([[1, 0, 0, near.x], [0, 1, 0, near.y], [0] * 4])
-        x, y, rest = np.linalg.solve(sums[:, :3], sums[:, 3]).tolist()
+        x, y, rest = _solved(sums).tolist()
         diameter = 2 * max(rest + x * x + y * y, 1e-6) ** 0.5
         if math.dist(before, (x, y, diameter)) < _SETTLED * diameter:
             break
@@ -116,11 +117,16 @@ def fit_margin(points: Array, iris: Ellipse, weights: Array | None = None) -> Ma
     trust, rows = prior, np.array([(x - iris.x) ** 2, x - iris.x, np.ones(len(x)), y])
     for _ in range(5):
         sums = (rows[:3] * trust) @ rows.T + _STEADYING
-        centred = np.linalg.solve(sums[:, :3], sums[:, 3])
+        centred = _solved(sums)
         trust = prior / (1 + ((centred @ rows[:3] - y) / (0.015 * iris.major)) ** 2)
     bend, slope, height = centred.tolist()
     coefficients = bend, slope - 2 * bend * iris.x, height - slope * iris.x + bend * iris.x**2
     return Margin(np.array(coefficients), float(x.min()), float(x.max()))
+
+
+def _solved(equations: Array) -> Array:
+    """Solve three linear equations, whose last column is the right side. NumPy's overhead is ten times the work."""
+    return cv2.solve(equations[:, :3], equations[:, 3:])[1].ravel()
 
 
 def between_lids(upper: Margin, lower: Margin, window: Window) -> Array:

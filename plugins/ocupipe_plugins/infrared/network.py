@@ -20,7 +20,7 @@ from ocupipe_plugins.networks import views
 from ocupipe_plugins.networks.runtime import agreement, predict
 
 _NETWORK_STRIDE = 16
-_FIRST_VIEW_COLUMNS, _FIRST_VIEW_ROWS, _BEYOND_THE_LIDS = 208, (128, 144, 160), 16
+_FIRST_VIEW_COLUMNS, _FIRST_VIEW_ROWS, _BEYOND_THE_LIDS = 192, (112, 128, 144, 160), 14
 _CONFIDENT = 0.88
 _CORNER_COLUMNS = 64
 """How far the lids are extrapolated to each side of the network's view."""

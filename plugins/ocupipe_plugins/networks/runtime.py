@@ -66,8 +66,10 @@ def predict(folder: Path, image: Array, *, mirrored: bool = False) -> Prediction
         scores = scores[:, :, ::-1]
         features = None if features is None else features[:, :, ::-1]
         image_logits[views.SIDE_OUTPUT] *= -1
-    odds = np.exp(scores - scores.max(axis=0))
-    return Prediction(odds / odds.sum(axis=0), image_logits, features)
+    probabilities = scores - scores.max(axis=0)
+    np.exp(probabilities, out=probabilities)
+    probabilities /= probabilities.sum(axis=0)
+    return Prediction(probabilities, image_logits, features)
 
 
 def agreement(*maps: Array, least_area: float = 0) -> float:

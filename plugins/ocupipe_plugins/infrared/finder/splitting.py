@@ -153,7 +153,7 @@ def _is_seam(pixels: Array, column: int) -> bool:
     """Whether two images abut just before this column."""
     band = pixels[:: max(1, len(pixels) // _THUMBNAIL), max(column - 5, 0) : column + 5, 1].astype(np.int16)
     steps = np.abs(np.diff(band)).mean(axis=0)
-    return len(steps) == 9 and bool(steps[3:6].max() > 3 * np.median(steps) + 2)
+    return len(steps) == 9 and bool(steps[3:6].max() > 3 * sorted(steps.tolist())[4] + 2)
 
 
 def _gutter(blank_shares: Array) -> float | None:
