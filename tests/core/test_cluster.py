@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from ocupipe import measure_many
 from ocupipe_plugins.infrared.synthetic import synthetic_eye
 from support.clinic import eventually, json_lines
 from support.cluster import Cluster
@@ -50,6 +51,18 @@ def test_real_pipelines_give_the_same_records_and_pictures(clinic, cluster):
         results.append((records, {file.name: file.read_bytes() for file in (clinic.root / "out").iterdir()}))
     assert [record["status"] for record in results[1][0]] == ["measured"] * 2
     assert results[0] == results[1]
+
+
+def test_measure_many_sends_an_onnx_model_and_scales_each_image(clinic, cluster):
+    from support.onnx_models import constant_model  # skips the test if onnx is not installed
+
+    card = {"input": {"region": "frame", "size": [32, 32]}, "output": {"category": "grade", "labels": ["low", "high"]}}
+    constant_model(clinic.root / "model", card, [0, 3])
+    clinic.configure(pipelines={"quick": {"method": "probe"}, "mine": {"method": "onnx", "model": "model"}})
+    clinic.drop("1_OS.png", encoded(retina() & 0xF8, "PNG"))  # the first pixel gives the probe no order
+    options = {"scheduler": cluster.address, "mm_per_pixel": {"1_OS.png": 0.01}, "config": clinic.root / "config.yaml"}
+    table = measure_many(clinic.inbox, ["quick", "mine"], **options)
+    assert table[["eye", "grade", "disc_height_mm"]].to_numpy().tolist() == [["OS", "high", 0.5]]
 
 
 def test_mishaps_end_as_they_do_locally_and_no_patient_reaches_a_log(clinic, cluster):
