@@ -12,9 +12,11 @@ import typer
 
 from ocupipe.console import ConfigOption, JsonOption, PatientOption, say, say_json, say_result
 from ocupipe.errors import UsageError, unknown
+from ocupipe.model.filters import Filters
 from ocupipe.model.messages import GraderFinding
 
 if TYPE_CHECKING:
+    from ocupipe.model.patient_record import PatientRecord
     from ocupipe.model.results import Result
 
 ACTIONS = ("accept", "reject", "exclude", "correct", "choose", "mend", "undo")
@@ -81,6 +83,18 @@ def review(
             getattr(reviewer, "select" if action == "choose" else action)(seen, note)
         for result in (each for each in clinic.results_of(capture) if each.key == found.key):
             say_result(clinic.line_of(result), clinic.catalogue, as_json=as_json)
+            if action == "mend" and result.patient:
+                typer.echo(_destination(result, clinic.record_of(result.patient)), err=True)
+
+
+def _destination(result: Result, record: PatientRecord) -> str:
+    """Say which visit an image has joined. Without a date, that may not be the one that the grader expects."""
+    advice = "" if result.dated else " It has no date; give --date to put it in the visit of another day."
+    visit = next((each for each in record.visits if each.id == result.visit_id), None)
+    if visit is None:
+        return f"The image is in no visit.{advice}"
+    others = len({each.capture.id for each in visit.results} - {result.capture.id})
+    return f"The image is in the visit of {visit.day}, with {others or 'no'} other image(s).{advice}"
 
 
 def sign(
@@ -107,6 +121,7 @@ def sign(
 
     with Clinic.open(config) as clinic:
         grader, problems = Grader(clinic, by), []
+        was_open = {row["id"] for row in clinic.listing("followups", Filters(patient=patient))}
         if decision == "undo":
             grader.undo(patient, day, note, revision)
         else:
@@ -131,8 +146,10 @@ def sign(
         say(
             decision_in_words(status) if status else "Signature undone. The visit was removed because it has no images."
         )
-    for each in (each for each in record.follow_ups if each.key.day == day and each.status.state == "open"):
-        typer.echo(f"Follow-up {each.id} is open: {each.key.kind} {each.key.eye}".rstrip() + ".", err=True)
+    for each in (each for each in record.follow_ups if each.key.day == day):
+        if each.status.state == "open" or each.id in was_open:
+            state = "open" if each.status.state == "open" else "no longer open"
+            typer.echo(f"Follow-up {each.id} is {state}: {each.key.kind} {each.key.eye}".rstrip() + ".", err=True)
     for problem in problems:
         typer.echo(f"Warning: {problem}.", err=True)
 

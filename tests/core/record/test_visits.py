@@ -222,7 +222,7 @@ def test_the_review_command_does_what_the_page_does(bench):
     assert "--pipeline: other or quick" in review("accept").stderr
     assert json_lines(review("accept", "--pipeline", "quick", "--revision", seen))[0]["review"] == "accepted"
     assert review("reject", "--pipeline", "quick", "--revision", seen).returncode == 2
-    assert review("mend", "--patient", "0042", "--eye", "os").returncode == 0
+    assert "with no other image(s). It has no date" in review("mend", "--patient", "0042", "--eye", "os").stderr
     assert bench.rows("SELECT patient, eye, review FROM results ORDER BY pipeline") == [
         ("0042", "OS", None),
         ("0042", "OS", "accepted"),
