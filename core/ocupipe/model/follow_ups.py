@@ -145,10 +145,12 @@ def _gradings_ever_in_force(visit: Visit) -> list[Grading]:
 
 def _replaced(visit: Visit, grading: Grading) -> str | None:
     """While a new decision waits for its second reading, the one before it still asks for its follow-ups."""
-    current = [decision for decision in decisions_so_far(visit.gradings) if decision.grading][-1]
-    if current.grading is None or any(each.id == grading.id for each in current.deciding):
-        return None
-    return f"The visit was signed again as {current.grading.decision} by {current.grading.grader}."
+    decisions = [decision for decision in decisions_so_far(visit.gradings) if decision.grading]
+    last = max(place for place, each in enumerate(decisions) if grading.id in {one.id for one in each.deciding})
+    for later in filter(None, (decision.grading for decision in decisions[last + 1 :])):
+        if not (grading.retakes and later.retakes):  # asking for a retake of one eye does not cancel the other's
+            return f"The visit was signed again as {later.decision} by {later.grader}."
+    return None
 
 
 def _referrals(visit: Visit) -> Iterator[Cause]:

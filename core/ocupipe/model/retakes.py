@@ -87,8 +87,11 @@ def satisfies(good: Result, target: RetakeTarget, modality: str | None, settings
     main = is_main_result(good, settings)
     if settings.is_supplementary(modality):
         return good.modality == modality or (main and good.capture.camera == target.camera)
-    of_the_modality = good.modality == modality if modality else _may_be_of_one_modality(good, target, settings)
-    return of_the_modality and (main or good.pipeline == target.pipeline)
+    if modality:
+        return good.modality == modality and (main or good.pipeline == target.pipeline)
+    # A plugin's own modality that outlines nothing is no evidence that the image can be used.
+    has_outlines = main and bool(settings.main_quantities(good.modality or ""))
+    return _may_be_of_one_modality(good, target, settings) and (has_outlines or good.pipeline == target.pipeline)
 
 
 def replacement_for(unusable: Result, results: Sequence[Result], settings: ClinicSettings) -> Result | None:

@@ -108,6 +108,24 @@ def test_a_category_is_flagged_found_and_corrected_by_its_label(bench):
         bench.review("correct_categories", RIGHT, {"grade": "sever"})
 
 
+def test_signing_a_retake_of_one_eye_leaves_the_retake_of_the_other_open(bench):
+    both_eyes(bench)
+    bench.sign(decision="retake", eyes=["OD"])
+    bench.sign(decision="retake", eyes=["OS"])
+    assert sorted(owed(bench)) == [("retake", "OD"), ("retake", "OS")]
+    bench.sign()
+    bench.sign(decision="retake", eyes=["OS"])
+    assert owed(bench) == [("retake", "OS")]
+
+
+def test_a_plugins_own_modality_does_not_clear_the_retake_of_an_image_of_unknown_modality(bench):
+    bench.configure(
+        {"pipeline": ["quick", "own"]}, pipelines=PIPELINES | {"own": {"method": "constant", "modality": "skin"}}
+    )
+    bench.drop(RIGHT, probe_file(1, REFUSE))
+    assert owed(bench) == [("retake", "OD")]
+
+
 def test_closing_can_be_undone_and_hides_no_later_image(bench):
     bench.drop(RIGHT, probe_file(1, REFUSE))
     close_follow_up(bench.clinic, 1, "Dr A", "declined")
@@ -181,7 +199,7 @@ def test_the_commands(bench):
     assert '"kind": "retake", "eye": "OS"' in run("list followups --json").stdout
     assert bench.rows("SELECT eye, finding FROM findings") == [("OS", "other")]
     assert isinstance(run(f"sign refer {visit} --by Bob").exception, UsageError)
-    assert run(f"sign refer {visit} --by Bob --replace").exit_code == 0
+    assert "Follow-up 1 is no longer open: retake OS." in run(f"sign refer {visit} --by Bob --replace").stderr
     assert run("followup close 2 --by Ann --reason seen").exit_code == 0
     assert run("list followups --json").stdout == ""
     assert run("followup reopen 2 --by Ann").exit_code == 0

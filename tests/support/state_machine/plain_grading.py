@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from dataclasses import dataclass, field
+from itertools import takewhile
 from typing import NamedTuple
 
 from support.plain_model import EYES, PIPELINES
@@ -104,7 +105,9 @@ class Gradings:
             yield Cause(Owed(patient, "referral", day), grading, True)
         trusted = [each for each in results if each.visit and not each.row.conflict]
         came_again = any(each.day > day and each.review != "rejected" for each in trusted)
-        for grading in in_force[-1] if in_force else ():
+        # A decision replaces the one before it, except that retakes add up.
+        retakes = takewhile(lambda gradings: gradings[0].decision == "retake", reversed(in_force))
+        for grading in {each for gradings in (*in_force[-1:], *retakes) for each in gradings}:
             if grading.recalls and not came_again:
                 yield Cause(Owed(patient, "recall", day), grading, True)
             seen = {capture for capture, _, _ in grading.seen}
