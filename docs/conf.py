@@ -3,10 +3,17 @@
 import re
 from importlib import metadata
 
+from pygments.lexers import TextLexer, YamlLexer
+
+from ocupipe.config import OutputEntry
+
+OutputEntry.model_rebuild()  # pydantic cannot build a model with extra keys once autodoc has changed its annotations
+
 project = "ocupipe"
 release = metadata.version("ocupipe")
 root_doc = "docs/index"
 include_patterns = ["*.md", "docs/*.md"]
+exclude_patterns = [".*", "site", "tests"]  # so that these large folders are not searched
 extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
 myst_heading_anchors = 4
 smartquotes = False  # they would turn the two hyphens of an option into a dash
@@ -31,8 +38,6 @@ def add_sidebar(app, name, source):
 
 
 def setup(app):
-    from pygments.lexers import TextLexer, YamlLexer
-
     app.connect("source-read", add_sidebar)
     app.add_lexer("csv", TextLexer)
     app.add_lexer("yml", YamlLexer)

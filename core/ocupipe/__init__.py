@@ -132,3 +132,8 @@ def __getattr__(name: str) -> Any:
     if name not in _LAZY_EXPORTS:
         raise AttributeError(f"module 'ocupipe' has no attribute {name!r}")
     return getattr(import_module(f"ocupipe.{_LAZY_EXPORTS[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    """Include the lazy names, so that completion and the API reference find them."""
+    return sorted({*globals(), *_LAZY_EXPORTS})
