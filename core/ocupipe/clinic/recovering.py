@@ -36,7 +36,8 @@ def recover_images(
     with Clinic(config) as clinic:
         recovered, received = Recovered(), []
         originals, without_origin = Originals(clinic), 0
-        for sha256 in _unknown_images(clinic, origins):
+        set_aside = () if FileStore(aside).missing else FileStore(aside).hashes_of_originals()
+        for sha256 in _unknown_images(clinic, {*origins, *set_aside}):
             clinic.files.keep(sha256)  # a held file that no task needs would be deleted
             stores = [FileStore(root) for root in (clinic.files.root, aside, backup)]
             file = next(filter(None, (each.original(sha256) for each in stores if not each.missing)), None)
@@ -66,10 +67,10 @@ def recover_images(
     return recovered
 
 
-def _unknown_images(clinic: Clinic, origins: Mapping[str, Origin]) -> list[str]:
+def _unknown_images(clinic: Clinic, known_before: set[str]) -> list[str]:
     """The hashes of the images that have no capture. Those that were erased are deleted instead."""
     with clinic.database.reading() as transaction:
-        unknown = unknown_images(transaction, {*origins, *clinic.files.hashes_of_originals()})
+        unknown = unknown_images(transaction, {*known_before, *clinic.files.hashes_of_originals()})
         erased = {sha256 for sha256 in unknown if has_hash(transaction, sha256)}
     clinic.files.delete(map(name_of, erased))
     return sorted(unknown - erased)

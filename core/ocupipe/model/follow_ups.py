@@ -195,7 +195,18 @@ def _is_good(result: Result) -> bool:
 def _unusable_images(results: Sequence[Result], visits: Sequence[Visit], settings: ClinicSettings) -> Iterator[Cause]:
     by_id = {visit.id: visit for visit in visits}
     resolutions: dict[ResultKey, str | None] = {}
-    unusable = [each for each in results if asks_for_retake(each)]
+    # If a retake cannot help the main examination, a supplement such as the vessels asks for none either.
+    beyond_help = {
+        (each.capture.id, each.position)
+        for each in results
+        if each.counts and each.refusal_cause in ("unmeasurable", "modality")
+    }
+    unusable = [
+        each
+        for each in results
+        if asks_for_retake(each)
+        and not (settings.is_supplementary(each.modality) and (each.capture.id, each.position) in beyond_help)
+    ]
     for result in unusable:
         good = replacement_for(result, results, settings)
         resolutions[result.key] = _good_image(good) if good else _dismissal(result, by_id.get(result.visit_id or 0))

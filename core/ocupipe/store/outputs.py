@@ -108,6 +108,8 @@ def write_outputs(connection: Connection, changes: Sequence[OutputChange]) -> No
         if wanted.place is None:
             sql = "UPDATE deliveries SET state = 'failed', problem = ? WHERE output_id = ? AND state = 'waiting'"
             fetch(connection, sql, OUTPUT_REMOVED, output_id)
+            # Its blocked visits no longer count for health, so what it holds of them must be checked again.
+            fetch(connection, "UPDATE outbox SET changes = changes + 1 WHERE output_id = ? AND blocked", output_id)
         elif starts_again:
             _resume(connection, output_id)
 

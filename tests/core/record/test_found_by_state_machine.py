@@ -73,3 +73,33 @@ def test_erasing_an_image_updates_the_visit_of_another_patient_in_which_it_was_s
     office.review("correct_identity", RIGHT, "0820")
     forget(office.clinic, "0820")
     assert office.rows("SELECT reopened FROM visits") == [("an image that was signed is no longer in the record",)]
+
+
+def test_an_output_that_is_removed_while_a_visit_is_blocked_is_listed_for_the_wrong_figure_that_it_holds(office):
+    office.configure(outputs=[{"use": "folder", "path": "out", "when": "measured"}])
+    office.configure({"name_pattern": r"(?P<patient>\d+)_(?P<date>\d{8})_(?P<eye>O[DS])?"})
+    office.drop(RIGHT, cup_file(1, 0.3))
+    office.send(Recorder())
+    office.drop("0819_20260301_.png", cup_file(2, 0.3))
+    office.review("correct", RIGHT, HALF)
+    office.send(Recorder())
+    office.configure(outputs=[])
+    office.ingest.report_health(0, {})
+    assert office.outstanding() == [("failed", "its output was removed from the config")]
+
+
+def test_another_patients_analysis_of_the_same_file_is_never_used_for_a_comparison(office):
+    office.drop_all({"0820_20260301_OD.png": cup_file(1, 0.6), LEFT: cup_file(2, 0.3)})
+    office.configure(pipelines=PIPELINES | {"quick": {"method": "probe", "offset": 1}})
+    office.drop(RIGHT, cup_file(1, 0.6))
+    office.review("correct_identity", RIGHT, "0819")
+    office.sign()
+    assert office.rows("SELECT obstacle FROM asymmetry") == [("another fingerprint",)]
+
+
+def test_rejecting_the_vessels_of_an_image_that_needs_a_grader_asks_for_no_retake(office):
+    pipelines = PIPELINES | {"hidden": {"method": "constant", "cause": "unmeasurable"}}
+    office.configure({"pipeline": ["hidden", "vessels"]}, pipelines=pipelines)
+    office.drop(RIGHT, cup_file(1, 0.3))
+    office.review("reject", RIGHT, pipeline="vessels")
+    assert office.rows("SELECT * FROM followups") == []

@@ -197,6 +197,15 @@ def test_a_lost_database_is_said_to_be_lost_and_its_received_images_are_taken_in
     assert len(worked.sent()) == 2
 
 
+def test_a_received_image_is_listed_if_its_store_shares_no_file_with_the_backup(site):
+    site.drop(RIGHT, cup_file(1, 0.4))
+    site.back_up()
+    forget(site.clinic, "0819")
+    site.receive(photograph(3, patient="77"))
+    (listed,) = [each for each in site.restore(Path.unlink).lost if "a received image" in each]
+    assert Path(listed.rpartition("its copy is ")[2]).is_file()
+
+
 def test_a_new_database_in_place_of_the_lost_one_gives_up_its_received_images_and_its_erasures(site):
     site.drop_all({RIGHT: cup_file(1, 0.4), "SECRET_OD.png": cup_file(2, 0.4)})
     site.back_up()

@@ -30,10 +30,7 @@ _UPDATE = f"""
 UPDATE current_results SET {", ".join(f"{name} = ?" for name in _COLUMNS)}
 WHERE capture_id = ? AND pipeline = ? AND position = ?
 """
-_EARLIER_FINGERPRINTS = """
-SELECT c.sha256, e.pipeline, e.fingerprint FROM earlier_fingerprints e JOIN captures c ON c.id = e.capture_id
-WHERE e.capture_id IN KEYS
-"""
+_EARLIER_FINGERPRINTS = "SELECT capture_id, pipeline, fingerprint FROM earlier_fingerprints WHERE capture_id IN KEYS"
 _UNFINISHED = "SELECT capture_id FROM outcomes WHERE capture_id IN KEYS AND +status = 'pending' AND NOT shadow"
 
 
@@ -76,20 +73,24 @@ def derive_patients(
 
 def _machine_analyses(connection: Connection, results: Sequence[Result]) -> dict[ResultKey, list[Analysis]]:
     """Return what each result's own pipeline has made of its image, under any fingerprint, with the newest first."""
-    fingerprints: dict[tuple[str | None, str], set[str]] = defaultdict(set)
+    earlier: dict[tuple[int, str], set[str]] = defaultdict(set)
     for row in fetch_for(connection, _EARLIER_FINGERPRINTS, {result.capture.id for result in results}):
-        fingerprints[row.sha256, row.pipeline].add(row.fingerprint)
+        earlier[row.capture_id, row.pipeline].add(row.fingerprint)
+    # Copies share their fingerprints only within one patient, whoever else is derived in the same call.
+    copies = {each.key: (each.patient or each.capture.id, each.capture.sha256, each.pipeline) for each in results}
+    fingerprints: dict[Hashable, set[str]] = defaultdict(set)
     loaded = {}
     for result in results:
+        fingerprints[copies[result.key]] |= earlier[result.capture.id, result.pipeline]
         for analysis in filter(None, (result.analysis, result.machine)):
             loaded[analysis.id] = analysis
-            fingerprints[result.capture.sha256, result.pipeline].add(analysis.fingerprint)
+            fingerprints[copies[result.key]].add(analysis.fingerprint)
     by_image = analyses_of_images(connection, {result.capture.sha256 for result in results}, loaded)
     return {
         result.key: [
             analysis
             for analysis in by_image[result.capture.sha256]
-            if not analysis.corrected and analysis.fingerprint in fingerprints[result.capture.sha256, result.pipeline]
+            if not analysis.corrected and analysis.fingerprint in fingerprints[copies[result.key]]
         ]
         for result in results
     }
