@@ -109,6 +109,8 @@ class Capture:
     left_of_frame: str
     present: bool = True
     versions: dict = field(default_factory=dict)
+    all_versions: set = field(default_factory=set)
+    """Every version that has analysed it, including those that were replaced."""
     names: dict = field(default_factory=dict)
     """What was read from each of its names, under each naming."""
     reviews: list = field(default_factory=list)
@@ -207,7 +209,14 @@ class Model:
 
     def analyse(self, capture, pipeline):
         capture.versions[pipeline] = self.version(pipeline)
+        capture.all_versions.add(self.version(pipeline))
         self.analysed.setdefault(capture.image, set()).add(self.version(pipeline))
+
+    def versions_of(self, result):
+        """Return the versions that have analysed a result's image under this patient."""
+        same_image = [each for each in self.captures if each.image is result.capture.image]
+        versions = {one for each in same_image if each.value("patient") == result.patient for one in each.all_versions}
+        return versions | ({result.reading.version} if result.reading else set())
 
     def read_name(self, capture, path):
         readings = capture.names.setdefault(path, {})

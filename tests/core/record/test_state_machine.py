@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 
 from ocupipe.clinic.grading import Grader
+from ocupipe.clinic.recovering import Recovered
 from ocupipe.delivery.worker import DeliveryWorker
 from ocupipe.model import comparisons, follow_ups, retakes
 from ocupipe.store import patients
@@ -19,7 +20,7 @@ def simulated():
         yield
 
 
-@pytest.mark.parametrize("seed", range(16))
+@pytest.mark.parametrize("seed", range(24))
 def test_the_rules_hold_after_every_step(seed):
     walk_one_clinic(seed)
 
@@ -84,20 +85,21 @@ def a_restore_loses_the_work_since_the_backup(patch):
     patch("ocupipe.store.merging.add_lost_rows", lambda newer, older: 0)
     patch("ocupipe.store.lineage.work_in", lambda copy: {})
     patch("ocupipe.store.lineage.deleted_since", lambda newer, older: {})
+    patch("ocupipe.clinic.restoring.recover_images", lambda *_, **__: Recovered())
 
 
 # Each seed is one that finds its fault early. If the steps are changed, the search goes on from there.
 @pytest.mark.parametrize(
     ("put_back", "check", "first_seed"),
     [
-        (a_stray_file_dissolves_the_visit, "check_placement", 0),
+        (a_stray_file_dissolves_the_visit, "check_placement", 1),
         (an_image_of_the_other_eye_clears_a_retake, "check_follow_ups", 0),
-        (reprocessing_removes_the_flags_of_a_reviewed_result, "check_flags", 0),
-        (a_second_grader_replaces_a_decision_unseen, "refused", 0),
-        (a_later_decision_removes_a_referral, "check_follow_ups", 0),
-        (another_name_holds_all_of_a_patients_images, "check_others_are_unchanged", 0),
+        (reprocessing_removes_the_flags_of_a_reviewed_result, "check_selection", 12),
+        (a_second_grader_replaces_a_decision_unseen, "refused", 2),
+        (a_later_decision_removes_a_referral, "check_follow_ups", 2),
+        (another_name_holds_all_of_a_patients_images, "check_others_are_unchanged", 5),
         (a_partly_stored_report_is_never_corrected, "check_receiver", 0),
-        (a_restore_loses_the_work_since_the_backup, "restore_backup", 0),
+        (a_restore_loses_the_work_since_the_backup, "restore_backup", 6),
     ],
 )
 def test_the_walk_fails_when_a_fault_is_put_back(monkeypatch, put_back, check, first_seed):
@@ -109,6 +111,5 @@ def failing_check(seed):
     try:
         walk_one_clinic(seed)
     except AssertionError as error:
-        print(seed, len(error.__notes__[0].splitlines()), pytest.ExceptionInfo.from_exception(error).traceback[-1].name)
         return pytest.ExceptionInfo.from_exception(error).traceback[-1].name
     return None

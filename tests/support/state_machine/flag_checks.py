@@ -73,7 +73,7 @@ def comparable_values(model, result, other):
 
 
 def _machine_values(model, result, other):
-    common = model.analysed[result.capture.image] & model.analysed[other.capture.image]
+    common = model.versions_of(result) & model.versions_of(other)
     pairs = [
         tuple(each.capture.image.reading(version, each.position).value for each in (result, other))
         for version in common

@@ -166,9 +166,7 @@ def undo_signature(world):
         by = decision.readings[-1].by
     assert Grader(world.clinic.clinic, by).undo(*visit).note == decision.readings[-1].note
     world.gradings.decisions[visit].pop()
-    started = {entry.name for entry in world.clinic.clinic.config.outputs}
-    for receiver in (each for each in world.receivers.values() if each.is_configured and each.name not in started):
-        receiver.owed.discard(visit)  # the signature was undone before the mistyped output could get it
+    world.owe_mistyped_outputs_nothing_of({visit})
     return None
 
 

@@ -42,7 +42,9 @@ def chart_fault(receiver, visit, model, decision, members, row):
         return "it has another decision"
     if is_signed and chart.report.under_review:
         return "it is still under review"
-    if is_signed or receiver.when == "measured":
+    # A removed output is owed no image whose identity is uncertain.
+    is_held = not receiver.is_configured and any(each.row.conflict or not each.eye for each in members)
+    if (is_signed or receiver.when == "measured") and not is_held:
         return _differences(chart.figures, model, members)
     return _wrong_figure(chart.figures, model, members)
 

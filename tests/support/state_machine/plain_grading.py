@@ -125,9 +125,7 @@ class Gradings:
             if is_cured_here or any(_replaces(each, result) for each in good) or self._is_dismissed(result):
                 continue
             owed = Owed(result.patient, "retake", result.day, result.eye, result.capture.modality)
-            yield Cause(
-                owed, (result.capture, PIPELINES[result.pipeline].modality), result.is_main and not in_same_image
-            )
+            yield Cause(owed, (result.capture, _modality_found(result)), result.is_main and not in_same_image)
 
     def _is_dismissed(self, result):
         """Whether a grader saw that it is unusable and decided. If they asked for a retake, it stays listed."""
@@ -136,6 +134,10 @@ class Gradings:
             return False
         seen = in_force[-1].seen.get(result.key)
         return seen is not None and not seen.value
+
+
+def _modality_found(result):
+    return None if result.capture.image.flaw in ("black", "angiogram") else PIPELINES[result.pipeline].modality
 
 
 def _replaces(good, unusable):

@@ -145,7 +145,12 @@ def restore_lost_database(world):
     assert restored.lost, "it did not say that work was lost"  # rule 6
     world.restart()
     received = {sha256_of(each.image) for each in world.model.captures if each.source == "dicom"}
-    assert received <= {sha256 for (sha256,) in clinic.rows("SELECT sha256 FROM results")}, "an image is lost"
+    missing = received - {sha256 for (sha256,) in clinic.rows("SELECT sha256 FROM results")}
+    assert all(sha256 in " ".join(restored.lost) for sha256 in missing), (
+        "an image is lost",
+        restored.lost,
+        restored.notes,
+    )
     world.check_rebuild()
     for receiver in (each for each in world.receivers.values() if each.is_configured):
         receiver.behaviour = "up"

@@ -94,6 +94,12 @@ class World:
     def members(self, visit):
         return [each for each in self.results if each.visit == visit]
 
+    def owe_mistyped_outputs_nothing_of(self, visits):
+        """What was new in these visits has been taken back before such an output could get it."""
+        started = {entry.name for entry in self.clinic.clinic.config.outputs}
+        for receiver in (each for each in self.receivers.values() if each.is_configured and each.name not in started):
+            receiver.owed -= visits
+
     @contextmanager
     def refused(self, error=UsageError):
         """The action must raise this error, and change nothing."""
@@ -120,6 +126,10 @@ class World:
         flag_checks.check_selection(model, results)
         flag_checks.check_flags(model, results, due_flags)
         flag_checks.check_flags_survive(model, results, self.results, self.due_flags)
+        placed = {(each.key, each.visit) for each in results}
+        self.owe_mistyped_outputs_nothing_of(
+            {each.visit for each in self.results if (each.key, each.visit) not in placed}
+        )
         self.stored, self.results, self.due_flags = stored, results, due_flags
         self.causes = gradings.open_causes(results)
         visit_checks.check_visits(model, gradings, results, stored)
