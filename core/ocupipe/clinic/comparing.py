@@ -12,12 +12,11 @@ from ocupipe.engine.flagging import flags_within_image
 from ocupipe.errors import UsageError
 from ocupipe.model.audit import Concerning
 from ocupipe.model.catalogue import QuantityCatalogue
-from ocupipe.model.filters import Filters
 from ocupipe.model.people import Actor
 from ocupipe.model.results import Result
 from ocupipe.progress import track
 from ocupipe.reports.lines import result_line
-from ocupipe.store.filters import conditions_of
+from ocupipe.store.filters import names_in_use
 from ocupipe.store.queries import analysed_by_both
 from ocupipe.store.results import find_results
 
@@ -51,8 +50,13 @@ def stored_lines(clinic: Clinic, first: str, second: str) -> StoredLines:
 
 def _results_by_image(clinic: Clinic, first: str, second: str) -> Iterator[list[Result]]:
     with clinic.reading() as transaction:
+        stored = names_in_use(transaction, "pipeline")
         for name in (first, second):
-            conditions_of(transaction, clinic.config, Filters(pipeline=name))  # refuses an unknown name
+            if name not in stored:
+                raise UsageError(
+                    f"the pipeline {name!r} has no stored results (these have: {', '.join(stored) or 'none'}); "
+                    "list it as a folder's `shadow` and run `ocupipe reprocess`, or name the images to compare on"
+                )
         results = chain.from_iterable(find_results(transaction, [analysed_by_both(first, second)]))
         originals = (each for each in results if each.duplicate_of is None)
         for _, of_image in groupby(originals, lambda each: each.capture.id):

@@ -5,7 +5,9 @@ import json
 import pandas
 import pytest
 
+from ocupipe import UsageError
 from ocupipe.cli import build_app
+from ocupipe import UsageError
 from ocupipe.clinic.reporting import export
 from ocupipe.reports.visit_pages import examinations_of
 from support.pictures import cup_file, probe_file
@@ -120,3 +122,8 @@ def test_compare_scores_the_stored_results_of_both_pipelines_against_the_graders
         (0, 1),
         (0.5, 0.5),
     )
+
+
+def test_compare_says_how_to_get_results_for_a_pipeline_that_has_none(printed):
+    with pytest.raises(UsageError, match=r"'fundus' has no stored results \(these have: graded, .*`shadow`"):
+        printed("compare", "quick", "fundus")
