@@ -7,7 +7,6 @@ import pytest
 
 from ocupipe import UsageError
 from ocupipe.cli import build_app
-from ocupipe import UsageError
 from ocupipe.clinic.reporting import export
 from ocupipe.reports.visit_pages import examinations_of
 from support.pictures import cup_file, probe_file
