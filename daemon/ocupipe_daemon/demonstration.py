@@ -57,6 +57,10 @@ def demonstrate(out: Path | None) -> int:
             retina.save(fundus / "0001_OS.jpg", quality=95)
             drawn_eye.save(infrared / "0002_OD_synthetic.png")
             lines = _wait_for(2, config, daemon)
+            for line in lines:
+                say_result(line, catalogue.quantity_catalogue, as_json=False)
+                say(f"  overlay: {line['artifacts'].get('overlay')}")
+            say("Adding a year of made-up visits, to try the pages on")
             more = drop_visits(modalities, config.base)
             filled = len(_wait_for(2 + more, config, daemon)) == 2 + more
             if filled:
@@ -65,17 +69,13 @@ def demonstrate(out: Path | None) -> int:
         finally:
             daemon.terminate()
         log = daemon.stderr.read()
-    say("")
-    for line in lines:
-        say_result(line, catalogue.quantity_catalogue, as_json=False)
-        say(f"  overlay: {line['artifacts'].get('overlay')}")
     if [line["status"] for line in lines] != ["measured"] * 2 or not filled:
         print(f"The images were not all measured. The daemon's log:\n{log}", file=sys.stderr)
         return 1
     say("")
-    say(f"These rows are in the view `results` of {config.database}")
-    say(f"So are {more} more, of made-up patients. Some of their visits wait to be graded or read a second time.")
-    say(f"Others are signed and have follow-ups, and their reports are in {config.base / 'reports'}")
+    say(f"All {2 + more} results are in the view `results` of {config.database}")
+    say("Some visits wait to be graded or read a second time. Others are signed and have follow-ups.")
+    say(f"The dashboard warns that one camera has drifted. The referrals' reports are in {config.base / 'referrals'}")
     say("To open this clinic in the browser, run this, and follow the address that it prints:")
     command = [str(Path(sys.executable).with_name("ocupipe")), "serve", "--watch", "--config", str(file.absolute())]
     say(f"  {subprocess.list2cmdline(command) if sys.platform == 'win32' else shlex.join(command)}")
@@ -92,9 +92,11 @@ def _wait_for(count: int, config: Config, daemon: subprocess.Popen[str]) -> list
     lines: list[dict[str, Any]] = []
     deadline = time.monotonic() + _PATIENCE_SECONDS
     while len(lines) < count and daemon.poll() is None and time.monotonic() < deadline:
-        time.sleep(0.3)
+        time.sleep(0.5)
         with Clinic(config) as clinic:
-            lines = list(clinic.lines(Filters()))
+            earlier, lines = lines, list(clinic.lines(Filters()))
+        if len(lines) > len(earlier):
+            deadline = time.monotonic() + _PATIENCE_SECONDS
     return sorted(lines, key=lambda line: line["file"])
 
 

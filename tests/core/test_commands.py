@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from ocupipe.clinic import Clinic
+from ocupipe.clinic.statistics import programme_statistics
 from ocupipe_plugins.infrared.synthetic import synthetic_eye
 from support.clinic import json_lines, ocupipe
 from support.pictures import dicom, encoded, probe_file, probe_pixels, retina
@@ -141,3 +143,8 @@ def test_the_demo_prints_both_stored_rows_and_their_overlays(tmp_path):
     assert all(phrase in finished.stdout for phrase in ("vcdr=0.", "pupil_diameter_px=", "synthetic"))
     overlays = [Path(line.split("overlay: ")[1]) for line in finished.stdout.splitlines() if "overlay: " in line]
     assert [Image.open(overlay).format for overlay in overlays] == ["JPEG", "JPEG"]
+    with Clinic.open(tmp_path / "demo/config.yaml") as clinic:
+        states = {row["state"] for row in clinic.query("SELECT state FROM visits")}
+        statistics = programme_statistics(clinic)
+    assert states == {"open", "signed", "second reading", "arbitration"}
+    assert ([drift.camera_name for drift in statistics.warnings], statistics.total.counts.corrected) == (["Van"], 1)
