@@ -10,9 +10,10 @@ from sqlalchemy import Connection
 
 from ocupipe.model.drift import Sample, SampleKey
 from ocupipe.model.statistics import DIMENSIONS, Counts, Dimension, Totals
-from ocupipe.store.database import Database, fetch, fetch_value
+from ocupipe.store.database import Database, fetch, fetch_for, fetch_value
 
 _KINDS = ("counts", "pairs", "samples")
+_VIEWS = ("stale_results", "stale_images", "stale_visits", "fresh_counts", "fresh_pairs", "fresh_samples")
 _COUNTS = f"""
 SELECT dimension, substr(day, 1, 7) AS month, name, {", ".join(f"sum({name})" for name in Counts._fields)}
 FROM daily_counts WHERE day BETWEEN ? AND ? GROUP BY 1, 2, 3 ORDER BY 1, 2, 3
@@ -56,6 +57,16 @@ def discard_stored_statistics(connection: Connection) -> None:
     fetch(connection, "INSERT OR IGNORE INTO stale_days (day) SELECT DISTINCT substr(time, 1, 10) FROM current_results")
 
 
+def _views_of_one_day(connection: Connection) -> str:
+    """Return a WITH clause that repeats the views over `stale_days`, with its parameter as the only stale day.
+
+    SQLite does not pass `WHERE day = ?` down into these views, so each query would count every stale day.
+    """
+    definitions = dict(fetch_for(connection, "SELECT name, sql FROM sqlite_master WHERE name IN KEYS", _VIEWS))
+    views = (f"{name} AS ({definitions[name].removeprefix(f'CREATE VIEW {name} AS')})" for name in _VIEWS)
+    return f"WITH stale_days (day) AS (VALUES (?)), {', '.join(views)}"
+
+
 def store_one_stale_day(database: Database) -> bool:
     """Store the statistics of the latest stale day before today. Return whether a day was stored.
 
@@ -67,7 +78,8 @@ def store_one_stale_day(database: Database) -> bool:
         if not stale:
             return False
         day, changes = stale[0]
-        rows = {kind: fetch(connection, f"SELECT * FROM fresh_{kind} WHERE day = ?", day) for kind in _KINDS}
+        of_one_day = _views_of_one_day(connection)
+        rows = {kind: fetch(connection, f"{of_one_day} SELECT * FROM fresh_{kind}", day) for kind in _KINDS}
     with database.writing() as connection:
         if not fetch_value(
             connection, "DELETE FROM stale_days WHERE day = ? AND changes = ? RETURNING 1", day, changes
