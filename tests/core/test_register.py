@@ -156,7 +156,21 @@ def test_dated_fields_join_the_results_of_their_day(bench):
     assert bench.rows("SELECT iop_mmhg FROM patients WHERE patient = '0819'") == [(9,)]
     assert bench.clinic.record_of("0819").patient.fields_by_day[DAY] == {"IOP (mmHg)": "24"}
     assert [each.id for each in register.patients_without_visit(bench.clinic)] == ["5"]
-    assert register.count_without_visit(bench.clinic) == 1
+
+
+def test_a_patient_is_listed_as_unseen_exactly_while_no_image_is_in_a_visit(bench):
+    def unseen():
+        return [each.id for each in register.patients_without_visit(bench.clinic)]
+
+    bench.drop("1_20260301_OD.png", cup_file(1, 0.4))
+    imported(bench, "patient\n1\n2\n3\n")
+    assert unseen() == ["2", "3"]
+    bench.sign("1")
+    bench.review("correct_identity", "1_20260301_OD.png", "2")
+    assert unseen() == ["1", "3"]
+    bench.review("undo", "1_20260301_OD.png")
+    imported(bench, "patient,name\n1,A\n2,B\n")
+    assert unseen() == ["2", "3"]
 
 
 @pytest.mark.parametrize(

@@ -54,7 +54,7 @@ def stored_health(config: Config, most_counted: int | None = None) -> StoredHeal
             backlog=counts.pop("pending", 0) + (heartbeat.unread_files if heartbeat else 0),
             counts=counts,
             sources=[each for each in stored_sources(transaction) if each.retired_after is None],
-            outputs=output_summaries(transaction),
+            outputs=output_summaries(transaction, most_counted),
             config_problem=config_problem(transaction),
             store_is_missing="measured" in counts and FileStore(config.store_folder).missing,
         )

@@ -63,7 +63,7 @@ def sending_problems(clinic: Clinic, patient: str, day: str) -> list[str]:
         if not outputs:
             return problems
         snapshot = Snapshot.read(transaction, patient, day)
-        unreachable = {each.name: each.problem for each in deliveries.output_summaries(transaction)}
+        unreachable = {each.name: each.problem for each in deliveries.output_summaries(transaction, most_sent=1)}
     for output in outputs:
         plan = plan_for(snapshot, output, None)
         if plan.blocked:

@@ -88,11 +88,6 @@ def patients_without_visit(clinic: Clinic, after: str = "", limit: int = 100) ->
         return _in_order(transaction, register.ids_without_visit(transaction, after, limit))
 
 
-def count_without_visit(clinic: Clinic) -> int:
-    with clinic.reading() as transaction:
-        return register.count_without_visit(transaction)
-
-
 def patients_by_id(clinic: Clinic, ids: Iterable[str]) -> dict[str, Patient]:
     with clinic.reading() as transaction:
         return load_patients(transaction, ids)

@@ -49,7 +49,7 @@ SELECT name, plugin, hears, problem,
     (SELECT count(*) FROM outbox WHERE output_id = o.id AND held IS NOT NULL AND place IS NOT NULL AND blocked)
         AS blocked,
     (SELECT count(*) FROM deliveries WHERE output_id = o.id AND state = 'failed') AS failed,
-    (SELECT count(*) FROM deliveries WHERE output_id = o.id AND state = 'sent') AS sent,
+    (SELECT count(*) FROM (SELECT 1 FROM deliveries WHERE output_id = o.id AND state = 'sent' LIMIT ?)) AS sent,
     (SELECT count(*) FROM deliveries WHERE output_id = o.id AND misfiled = 'open') AS misfiled,
     coalesce((SELECT min(made_at) FROM deliveries WHERE output_id = o.id AND state = 'waiting'), (
         SELECT strftime('%Y-%m-%dT%H:%M:%S+00:00', min(changed_at), 'unixepoch') FROM outbox
@@ -205,6 +205,9 @@ def outbox_items(
     return [OutboxItem(*row) for row in fetch(connection, sql, output, patient, keys(states), most or -1)]
 
 
-def output_summaries(connection: Connection) -> list[OutputSummary]:
-    """Return a summary of each output in the config, and of each removed one that still needs a person."""
-    return [OutputSummary(*row) for row in fetch(connection, _SUMMARIES)]
+def output_summaries(connection: Connection, most_sent: int | None = None) -> list[OutputSummary]:
+    """Return a summary of each output in the config, and of each removed one that still needs a person.
+
+    The count of sent reports stops at `most_sent`, because it takes longer the more there are.
+    """
+    return [OutputSummary(*row) for row in fetch(connection, _SUMMARIES, most_sent or -1)]

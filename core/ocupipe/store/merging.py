@@ -20,7 +20,7 @@ from ocupipe.store.schema import REVISION, metadata
 
 DISPOSABLE_TABLES = frozenset(
     {"current_results", "comparisons", "current_visits", "current_follow_ups", "listed_results", "logins", "daemon"}
-    | {"stale_days", "stored_counts", "stored_pairs", "stored_samples"}
+    | {"stale_days", "stored_counts", "stored_pairs", "stored_samples", "unseen_patients"}
 )
 """Losing these loses no work."""
 _MERGED_SEPARATELY = {"clinic", "claims", "audit_entries", "forgotten"}

@@ -121,7 +121,3 @@ def matching_ids(connection: Connection, text: str, words: Sequence[str], limit:
 def ids_without_visit(connection: Connection, after: str, limit: int) -> list[str]:
     sql = "SELECT patient FROM patients_without_visit WHERE patient > ? ORDER BY patient LIMIT ?"
     return [row.patient for row in fetch(connection, sql, after, limit)]
-
-
-def count_without_visit(connection: Connection) -> int:
-    return int(fetch_value(connection, "SELECT count(*) FROM patients_without_visit"))

@@ -49,6 +49,14 @@ patient_words = Table(
     sqlite_with_rowid=False,
 )
 
+# Triggers keep this table: the registered patients who may have no visit.
+unseen_patients = Table(
+    "unseen_patients",
+    metadata,
+    Column("patient", Text, ForeignKey("patient_index.patient", ondelete="CASCADE"), primary_key=True),
+    sqlite_with_rowid=False,
+)
+
 visit_index = Table(
     "visit_index",
     metadata,
