@@ -128,7 +128,7 @@ def test_a_relative_afferent_defect_is_flagged_in_the_queue_and_names_its_eye(be
     assert record["measurements"]["rapd_score"] == pytest.approx(-3, abs=0.3)
     (queued,) = bench.clinic.listing("queue", Filters())
     assert record["flags"] == "relative afferent defect in OD"
-    assert record["flags"] in queued["flags"]
+    assert queued["flags"] == "OD: relative afferent defect"
 
 
 @pytest.mark.parametrize("mm_per_pixel", [0.2646, 0.025])

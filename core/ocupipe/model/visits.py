@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import cached_property
@@ -12,7 +12,7 @@ from typing import Literal, NamedTuple
 from ocupipe.model.clinic_settings import ClinicSettings
 from ocupipe.model.comparisons import Comparison
 from ocupipe.model.gradings import Change, Decision, Grading, changes_since, decide
-from ocupipe.model.identity import in_words
+from ocupipe.model.identity import EYES, in_words
 from ocupipe.model.people import folded
 from ocupipe.model.results import Result, ResultKey
 from ocupipe.model.retakes import Gap, asks_for_retake, gaps_of
@@ -102,6 +102,10 @@ class VisitStatus:
     revision: str
     """Changes whenever anything that a grader would sign changes."""
 
+    @property
+    def has_urgent_flag(self) -> bool:
+        return self.rank <= Tier.URGENT * _RANKS_PER_TIER
+
 
 class Remark(NamedTuple):
     text: str
@@ -126,7 +130,7 @@ def status_of(
         state=visit.state,
         rank=min(ranks),
         time=min((result.time for result in results), default=visit.day),
-        flags=_flags_by_eye(results),
+        flags=in_words(f"{eye}: {', '.join(labels)}" for eye, labels in flags_by_eye(results).items()),
         remarks=in_words(dict.fromkeys(remark.text for remark in remarks)),
         reopened=reopened,
         image_count=len({result.capture.id for result in results}),
@@ -162,11 +166,18 @@ def _rank_of(result: Result) -> int:
     return tier * _RANKS_PER_TIER - min(round(100 * max(flag.excess for flag in flags)), _RANKS_PER_TIER - 1)
 
 
-def _flags_by_eye(results: Sequence[Result]) -> str | None:
+def flags_by_eye(results: Iterable[Result]) -> dict[str, list[str]]:
+    """Return the labels of each eye's flags. A label that ends by naming an eye is listed only under that eye.
+
+    A defect of one optic nerve shows in both pupils, so either eye's result may raise such a flag.
+    """
     labels: dict[str, dict[str, None]] = {}
     for result in (each for each in results if each.flagged):
-        labels.setdefault(result.eye or "eye unknown", {}).update(dict.fromkeys(result.flag_labels))
-    return in_words(f"{eye}: {', '.join(labels[eye])}" for eye in sorted(labels))
+        for label in result.flag_labels:
+            named = next((eye for eye in EYES if label.endswith(f" in {eye}")), None)
+            eye = named or result.eye or "eye unknown"
+            labels.setdefault(eye, {})[label.removesuffix(f" in {eye}")] = None
+    return {eye: list(labels[eye]) for eye in sorted(labels)}
 
 
 def _revision(visit: Visit) -> str:

@@ -13,7 +13,7 @@ from ocupipe.model.messages import GraderFinding, Report, Signature, UnmeasuredE
 from ocupipe.model.patient_record import PatientRecord
 from ocupipe.model.results import Result
 from ocupipe.model.retakes import gaps_of
-from ocupipe.model.visits import Visit, VisitStatus
+from ocupipe.model.visits import Visit, VisitStatus, flags_by_eye
 from ocupipe.reports.wording import (
     comparison_remarks,
     decision_in_words,
@@ -186,10 +186,10 @@ def _assessment(
 
 
 def _flags(results: Iterable[Result]) -> Statement:
-    labels: dict[str, dict[str, None]] = {}
-    for result in sorted((each for each in results if each.flagged), key=lambda each: each.eye or "~"):
-        labels.setdefault(EYE_NAMES.get(result.eye or "", "Eye unknown"), {}).update(dict.fromkeys(result.flag_labels))
-    return Statement("Software flags", [f"{eye}: {', '.join(names)}" for eye, names in labels.items()], True)
+    lines = [
+        f"{EYE_NAMES.get(eye, 'Eye unknown')}: {', '.join(labels)}" for eye, labels in flags_by_eye(results).items()
+    ]
+    return Statement("Software flags", lines, True)
 
 
 def _gap(eye: UnmeasuredEye, settings: ClinicSettings) -> str:
