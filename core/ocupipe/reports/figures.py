@@ -30,11 +30,11 @@ def figures_of(result: Result, catalogue: QuantityCatalogue, down_to: Prominence
 def figures_of_values(values: Values, catalogue: QuantityCatalogue, down_to: Prominence = "listed") -> list[FigureText]:
     """`NAME_low` and `NAME_high` are the interval of `NAME`. They are shown with it, and have no row of their own."""
     bounds = {bound for name in values if has_interval(name, values) for bound in _bounds_of(name)}
-    return [
-        FigureText(each.name, each.label, _number_text(each, values, catalogue))
-        for each in catalogue.shown(values, down_to)
-        if each.name not in bounds
-    ]
+    shown = [each for each in catalogue.shown(values, down_to) if each.name not in bounds]
+    # The first figure is set in large type, so a minor one must not come first because it was declared first.
+    main = next((each for each in shown if each.prominence in ("lead", "headline")), None)
+    shown.sort(key=lambda each: each is not main)
+    return [FigureText(each.name, each.label, _number_text(each, values, catalogue)) for each in shown]
 
 
 def figure_text(result: Result, name: str, catalogue: QuantityCatalogue) -> str:

@@ -11,7 +11,9 @@ import pytest
 from PIL import Image
 
 from ocupipe import Quantity
+from ocupipe.model.catalogue import QuantityCatalogue
 from ocupipe.model.messages import SCOPE
+from ocupipe.reports.figures import figures_of_values
 from ocupipe.reports.images import without_side_margins
 from ocupipe_daemon.web.app import build_app
 from support.clinic import PLUGINS
@@ -131,6 +133,7 @@ def test_an_urgent_flag_is_first_categories_have_labels_and_shadow_results_are_n
     first = rows(ann.get("/"))[0]
     visit = ann.get(first)
     assert ("id=9&" in first, "Grade severe" in words(visit), len(whole_images(visit))) == (True, True, 2)
+    assert [words(page).count("Flagged for urgent review") for page in (visit, ann.get(VISIT))] == [1, 0]
     for path in ("/", "/results", first, "/patient?id=9"):
         assert not re.search("Shadowy|/trial|Bulge", ann.get(path).text), path
     assert ann.get(f"/capture/{ward.result('9_20260401_OD.png').capture.id}/trial/image.jpg").status_code == 404
@@ -177,3 +180,9 @@ def test_only_black_side_margins_are_cut_from_a_whole_image_and_never_a_shadowed
 
 def test_a_value_that_is_missing_does_not_read_as_an_absent_sign():
     assert Quantity("light_reflex", "Light reflex", words=("absent", "seen")).text(None) == "not measured"
+
+
+def test_a_minor_figure_is_never_the_large_one():
+    quantities = Quantity("score", "Score", prominence="listed"), Quantity("density", "Density", prominence="lead")
+    catalogue = QuantityCatalogue(quantities={each.name: each for each in quantities})
+    assert [each.name for each in figures_of_values({"score": 1, "density": 2}, catalogue)] == ["density", "score"]
