@@ -138,4 +138,5 @@ def hold_after_restore(connection: Connection) -> None:
     """A backup does not know what was sent after it was made, so a person must allow each delivery."""
     fetch(connection, "UPDATE deliveries SET state = 'failed', problem = ? WHERE state = 'waiting'", RESTORED)
     fetch(connection, "UPDATE outbox SET held = ? WHERE changes > 0", RESTORED)
-    fetch(connection, "UPDATE outputs SET restored_on = ?", date.today().isoformat())
+    for table in ("clinic", "outputs"):
+        fetch(connection, f"UPDATE {table} SET restored_on = ?", date.today().isoformat())

@@ -14,7 +14,7 @@ from sqlalchemy import Connection, insert, update
 from ocupipe.config import Config, OutputEntry
 from ocupipe.model.deliveries import OUTPUT_REMOVED, StoredOutput
 from ocupipe.plugin.registry import Registry
-from ocupipe.store.database import fetch
+from ocupipe.store.database import fetch, fetch_value
 from ocupipe.store.outbox import follow_missed_visits
 from ocupipe.store.schema.deliveries import outputs
 from ocupipe.store.settings import config_problem, start_for_new_outputs
@@ -100,7 +100,8 @@ def write_outputs(connection: Connection, changes: Sequence[OutputChange]) -> No
         if starts_again:
             start = start_for_new_outputs(connection)
             values |= {"after_capture": start.capture_id, "after_signature": start.signature_id}
-        if stored is None:
+        if stored is None:  # it may have been added once before, after the backup from which the clinic was restored
+            values["restored_on"] = fetch_value(connection, "SELECT restored_on FROM clinic")
             output_id = connection.execute(insert(outputs).values(values).returning(outputs.c.id)).scalar_one()
         else:
             output_id = stored.id

@@ -206,6 +206,19 @@ def test_a_received_image_is_listed_if_its_store_shares_no_file_with_the_backup(
     assert Path(listed.rpartition("its copy is ")[2]).is_file()
 
 
+def test_an_output_that_is_newer_than_the_backup_gets_no_unsigned_report_over_a_signed_one(site):
+    site.back_up()
+    outputs = [MEASURED | {"name": "later", "path": "other"}]
+    site.configure(outputs=outputs)
+    site.drop(RIGHT, cup_file(1, 0.4))
+    site.sign(decision="refer")
+    assert site.sent() == [("0819", "final")]
+    site.restore(Path.unlink)
+    site.configure(outputs=outputs)
+    site.read_all_again()
+    assert (site.sent(), site.outstanding("state")) == ([], [("failed",)])
+
+
 def test_a_new_database_in_place_of_the_lost_one_gives_up_its_received_images_and_its_erasures(site):
     site.drop_all({RIGHT: cup_file(1, 0.4), "SECRET_OD.png": cup_file(2, 0.4)})
     site.back_up()

@@ -145,6 +145,8 @@ def _retake_options(world, grading, members):
 
 
 def _note_owed_reports(world, visit, decision, members, problems):
+    if not decision.in_force:
+        world.owe_mistyped_outputs_nothing_of({visit})
     if not decision.in_force or decision.in_force[-1] is not decision.readings[-1]:
         return
     is_uncertain = any(each.value and (each.row.conflict or not each.eye) for each in members)

@@ -20,6 +20,7 @@ clinic = Table(
     Column("config_problem", Text),  # why the config file was refused
     Column("problem_after_capture", Integer),  # the last capture and signature from before that refusal
     Column("problem_after_signature", Integer),
+    Column("restored_on", Text),  # the last restore that may have lost work; an output that is added takes this day
 )
 
 sources = Table(

@@ -9,6 +9,7 @@ CREATE TABLE new_clinic (
     config_problem TEXT,
     problem_after_capture INTEGER,
     problem_after_signature INTEGER,
+    restored_on TEXT,
     PRIMARY KEY (id)
 );
 
