@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ocupipe.clinic.session import Clinic
-from ocupipe.delivery.planning import update_outbox
+from ocupipe.delivery.planning import correction_is_blocked, update_outbox
 from ocupipe.errors import UsageError
 from ocupipe.files import sha256_of
 from ocupipe.model.deliveries import ReportVersion
@@ -133,11 +133,15 @@ def _receiver_holds_report(versions: list[ReportVersion]) -> bool:
 
 def _outstanding_corrections(transaction: Transaction, patient: str) -> list[str]:
     """Queue what is due for the patient's visits. Return a phrase for each delivery that erasing must not cancel."""
+    outstanding = []
     for output in stored_outputs(transaction):
         for entry in entries_of_patient(transaction, output.id, patient):
             if entry.changes:
                 update_outbox(transaction, output, entry)
-    outstanding = []
+            if correction_is_blocked(transaction, output, entry):
+                outstanding.append(
+                    f"the correction of {entry.day} for {output.name} is held until an uncertain identity is fixed"
+                )
     for output_name, versions in _report_histories(transaction, patient):
         earlier_may_have_arrived = False
         for delivery in (version.delivery for version in versions):

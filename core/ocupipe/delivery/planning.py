@@ -89,6 +89,15 @@ def _plan_if_signed(snapshot: Snapshot, output: StoredOutput, holds: ReportVersi
     return Plan(report=snapshot.still_valid(), held=_REOPENED)
 
 
+def correction_is_blocked(transaction: Transaction, output: StoredOutput, entry: OutboxEntry) -> bool:
+    """Whether the output holds an outdated report on a visit that cannot be sent as it is."""
+    out = [each for each in deliveries.versions_of(transaction, entry.id) if each.delivery.may_have_arrived]
+    if output.place is None or not out or out[-1].delivery.kind != "report":
+        return False
+    snapshot = Snapshot.read(transaction, entry.patient, entry.day)
+    return plan_for(snapshot, output, out[-1]).blocked and not snapshot.is_what(out[-1].contents)
+
+
 def update_outbox(transaction: Transaction, output: StoredOutput, entry: OutboxEntry) -> bool:
     """Queue what is due for one visit. Return whether a report that went out has proved to be misfiled."""
     snapshot = Snapshot.read(transaction, entry.patient, entry.day)

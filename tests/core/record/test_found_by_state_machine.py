@@ -4,6 +4,7 @@ import shutil
 
 import pytest
 
+from ocupipe import UsageError
 from ocupipe.clinic.erasing import forget
 from ocupipe.store.derived import derived_faults
 from support.clinic import PLUGINS
@@ -103,3 +104,17 @@ def test_rejecting_the_vessels_of_an_image_that_needs_a_grader_asks_for_no_retak
     office.drop(RIGHT, cup_file(1, 0.3))
     office.review("reject", RIGHT, pipeline="vessels")
     assert office.rows("SELECT * FROM followups") == []
+
+
+def test_forget_waits_for_a_correction_that_an_uncertain_identity_holds(office):
+    office.configure(outputs=[{"use": "folder", "path": "out", "when": "measured"}])
+    office.configure({"name_pattern": r"(?P<patient>\d+)_(?P<date>\d{8})_(?P<eye>O[DS])?"})
+    office.drop(RIGHT, cup_file(1, 0.3))
+    office.send(Recorder())
+    office.drop("0819_20260301_.png", cup_file(2, 0.3))
+    office.review("correct", RIGHT, HALF)
+    with pytest.raises(UsageError, match="is held until"):
+        forget(office.clinic, "0819")
+    office.review("correct_identity", "0819_20260301_.png", None, "OS")
+    office.send(Recorder())
+    assert forget(office.clinic, "0819") == 2
