@@ -49,6 +49,21 @@ VARIANTS = [
     Variant("trimmed-short.mp4", start_s=1, seconds=3),
     Variant("trimmed-30-fps.mp4", 30, start_s=0.8, seconds=5),
 ]
+# The constants of the fit were chosen with the variants above, and without these.
+HELD_OUT = [
+    Variant("20-fps.mp4", 20, seconds=5),
+    Variant("mirrored-24-fps.mp4", 24, "hflip", seconds=5),
+    Variant("36-fps.mp4", 36, seconds=5),
+    Variant("h264-fast.mp4", 48, codec="libx264 -preset veryfast -crf 20", seconds=5),
+    Variant("80-fps.mp4", 80, codec="libx264 -crf 18", seconds=5),
+    Variant("30-in-90-fps.mp4", 30, "fps=90", seconds=5),
+    Variant("mirrored-35-in-70-fps.mp4", 35, "fps=70,hflip", seconds=5),
+    Variant("mpeg-4-coarse.mp4", codec="mpeg4 -q:v 5", seconds=5),
+    Variant("motion-jpeg-coarse.avi", 90, codec="mjpeg -q:v 6", seconds=5),
+    Variant("h264-coarse.mp4", 30, codec="libx264 -crf 26", seconds=5),
+    Variant("on-its-side.mp4", 60, "transpose=1", seconds=5),
+    Variant("trimmed-45-fps.mp4", 45, start_s=0.3, seconds=4),
+]
 
 
 def measure_variant(source: Path, eye: int, variant: Variant, folder: Path) -> list[float | None]:
@@ -62,23 +77,28 @@ def measure_variant(source: Path, eye: int, variant: Variant, folder: Path) -> l
     return [*(values.get(name) for name in FIGURES), values.get("light_reflex"), unscheduled.get("light_reflex")]
 
 
+def summary(results: dict[Variant, list[float | None]], variants: list[Variant]) -> list[float]:
+    share, latency, speed, *seen = np.array([results[each] for each in variants], float).T  # a null gives NaN
+    is_fast = np.array([variant.rate >= 30 for variant in variants])
+    ranges = np.ptp(share), np.ptp(latency[is_fast]), np.ptp(speed) / np.median(speed)
+    return [len(variants), np.median(share), *ranges, int((np.array(seen) != 1).any(axis=0).sum())]
+
+
 def main() -> None:
     source = data_parser(__doc__).parse_args().data / "ir/recordings/goggles-reflex.mp4"
-    is_fast = np.array([variant.rate >= 30 for variant in VARIANTS])
-    summaries = []
+    groups, summaries = {"design": VARIANTS, "held out": HELD_OUT, "all": VARIANTS + HELD_OUT}, []
     print_header("Eye", "Variant", *FIGURES, "Seen", "Seen without the light's time")
     for eye, position in enumerate(("left", "right")):
-        rows = []
+        results = {}
         with tempfile.TemporaryDirectory() as scratch:
-            for variant in VARIANTS:
-                rows.append(measure_variant(source, eye, variant, Path(scratch)))
-                print_row([position, variant.name, *rows[-1]])
-        share, latency, speed, *seen = np.array(rows, float).T  # a null becomes NaN, and so does its range
-        ranges = np.ptp(share), np.ptp(latency[is_fast]), np.ptp(speed) / np.median(speed)
-        summaries.append([position, len(rows), np.median(share), *ranges, int((np.array(seen) != 1).any(axis=0).sum())])
-    print_header("Eye", "Variants", "Median share", "Range of share", "Of latency, s", "Of peak speed", "Missed")
-    for summary in summaries:
-        print_row(summary)
+            for variant in groups["all"]:
+                results[variant] = measure_variant(source, eye, variant, Path(scratch))
+                print_row([position, variant.name, *results[variant]])
+        summaries += [[position, name, *summary(results, variants)] for name, variants in groups.items()]
+    ranges = "Range of share", "Of latency, s", "Of peak speed"
+    print_header("Eye", "Group", "Variants", "Median share", *ranges, "Missed")
+    for row in summaries:
+        print_row(row)
 
 
 if __name__ == "__main__":
