@@ -11,7 +11,7 @@ from support.bench import Bench
 from support.clinic import eventually, json_lines, ocupipe
 from support.cluster import Cluster
 from support.pictures import dicom, encoded
-from support.recordings import LIGHT_AT, cine, eye, swinging, write_video
+from support.recordings import LIGHT_AT, RATE, cine, eye, reflex, swinging, write_video
 
 SCALE = 11.7 / 105
 NAMED = {"name_pattern": r"(?P<patient>\d+)_(?P<date>\d{8})(?:_(?P<eye>OD|OS))?", "pipeline": ["ir"]}
@@ -129,6 +129,14 @@ def test_a_relative_afferent_defect_is_flagged_in_the_queue_and_names_its_eye(be
     (queued,) = bench.clinic.listing("queue", Filters())
     assert record["flags"] == "relative afferent defect in OD"
     assert queued["flags"] == "OD: relative afferent defect"
+
+
+def test_a_visit_is_not_all_clear_if_a_blink_hides_the_response_to_the_light(bench):
+    bench.configure({"light_at_s": LIGHT_AT})
+    bench.drop("7_20260301_OD.dcm", cine([eye(45)] * 20 + [eye(np.nan)] * 30))
+    bench.drop("7_20260301_OS.dcm", cine([eye(pupil) for pupil in reflex(np.arange(55) / RATE)]))
+    (queued,) = bench.clinic.listing("queue", Filters())
+    assert (queued["flags"], queued["remarks"]) == (None, "OD has no value for the flag 'pupil does not react'")
 
 
 @pytest.mark.parametrize("mm_per_pixel", [0.2646, 0.025])

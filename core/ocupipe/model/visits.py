@@ -197,6 +197,7 @@ def _remarks(
     for gap in gaps:
         needs_grader = gap.result is not None and gap.result.refusal_cause == "unmeasurable"
         yield Remark(describe_gap(gap, settings), Tier.UNCERTAIN if needs_grader else Tier.INCOMPLETE)
+    yield from _untested_rules(visit.results, settings)
     yield from _missing_pipelines(visit.results, {gap.target.eye for gap in gaps}, unfinished)
     yield from _unknown_modalities(visit.results, {gap.target.eye for gap in gaps})
     for comparison in (each for each in comparisons if each.obstacle and not each.is_of_unplaced_image):
@@ -215,6 +216,17 @@ def _uncertainties(results: Sequence[Result]) -> Iterator[Remark]:
         for flag in (each for each in result.flags if each.obstacle):
             text = f"{result.eye or 'an eye'} was flagged for {flag.label}, which cannot be checked now"
             yield Remark(f"{text} ({flag.obstacle})", Tier.REVIEWED_FLAG)
+
+
+def _untested_rules(results: Sequence[Result], settings: ClinicSettings) -> Iterator[Remark]:
+    """A measured result may lack the value that a flag needs, as when a blink hides the response to a light."""
+    selected = [(result.eye, result.values) for result in results if result.selected and result.eye]
+    for rule in settings.catalogue.rules:
+        if rule.test in ("above", "below") and rule.threshold is not None:
+            tested = {eye for eye, values in selected if rule.read(values)}
+            names = rule.needs - {rule.ruler[0]} if rule.ruler else rule.needs
+            for eye in (eye for eye, values in selected if eye not in tested and not names.isdisjoint(values)):
+                yield Remark(f"{eye} has no value for the flag '{rule.label}'", Tier.INCOMPLETE)
 
 
 def _missing_pipelines(
