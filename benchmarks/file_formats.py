@@ -14,10 +14,10 @@ from ocupipe.engine.outcome import Job
 from ocupipe.training.labelled import read_labelled
 
 FORMATS: dict[str, Callable[[Image.Image, io.BytesIO], None]] = {
-    "lossless": lambda picture, file: picture.save(file, "BMP"),
-    "JPEG, quality 90": lambda picture, file: picture.save(file, "JPEG", quality=90),
-    "CMYK JPEG, quality 95": lambda picture, file: picture.convert("CMYK").save(file, "JPEG", quality=95),
-    "256 colours by median cut": lambda picture, file: picture.quantize().save(file, "BMP"),
+    "lossless": lambda image, file: image.save(file, "BMP"),
+    "JPEG, quality 90": lambda image, file: image.save(file, "JPEG", quality=90),
+    "CMYK JPEG, quality 95": lambda image, file: image.convert("CMYK").save(file, "JPEG", quality=95),
+    "256 colours by median cut": lambda image, file: image.quantize().save(file, "BMP"),
 }
 
 
@@ -26,9 +26,9 @@ def main() -> None:
     pipelines = [catalogue().ready(name) for name in ("fundus", "fundus-superpixel")]
     ratios = np.empty((len(pipelines), len(FORMATS), len(examples)))
     for image, example in enumerate(examples):
-        picture = Image.fromarray(example.load()[0])
+        image = Image.fromarray(example.load()[0])
         for form, save in enumerate(FORMATS.values()):
-            save(picture, file := io.BytesIO())
+            save(image, file := io.BytesIO())
             for which, pipeline in enumerate(pipelines):
                 outcome = analyse(Job(file.getvalue(), pipeline.name), pipeline, Limits())
                 ratios[which, form, image] = outcome.eyes[0].measurements.get("vcdr", np.nan)

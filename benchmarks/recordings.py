@@ -32,7 +32,7 @@ def frames_of(file: Path) -> Iterator[np.ndarray]:
 
 
 def peer_seconds(file: Path, eyes: int) -> float:
-    """It decodes the file too, and is handed each eye's part of the frame."""
+    """Return the processor time of pupil-detectors, including decoding. It is given each eye's part of the frame."""
     from pupil_detectors import Detector2D
 
     detectors, started = [Detector2D() for _ in range(eyes)], time.process_time()
@@ -81,29 +81,36 @@ def pupillometer(table: Path) -> None:
     print_row(["with both values", *np.isfinite(differences).sum(axis=0).tolist()])
 
 
-def peak_memory(file: Path) -> list[int]:
-    """Of `ocupipe run` and of its worker, in bytes. Linux only."""
-    command, peaks = [sys.executable, "-m", "ocupipe", "run", file, "--out", file.with_suffix("")], {}
-    with psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, cwd=file.parent) as process:
+def peak_memory(arguments: list[str], folder: Path) -> list[int]:
+    """Return the peak bytes of an ocupipe command and of its largest worker. Linux only."""
+    command, peaks = [sys.executable, "-m", "ocupipe", *arguments, "--workers", "1"], {}
+    with psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, cwd=folder) as process:
         while process.poll() is None:
             with suppress(OSError, IndexError, psutil.Error):
                 for each in (process, *process.children()):
                     peaks[each.pid] = peak_bytes(each)
             time.sleep(0.05)
+    if process.returncode:
+        sys.exit(f"ocupipe {arguments[0]} failed")
     return [peaks.pop(process.pid), max(peaks.values())]
 
 
 def memory(source: Path) -> None:
+    """The videos are not compressed, so a process that held a whole file would show it."""
     frames = list(frames_of(source))
-    print_header("Seconds", "File, MB", "Peak memory of the command, MB", "Of the worker, MB")
-    with tempfile.TemporaryDirectory() as scratch:
-        for seconds in (10, 100):
-            file = Path(scratch, f"{seconds}.avi")
-            writer = cv2.VideoWriter(str(file), cv2.VideoWriter.fourcc(*"MJPG"), 30, frames[0].shape[1::-1])
+    print_header("Command", "Seconds", "File, MB", "Peak memory of the command, MB", "Of the worker, MB")
+    for seconds in (3, 30):
+        with tempfile.TemporaryDirectory() as scratch:
+            (file := Path(scratch, "in", "a.avi")).parent.mkdir()
+            writer = cv2.VideoWriter(str(file), cv2.VideoWriter.fourcc(*"I420"), 30, frames[0].shape[1::-1])
             for frame in islice(cycle(frames + frames[::-1]), 30 * seconds):
                 writer.write(frame)
             writer.release()
-            print_row([seconds, *(round(size / 1e6) for size in (file.stat().st_size, *peak_memory(file)))])
+            for light_s, arguments in enumerate([["run", "in", "--out", "out"], ["watch", "--once"], ["reprocess"]]):
+                # Each command gets another setting, so that `reprocess` has work to do.
+                Path(scratch, "config.yaml").write_text(f"folders: [{{path: in, light_at_s: {light_s}}}]")
+                sizes = file.stat().st_size, *peak_memory(arguments, Path(scratch))
+                print_row([arguments[0], seconds, *(round(size / 1e6) for size in sizes)])
 
 
 def main() -> None:

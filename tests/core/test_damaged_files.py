@@ -42,25 +42,25 @@ def test_zeros_up_to_the_end_marker_are_not_taken_for_padding(form):
 
 @pytest.mark.parametrize("form", ["BMP", "TIFF"])
 @pytest.mark.parametrize(
-    "picture",
+    "image",
     [np.pad(retina(300), ((10, 90), (40, 0), (0, 0))), np.pad(CLEAN, ((40, 40), (0, 0), (0, 0)))],
     ids=["round field off centre", "letterbox"],
 )
-def test_black_borders_are_not_damage(form, picture):
-    assert np.array_equal(read(encoded(picture, form)), picture)
+def test_black_borders_are_not_damage(form, image):
+    assert np.array_equal(read(encoded(image, form)), image)
 
 
-def captioned(picture, rows=40, text="0819 OD 2026-03-01 glyph", at=None):
-    band = np.zeros((rows, *picture.shape[1:]), np.uint8)
+def captioned(image, rows=40, text="0819 OD 2026-03-01 glyph", at=None):
+    band = np.zeros((rows, *image.shape[1:]), np.uint8)
     cv2.putText(band, text, (8, rows - 14), cv2.FONT_HERSHEY_SIMPLEX, 0.55, (255, 255, 255), 2, cv2.LINE_AA)
-    at = len(picture) if at is None else at
-    return np.vstack([picture[:at], band, picture[at:]])
+    at = len(image) if at is None else at
+    return np.vstack([image[:at], band, image[at:]])
 
 
-def blacked(picture, *where):
-    picture = picture.copy()
-    picture[where] = 0
-    return picture
+def blacked(image, *where):
+    image = image.copy()
+    image[where] = 0
+    return image
 
 
 BLACK_BY_DESIGN = {
@@ -80,19 +80,19 @@ BLACK_BY_DESIGN = {
     "turned a little": lambda: np.asarray(Image.fromarray(CROP).rotate(2, expand=True)),
 }
 LOSSLESS = {
-    "bmp": lambda picture: encoded(picture, "BMP"),
+    "bmp": lambda image: encoded(image, "BMP"),
     "tiff": tiff,
-    "planar tiff": lambda picture: tiff(np.moveaxis(picture, 2, 0), photometric="rgb", planarconfig="separate"),
+    "planar tiff": lambda image: tiff(np.moveaxis(image, 2, 0), photometric="rgb", planarconfig="separate"),
     "dicom": dicom,
-    "lossless jpeg": lambda picture: dicom(picture, uid.JPEGLosslessSV1, codecs.jpeg8_encode(picture, lossless=True)),
+    "lossless jpeg": lambda image: dicom(image, uid.JPEGLosslessSV1, codecs.jpeg8_encode(image, lossless=True)),
 }
 
 
 @pytest.mark.parametrize("form", LOSSLESS)
 @pytest.mark.parametrize("design", BLACK_BY_DESIGN)
 def test_black_that_is_meant_is_not_damage(design, form):
-    picture = BLACK_BY_DESIGN[design]()
-    assert np.array_equal(read(LOSSLESS[form](picture)), picture)
+    image = BLACK_BY_DESIGN[design]()
+    assert np.array_equal(read(LOSSLESS[form](image)), image)
 
 
 @pytest.mark.parametrize("form", LOSSLESS)

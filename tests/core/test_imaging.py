@@ -38,13 +38,13 @@ from support.pictures import dicom, encoded, rgb
 
 @pytest.mark.parametrize("form", FORMS)
 @pytest.mark.parametrize("padding", [b"", bytes(4000)], ids=["exact", "padded"])
-def test_every_way_of_saving_gives_the_clean_picture(form, padding):
+def test_every_way_of_saving_gives_the_clean_image(form, padding):
     pixels, clean = read(saved(form) + padding), CLEAN if form in COLOUR else rgb(GREY)
     assert (pixels.shape, pixels.dtype) == (clean.shape, np.uint8)
     assert np.abs(pixels.astype(int) - clean).mean() < 1.5
 
 
-def test_a_small_file_that_declares_a_huge_picture_is_refused_by_its_header():
+def test_a_small_file_that_declares_a_huge_image_is_refused_by_its_header():
     size = JPEG.index(b"\xff\xc0") + 5
     with pytest.raises(Unreadable, match="20000 x 20000 pixels, past the limit of 100 megapixels"):
         read(JPEG[:size] + struct.pack(">HH", 20000, 20000) + JPEG[size + 4 :])
@@ -52,7 +52,7 @@ def test_a_small_file_that_declares_a_huge_picture_is_refused_by_its_header():
         read(dicom(CLEAN, Rows=20000, Columns=20000))
 
 
-def test_several_pictures_in_one_file_are_not_chosen_among():
+def test_several_images_in_one_file_are_not_chosen_among():
     both = np.stack([CLEAN, CLEAN[::-1]])
     files = [tiff(*both), dicom(both, photometric="RGB"), dicom(both, photometric="RGB", NumberOfFrames=None)]
     files += [
@@ -70,7 +70,7 @@ def test_what_is_not_meant_for_us_is_skipped():
         read(dicom(GREY, SOPClassUID=uid.OphthalmicTomographyImageStorage))
 
 
-def test_the_same_picture_under_two_headers_has_one_hash():
+def test_the_same_image_under_two_headers_has_one_hash():
     assert (
         pixel_hash(read(dicom(CLEAN, PatientID="1")))
         == pixel_hash(read(dicom(CLEAN, PatientID="2")))
@@ -85,14 +85,14 @@ def test_every_orientation_is_turned_as_a_viewer_does(form, orientation):
     assert np.array_equal(read(encoded(CROP, form, exif=exif_turn(orientation))), shown)
 
 
-def test_a_preview_or_a_repeat_beside_the_picture_is_no_second_picture():
+def test_a_preview_or_a_repeat_beside_the_image_is_no_second_image():
     for other in (CLEAN[::2, ::2], CLEAN):
         data = encoded(CLEAN, "MPO", save_all=True, append_images=[Image.fromarray(other)], quality=95)
         assert np.array_equal(read(data), read(JPEG))
 
 
 def test_a_jpeg_with_unusual_subsampling_is_read():
-    """A flat picture is the same run of empty blocks however they are laid out."""
+    """A flat image is the same run of empty blocks however they are laid out."""
     flat = bytearray(encoded(np.full((32, 48, 3), 128, np.uint8), "JPEG", keep_rgb=True))
     frame = flat.index(b"\xff\xc0")
     flat[frame + 6], flat[frame + 14] = 48, 0x21
@@ -114,7 +114,7 @@ def test_other_things_that_are_not_read_are_named():
             read(data, named_as_image=False)
 
 
-def test_a_dark_picture_is_as_dark_as_its_header_says():
+def test_a_dark_image_is_as_dark_as_its_header_says():
     dark = GREY // 5
     png = encoded(deep(dark, 12), "PNG")
     sbit = struct.pack(">I4sBI", 1, b"sBIT", 12, zlib.crc32(b"sBIT\x0c"))
@@ -138,7 +138,7 @@ def test_a_sensors_depth_is_found_though_the_file_says_16_bits_and_nothing_satur
 
 @pytest.mark.parametrize("level", [5000 * 3, 65535])
 @pytest.mark.parametrize("save", [dicom, tiff, codecs.png_encode], ids=["dicom", "tiff", "png"])
-def test_a_hot_pixel_does_not_darken_the_picture(save, level):
+def test_a_hot_pixel_does_not_darken_the_image(save, level):
     samples = deep(GREY, 12)
     samples[100, 100] = level
     assert near(read(save(samples)), rgb(GREY))
@@ -146,12 +146,12 @@ def test_a_hot_pixel_does_not_darken_the_picture(save, level):
 
 def test_white_that_is_no_margin_stays():
     ball = cv2.circle(np.full((300, 400, 3), 255, np.uint8), (200, 150), 100, (200, 60, 30), -1)
-    for picture in (ball, np.full_like(ball, 255), np.pad(CROP, ((2, 2), (2, 2), (0, 0)), constant_values=255)):
-        assert np.array_equal(read(encoded(picture, "PNG")), picture)
+    for image in (ball, np.full_like(ball, 255), np.pad(CROP, ((2, 2), (2, 2), (0, 0)), constant_values=255)):
+        assert np.array_equal(read(encoded(image, "PNG")), image)
 
 
 @pytest.mark.parametrize("start", [b"\0\0\0\x18ftypmp42", b"RIFF\n\0\0\0AVI ", b"RIFF\n\0\0\0WEBP", dicom(CROP)[:900]])
-def test_a_long_video_or_picture_is_read_whole(tmp_path, start):
+def test_a_long_video_or_image_is_read_whole(tmp_path, start):
     (tmp_path / "long").write_bytes(data := start + bytes(4_100_000))
     assert read_file(tmp_path / "long", "long", Limits()) == data
 

@@ -20,7 +20,7 @@ from ocupipe_plugins.identity.sidecar import read_values
 from support.clinic import PATTERN
 from support.pictures import dicom, encoded, probe_pixels
 
-READERS, PICTURE = IdentityReaders([plugin() for plugin in PLUGINS]), probe_pixels(1)
+READERS, IMAGE = IdentityReaders([plugin() for plugin in PLUGINS]), probe_pixels(1)
 DATED = "{patient}_{date:%Y%m%d}_{eye}*"
 NOTHING = (None, None, None)
 EXPORT = r"(?:^|/)(?P<patient>\d+)_(?P<date>\d{8})_(?P<time>\d{6})_[A-Za-z]+_(?P<eye>[A-Z])_[^/]*$"
@@ -342,7 +342,7 @@ def with_exif(form, taken, offset="   :  "):
     exif.get_ifd(ExifTags.IFD.Exif)[ExifTags.Base.OffsetTimeOriginal] = offset
     exif[ExifTags.Base.DateTime] = "2026:05:05 05:05:05"
     exif.get_ifd(ExifTags.IFD.Exif)[ExifTags.Base.DateTimeOriginal] = taken
-    return encoded(PICTURE, form, exif=exif.tobytes())
+    return encoded(IMAGE, form, exif=exif.tobytes())
 
 
 @pytest.mark.parametrize("form", ["JPEG", "PNG", "TIFF", "WEBP"])
@@ -365,7 +365,7 @@ def region(kind, modifier):
 
 
 def test_a_coded_laterality_that_contradicts_the_plain_one_is_a_conflict():
-    content = dicom(PICTURE, ImageLaterality="R", AnatomicRegionSequence=region("AnatomicRegion", "7771000"))
+    content = dicom(IMAGE, ImageLaterality="R", AnatomicRegionSequence=region("AnatomicRegion", "7771000"))
     assert settle(read_header(content)).eye is None
     assert settle(read_header(content)).conflicts
 
@@ -418,12 +418,12 @@ def test_a_coded_laterality_that_contradicts_the_plain_one_is_a_conflict():
 )
 @pytest.mark.filterwarnings("ignore:Invalid value")
 def test_what_a_dicom_header_says(tags, expected):
-    assert {claim.field: claim.value for claim in read_header(dicom(PICTURE, **tags))} == expected
+    assert {claim.field: claim.value for claim in read_header(dicom(IMAGE, **tags))} == expected
 
 
 @pytest.mark.parametrize("syntax", [uid.ExplicitVRLittleEndian, uid.DeflatedExplicitVRLittleEndian])
 def test_a_header_that_is_cut_gives_the_whole_id_or_none(syntax):
-    whole = dicom(PICTURE, syntax, PatientID="08190012")
+    whole = dicom(IMAGE, syntax, PatientID="08190012")
     starts = [whole[:length] + tail for length in range(250, 620) for tail in (b"", bytes(64))]
     assert {settle(READERS.from_content(start)).patient for start in starts} == {None, "08190012"}
 

@@ -23,10 +23,10 @@ def findings(shipped, pixels, pipeline="ir", **setup):
     return shipped.ready(pipeline).under(Setup(**setup)).findings(Photo(pixels))
 
 
-def with_spots(picture, *spots):
+def with_spots(image, *spots):
     for spot in spots:
-        cv2.circle(picture, spot, 3, 255, cv2.FILLED, cv2.LINE_AA)
-    return picture
+        cv2.circle(image, spot, 3, 255, cv2.FILLED, cv2.LINE_AA)
+    return image
 
 
 @pytest.mark.parametrize("pipeline", ["ir", "auto"])
@@ -79,7 +79,7 @@ def test_a_turned_eye_is_refused_with_the_cure(shipped, turns, reason):
 
 @pytest.mark.parametrize("mirrored", [False, True])
 @pytest.mark.parametrize("turned", [0, 90, 180, 270])
-def test_a_declared_camera_gives_the_same_numbers_with_shapes_on_its_own_picture(shipped, turned, mirrored):
+def test_a_declared_camera_gives_the_same_numbers_with_shapes_on_its_own_image(shipped, turned, mirrored):
     frame = np.hstack([with_spots(eye(56), (160, 118)), eye(34)])
     saved = np.rot90(frame[:, ::-1] if mirrored else frame, -turned // 90)
     wide, narrow = sorted(
@@ -103,11 +103,11 @@ def test_an_ellipse_turns_with_its_points(laid):
 
 @pytest.mark.parametrize("tint", [(1, 1, 1), (1.2, 0.9, 0.75)])
 def test_an_iris_as_dark_as_its_pupil_is_refused(shipped, tint):
-    picture = eye().astype(float)
-    down, across = np.indices(picture.shape) - np.array([122, 165])[:, None, None]
-    picture[(np.hypot(down, across) < 53) & (down > -39) & (down < 47)] = 22
+    image = eye().astype(float)
+    down, across = np.indices(image.shape) - np.array([122, 165])[:, None, None]
+    image[(np.hypot(down, across) < 53) & (down > -39) & (down < 47)] = 22
     with pytest.raises(Ungradable, match="cannot be distinguished from the iris"):
-        findings(shipped, np.clip(rgb(picture) * tint, 0, 255).astype(np.uint8))
+        findings(shipped, np.clip(rgb(image) * tint, 0, 255).astype(np.uint8))
 
 
 def test_an_iris_that_was_taken_for_the_pupil_is_refused():

@@ -38,10 +38,10 @@ def eye(pupil=38, x=0, **drawn):
     """320 × 240 and grey, with an iris of 105 px; shut if `pupil` is NaN. The lids are in pixels of twice that size."""
     if np.isnan(pupil):
         return _half_size(upper=-60, lower=60, x=330, y=245).copy()
-    picture = _half_size(pupil=30, **drawn).astype(np.float32)
-    down, across = np.indices(picture.shape) - np.array([122.25, 164.75])[:, None, None]
-    picture += np.clip(pupil / 2 - np.hypot(across, down) + 0.5, 0, 1) * (20 - picture)
-    return np.roll(picture.round().astype(np.uint8), x, axis=1)
+    image = _half_size(pupil=30, **drawn).astype(np.float32)
+    down, across = np.indices(image.shape) - np.array([122.25, 164.75])[:, None, None]
+    image += np.clip(pupil / 2 - np.hypot(across, down) + 0.5, 0, 1) * (20 - image)
+    return np.roll(image.round().astype(np.uint8), x, axis=1)
 
 
 def write_video(file, frames, rate=RATE):

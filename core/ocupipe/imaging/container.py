@@ -48,21 +48,21 @@ class Container:
         self._size = stream.seek(0, os.SEEK_END)
         general, *tracks = json.loads(MediaInfo.parse(stream, output="JSON", full=False))["media"]["track"]
         video: dict[str, str] = next((track for track in tracks if track["@type"] == "Video"), {})
-        has_sound = any(track["@type"] == "Audio" for track in tracks)
+        has_audio = any(track["@type"] == "Audio" for track in tracks)
         container_format = general.get("Format")
-        if self._is_cut_short(general) or self._ends_unwritten(container_format, has_sound):
+        if self._is_cut_short(general) or self._ends_unwritten(container_format, has_audio):
             raise Unreadable(f"{_DAMAGED}: it was not written to its end.")
-        if has_sound and not video:
-            raise Skipped("The file holds sound, but no video.")
+        if has_audio and not video:
+            raise Skipped("The file holds audio, but no video.")
         self._mirrored = self._is_mirrored(container_format)
         self._capture = _open_capture(stream)
         self._rate = self._capture.get(cv2.CAP_PROP_FPS)
         self.columns = int(self._capture.get(cv2.CAP_PROP_FRAME_WIDTH))
         self.rows = int(self._capture.get(cv2.CAP_PROP_FRAME_HEIGHT))
-        # OpenCV's own count includes trimmed frames, or is estimated from the length of the sound track.
+        # OpenCV's own count includes trimmed frames, or is estimated from the length of the audio track.
         self.seconds = float(video.get("Duration", 0))
         self.frame_count = int(video.get("FrameCount", self.seconds * self._rate))
-        self._states_length = not (container_format == "Windows Media" and has_sound)  # it gives the longer track's
+        self._states_length = not (container_format == "Windows Media" and has_audio)  # it gives the longer track's
 
     def close(self) -> None:
         self._capture.release()
@@ -107,9 +107,8 @@ class Container:
 
     def _is_cut_short(self, general: dict[str, Any]) -> bool:
         """FFmpeg plays as much as there is, so the container must show whether that is all."""
-        if (
-            general.get("Format") in _MP4
-        ):  # devices append data of their own to MP4 and AVI files, which MediaInfo takes for a cut
+        # Devices append data of their own to MP4 and AVI files, which MediaInfo takes for a cut.
+        if general.get("Format") in _MP4:
             *_, last = self._boxes(0, self._size)
             return last.end > self._size and last.kind.replace(b" ", b"").isalnum()
         if general.get("Format") == "AVI":
@@ -123,11 +122,11 @@ class Container:
             for size, room, offset in _OVERRUN.findall(errors)
         )
 
-    def _ends_unwritten(self, container_format: str | None, has_sound: bool) -> bool:
+    def _ends_unwritten(self, container_format: str | None, has_audio: bool) -> bool:
         """Windows sets a file's size before filling it. But padding and silence are zeros too."""
         if container_format in _MP4:
             *_, last = self._boxes(0, self._size)
-            if last.kind != bytes(4) and (last.kind != b"mdat" or has_sound):
+            if last.kind != bytes(4) and (last.kind != b"mdat" or has_audio):
                 return False
         count = 4096 if container_format == "AVI" else 512
         return not self._read(max(self._size - count, 0), count).strip(b"\0")

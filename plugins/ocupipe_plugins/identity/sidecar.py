@@ -61,7 +61,7 @@ def read_values(content: bytes, folder: Folder) -> list[Claim]:
                 )
             else:
                 claims += [Claim(name, value, identity.SIDECAR) for name, value in values.items()]
-    if operators := texts.get("operator"):  # a missing operator puts nobody's identity in doubt
+    if operators := texts.get("operator"):  # a missing operator is no conflict of identity
         claims.append(Claim("operator", ", ".join(operators), identity.SIDECAR))
     return claims
 

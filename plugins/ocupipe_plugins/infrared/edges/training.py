@@ -113,7 +113,7 @@ def _sample(mask: Array, name: str, busy: Array, count: int, rng: Generator) -> 
 
     edge = boundary(mask, name, both_sides=True)
     usable, on_edge = ~holds(mask == IrClass.UNKNOWN), holds(edge)
-    if name in ("eyelid", "combined"):  # where skin and sclera are not told apart, a lid may pass unmarked
+    if name in ("eyelid", "combined"):  # where skin and sclera are not distinguished, a lid may pass unmarked
         beside_iris = holds(mask == IrClass.IRIS) & ~holds(mask == IrClass.SKIN)
         usable &= ~holds(mask == IrClass.SKIN_OR_SCLERA) | beside_iris
     places = []

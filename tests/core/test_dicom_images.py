@@ -76,13 +76,13 @@ def test_a_photometric_interpretation_that_is_not_read_is_named(colours):
         ({"HorizontalFieldOfView": 133}, "wide-field"),
     ],
 )
-def test_a_kind_of_picture_that_we_cannot_measure_is_ungradable(tags, kind):
+def test_a_kind_of_image_that_we_cannot_measure_is_ungradable(tags, kind):
     with pytest.raises(Ungradable, match=kind) as refusal:
         read(dicom(CROP, **tags))
     assert refusal.value.cause == "modality"
 
 
-def test_a_fundus_picture_is_read_under_any_fitting_label():
+def test_a_fundus_image_is_read_under_any_fitting_label():
     for tags in (
         {"SOPClassUID": uid.OphthalmicTomographyImageStorage},
         {"ImageType": ["ORIGINAL", "PRIMARY", "", "REDFREE"], "HorizontalFieldOfView": 45},
