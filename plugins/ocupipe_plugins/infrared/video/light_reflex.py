@@ -129,6 +129,7 @@ def find_responses(trace: PupilTrace) -> list[Response]:
         return {
             time_s: _measure(trace, time_s - 0.6, time_s + 0.05, until_s=next_s - 0.35)
             for time_s, next_s in zip(candidates, [*candidates[1:], math.inf], strict=False)
+            if trace.seen_share(max(time_s - 0.6, 1e-6), max(time_s - 0.1, 1e-6)) == 1  # or it follows a blink
         }
 
     found = {time_s: response for time_s, response in measured(steepest).items() if response.reacts}

@@ -19,11 +19,14 @@ _TURNS = np.linspace(0, 2 * np.pi, _RAYS, endpoint=False)
 _DIRECTIONS = np.stack([np.cos(_TURNS), np.sin(_TURNS)])
 _RADII = np.linspace(0.45, 1.57, _SAMPLES, dtype=np.float32)
 """Where each ray is read, as a share of the expected radius."""
+_AROUND_A_RISE = np.arange(_RAYS) * (_SAMPLES - 2) + np.array([[-1], [0], [1]])
+"""The flat indices of each ray's first rise and its two neighbours."""
 _ON_EDGE = 0.05
 _LEAST_VISIBLE = 0.5
 _SEARCH_PUPIL = 10
 _ACROSS_EDGE = np.linspace(-1.25, 1, 19, dtype=np.float32)
 """Where a ray is read to refine it, in reaches from the edge. The pupil is the plainer side, so more of it is used."""
+_MEANS_OF_ENDS = np.array([[1] * 3 + [0] * 16, [0] * 16 + [1] * 3], np.float32) / 3
 _EDGE_REACH_PX, _EDGE_TOLERANCE_PX = 5.5, 1.5
 _MOST_REFINEMENTS, _CONVERGED = 4, 0.006
 
@@ -33,7 +36,7 @@ _KEEP_SHAPE = np.diag([0, 0, 0, 1.5, 1.5])
 _NEIGHBOURS = np.exp(3 * np.cos(_TURNS[:, None] - _TURNS))
 _STEADYING = 0.01 * np.eye(5)
 _TRIPLES = np.array([(ray + gap * np.arange(3)) % _RAYS for gap in (7, 11, 16) for ray in range(0, _RAYS, 2)])
-_THROUGH_TRIPLE = _HARMONICS[:, :3] @ np.linalg.inv(_HARMONICS[_TRIPLES, :3])
+_THROUGH_TRIPLE = np.linalg.inv(_HARMONICS[_TRIPLES, :3]).transpose(0, 2, 1)
 
 
 class Edge(NamedTuple):
@@ -66,23 +69,24 @@ def _fit_once(grey: Array, near: Ellipse, sign: int) -> Edge | None:
     if (step := outer - inner) < 2:
         return None
     rises[:, 2:-2] *= (profiles[:, :-6] < inner + 0.6 * step) & (profiles[:, 6:] < outer + 2.5 * step + 10)
-    rays, places = np.arange(_RAYS), rises[:, 2:-2].argmax(axis=1) + 2
-    before, at, after = rises[rays, places - 1], rises[rays, places], rises[rays, places + 1]
-    shift = np.clip((after - before) / (2 * np.maximum(2 * at - before - after, 1e-3)), -1, 1)
+    places = rises[:, 2:-2].argmax(axis=1) + 2
+    before, at, after = rises.take(places + _AROUND_A_RISE)
+    shift = _clip((after - before) / (2 * np.maximum(2 * at - before - after, 1e-3)), -1, 1)
     offsets = _RADII[0] - 1 + (places + 1 + shift) * (_RADII[1] - _RADII[0])
     clear, tolerance = at > 0.12 * step, max(_ON_EDGE, 1.8 / near.minor)
-    guesses = (_THROUGH_TRIPLE @ offsets[_TRIPLES][..., None])[..., 0]
-    misses = np.where(clear, np.minimum(np.abs(guesses - offsets), tolerance), tolerance)
-    agree = misses[misses.sum(axis=1).argmin()] < tolerance
+    guesses = (offsets[_TRIPLES][:, None] @ _THROUGH_TRIPLE)[:, 0] @ _HARMONICS[:, :3].T
+    misses = np.minimum(np.abs(guesses - offsets), tolerance)
+    agree = clear & (misses[(misses @ clear.astype(float)).argmin()] < tolerance)
     for _ in range(2):
-        if agree.sum() < _RAYS // 4:
+        count = np.count_nonzero(agree)
+        if count < _RAYS // 4:
             return None
         # The less of the edge shows, the more the shape is held to what it was: a lid must not flatten it.
-        design, stiffness = _HARMONICS[agree], 1 + 40 * max(0.8 - agree.mean(), 0)
-        change = np.linalg.solve(design.T @ design + stiffness * _KEEP_SHAPE, design.T @ offsets[agree])
+        change = _fitted_change(offsets, agree, (1 + 40 * max(0.8 - count / _RAYS, 0)) * _KEEP_SHAPE)
         agree = clear & (np.abs(_HARMONICS @ change - offsets) < tolerance)
     pupil = _changed(near, axes, change)
-    return Edge(pupil, float(agree.mean()), sign * step / max(abs(inner), abs(outer))) if pupil.minor > 3 else None
+    visible = int(np.count_nonzero(agree)) / _RAYS
+    return Edge(pupil, visible, sign * step / max(abs(inner), abs(outer))) if pupil.minor > 3 else None
 
 
 def refine(grey: Array, edge: Edge) -> Edge:
@@ -92,7 +96,7 @@ def refine(grey: Array, edge: Edge) -> Edge:
         axes = _axes(pupil)
         change = _refinement(grey, pupil, axes, sign, stiffness=40 * max(0.7 - edge.visible, 0))
         pupil = _changed(pupil, axes, change)
-        if np.abs(change).max() < _CONVERGED:
+        if max(map(abs, change.tolist())) < _CONVERGED:
             break
     return edge._replace(pupil=pupil) if pupil.minor > 3 else edge
 
@@ -105,22 +109,33 @@ def _refinement(grey: Array, near: Ellipse, axes: Array, sign: int, stiffness: f
     radius = (near.major + near.minor) / 4
     reach = min(max(_EDGE_REACH_PX / radius, 0.15), 0.35)
     profiles = _profiles(grey, near, axes, 1 + reach * _ACROSS_EDGE)
-    inner, outer = profiles[:, :3].sum(axis=1) / 3, profiles[:, -3:].sum(axis=1) / 3
+    inner, outer = _MEANS_OF_ENDS @ profiles.T
     steps = np.maximum(sign * (outer - inner), 1e-3)
     step, level = np.sort([steps, np.maximum(inner, outer)])[:, _RAYS // 2].tolist()
     glare = (profiles.max(axis=1) - level) / max(min(2.5 * step, (255 - level) / 2), 10)
-    trust = np.clip(1.5 - glare, 1e-3, 1) * np.minimum(steps / step, 1) ** 3
+    trust = _clip(1.5 - glare, 1e-3, 1) * np.minimum(steps / step, 1) ** 3
     # The levels of pupil and iris are averaged over neighbouring rays, as one ray's are noisy.
     total, inner, steps = np.array([trust, trust * inner, trust * steps]) @ _NEIGHBOURS
     rise = (profiles - (inner / total)[:, None]) * (sign * total / steps)[:, None]
-    outside = np.clip(2 * rise - 0.5, 0, 1)  # the texture on either side is clipped away
+    outside = _clip(2 * rise - 0.5, 0, 1)  # the texture on either side is clipped away
     offsets = reach * (_ACROSS_EDGE[-1] - (outside.sum(axis=1) - 0.5) * (_ACROSS_EDGE[1] - _ACROSS_EDGE[0]))
     tolerance, misses = min(max(_EDGE_TOLERANCE_PX / radius, _ON_EDGE), 0.12), offsets
+    penalty = stiffness * _KEEP_SHAPE + _STEADYING
     for _ in range(2):
-        weighted = _HARMONICS.T * (trust / (1 + (misses / tolerance) ** 2) ** 2)
-        change = np.linalg.solve(weighted @ _HARMONICS + stiffness * _KEEP_SHAPE + _STEADYING, weighted @ offsets)
+        change = _fitted_change(offsets, trust / (1 + (misses / tolerance) ** 2) ** 2, penalty)
         misses = offsets - _HARMONICS @ change
     return change
+
+
+def _fitted_change(offsets: Array, weights: Array, penalty: Array) -> Array:
+    """Fit the harmonics to the rays' offsets by weighted least squares."""
+    weighted = _HARMONICS.T * weights
+    return cv2.solve(weighted @ _HARMONICS + penalty, weighted @ offsets[:, None])[1].ravel()
+
+
+def _clip(values: Array, least: float, most: float) -> Array:
+    """On arrays this small, the overhead of `np.clip` is several times the work."""
+    return np.asarray(np.minimum(np.maximum(values, least), most))
 
 
 def _axes(ellipse: Ellipse) -> Array:

@@ -15,7 +15,7 @@ from ocupipe_plugins.infrared.video.tracker import PupilTracker
 from ocupipe_plugins.networks import views
 
 _SECONDS_TO_FIND_AN_EYE = 20
-_SECONDS_BETWEEN_SEARCHES, _SECONDS_BETWEEN_LATE_SEARCHES, _LATE_S = 0.2, 0.5, 1.5
+_SECONDS_BETWEEN_SEARCHES, _MOST_SECONDS_BETWEEN_SEARCHES = 0.2, 2.0
 _FIRST_WAIT_S, _LONGEST_WAIT_S = 0.25, 1.0
 """The time between segmentations while a pupil is lost. It doubles after each one."""
 _OTHER_EYE = 1.5
@@ -95,7 +95,9 @@ class _Tracer:
         grey = views.grey(pixels)
         for eye in self.eyes:
             eye.tracker.track(time_s, grey)
-        interval_s = _SECONDS_BETWEEN_LATE_SEARCHES if self.eyes and time_s > _LATE_S else _SECONDS_BETWEEN_SEARCHES
+        interval_s = _SECONDS_BETWEEN_SEARCHES
+        if self.eyes:  # the longer a video has shown one eye, the less likely a second is
+            interval_s = min(max(interval_s, time_s / 6), _MOST_SECONDS_BETWEEN_SEARCHES)
         if len(self.eyes) < 2 and time_s - self._searched_s >= interval_s:
             self._searched_s = time_s
             if self.eyes:
