@@ -130,7 +130,7 @@ def _refinement(grey: Array, near: Ellipse, axes: Array, sign: int, stiffness: f
 def _fitted_change(offsets: Array, weights: Array, penalty: Array) -> Array:
     """Fit the harmonics to the rays' offsets by weighted least squares."""
     weighted = _HARMONICS.T * weights
-    return cv2.solve(weighted @ _HARMONICS + penalty, weighted @ offsets[:, None])[1].ravel()
+    return np.asarray(cv2.solve(weighted @ _HARMONICS + penalty, weighted @ offsets[:, None])[1]).ravel()
 
 
 def _clip(values: Array, least: float, most: float) -> Array:
