@@ -102,7 +102,8 @@ def test_the_guides_command_is_added(screening, capsys):
 def test_every_view_table_and_result_column_is_documented_and_the_examples_run(records, screening, monkeypatch):
     named = records.query("SELECT name FROM sqlite_master WHERE type IN ('table', 'view') AND name NOT LIKE 'sqlite%'")
     columns = [row["name"] for row in records.query("PRAGMA table_info(results)")]
-    wanted = [row["name"] for row in named] + [c for c in columns if not re.match(r"rim_\d|.*_mm(_estimate)?$", c)]
+    by_pattern = re.compile(r"rim_\d|flash_(?!1_)|.*_mm(_estimate)?$")
+    wanted = [row["name"] for row in named] + [column for column in columns if not by_pattern.match(column)]
     assert absent(wanted, page("database") + page("pipelines") + page("infrared") + page("vessels")) == []
     for sql in blocks(page("database"), "sql"):
         assert list(records.query(sql)), sql
