@@ -68,6 +68,9 @@ def change_outputs(world):
     elif (name := world.pick(OUTPUTS)) not in world.receivers:
         add_receiver(world, name)
     elif (receiver := world.receivers[name]).when == "signed" and world.chance(0.5):
+        # A visit that was signed with a decision which the output did not take then is part of the past.
+        decided = {visit: world.gradings.decision(visit).in_force for visit in receiver.owed}
+        receiver.owed = {visit for visit, found in decided.items() if found and receiver.takes(found[-1].decision)}
         receiver.decisions = world.pick([None, REFERRALS, ("routine",)])
     else:
         receiver.is_configured = not receiver.is_configured

@@ -121,7 +121,8 @@ class Gradings:
             good = [each for each in results if each.is_main and each.value and each.patient == result.patient]
             in_same_image = any((each.capture, each.position) == (result.capture, result.position) for each in good)
             # A grader's rejection of a main result is not overruled by a second pipeline.
-            is_cured_here = in_same_image and (result.review != "rejected" or not result.is_main)
+            may_be_main = result.is_main or _modality_found(result) is None
+            is_cured_here = in_same_image and (result.review != "rejected" or not may_be_main)
             if is_cured_here or any(_replaces(each, result) for each in good) or self._is_dismissed(result):
                 continue
             owed = Owed(result.patient, "retake", result.day, result.eye, result.capture.modality)
