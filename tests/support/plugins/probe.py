@@ -38,7 +38,7 @@ class Probe(Method):
 
             ratio, confidence = photo.pixels[0, 2, :2] / 100
             cup = Ellipse(20, 20, 32 * ratio + self.offset, 16 * ratio, 90)
-            return fundus_finding((40, 40), Disc(Ellipse(20, 20, 32, 32)), cup, confidence)
+            return fundus_finding(photo.pixels.shape[:2], Disc(Ellipse(20, 20, 32, 32)), cup, confidence)
         values = [Measurement("serial", high * 256 + low + self.offset), Measurement("disc_height_px", 50)]
         return Finding("fundus", values, apparent_eye="OS" if order == LOOKS_LEFT else None)
 
