@@ -35,6 +35,19 @@ def absent(names, text):
     return [name for name in names if not re.search(rf"`[^`\n]*(?<![\w-]){re.escape(name)}(?![\w-])[^`\n]*`", text)]
 
 
+def family_of(column):
+    """The manual gives one name for all the flashes, and one for all the kinds of vessel, zones and formulas."""
+    if column.startswith("flash_"):
+        return re.sub(r"\d+", "N", column, count=1)
+    if "_count_zone_" in column:
+        return "artery_count_zone_b"
+    if column.startswith(("artery_", "vein_", "vessel_", "crae", "crve", "mean_width")) or re.search(
+        "_zone_|_hub", column
+    ):
+        return re.sub(r"^(artery|vein|vessel)_|_zone_[bc]|_hubbard|_px$", "", column)
+    return column
+
+
 def test_every_setting_is_documented():
     names = [name for model in (Config, Folder, Limits, Bounds) for name in model.model_fields]
     names += [rule.key for rule in Registry().quantity_catalogue.rules]
@@ -102,9 +115,10 @@ def test_the_guides_command_is_added(screening, capsys):
 def test_every_view_table_and_result_column_is_documented_and_the_examples_run(records, screening, monkeypatch):
     named = records.query("SELECT name FROM sqlite_master WHERE type IN ('table', 'view') AND name NOT LIKE 'sqlite%'")
     columns = [row["name"] for row in records.query("PRAGMA table_info(results)")]
-    by_pattern = re.compile(r"rim_\d|flash_(?!1_)|.*_mm(_estimate)?$")
-    wanted = [row["name"] for row in named] + [column for column in columns if not by_pattern.match(column)]
-    assert absent(wanted, page("database") + page("pipelines") + page("infrared") + page("vessels")) == []
+    assert absent([row["name"] for row in named], page("database") + page("reports") + page("patients")) == []
+    text = page("database") + page("pipelines") + page("infrared") + page("vessels")
+    undocumented = absent([each for each in columns if not re.match(r"rim_\d|.*_mm(_estimate)?$", each)], text)
+    assert absent(set(map(family_of, undocumented)), text) == []
     for sql in blocks(page("database"), "sql"):
         assert list(records.query(sql)), sql
     monkeypatch.chdir(screening.root)
