@@ -38,7 +38,7 @@ def absent(names, text):
 def family_of(column):
     """The manual gives one name for all the flashes, and one for all the kinds of vessel, zones and formulas."""
     if column.startswith("flash_"):
-        return re.sub(r"\d+", "N", column, count=1)
+        return re.sub(r"\d+", "1", column, count=1)
     if "_count_zone_" in column:
         return "artery_count_zone_b"
     if column.startswith(("artery_", "vein_", "vessel_", "crae", "crve", "mean_width")) or re.search(
