@@ -27,7 +27,15 @@ from ocupipe.store.visits import statuses_of_visits, visit_status
 PlacedRows = Sequence[tuple[Place, Row]]
 _RESULT_ORDER = ("time", "capture_id", "pipeline", "position")
 _HAS_READ = "EXISTS (SELECT 1 FROM json_each(readers) WHERE value = ?)"
-_IS_BLIND = f"state = 'second reading' AND NOT {_HAS_READ}"
+_IS_BLIND = f"+state = 'second reading' AND NOT {_HAS_READ}"
+# Each value that `readers` has in a visit that waits for another reading. There are few, however many visits wait.
+_READER_GROUPS = """
+WITH RECURSIVE found (readers) AS (
+    SELECT '' UNION ALL
+    SELECT (SELECT min(v.readers) FROM current_visits v WHERE v.readers <> '[]' AND v.readers > found.readers)
+    FROM found WHERE readers IS NOT NULL
+) SELECT readers FROM found WHERE readers <> ''
+"""
 
 
 @dataclass(frozen=True)
@@ -99,7 +107,7 @@ def visit_query(name: str, reader: str | None, conditions: Sequence[Condition]) 
     if name == "finished":
         return ListQuery("current_visits", [Condition("state = 'signed'")], ("signature_id",), load, True, conditions)
     if name == "waiting":
-        waiting = Condition(f"state IN ('second reading', 'arbitration') AND {_HAS_READ}", (own,))
+        waiting = Condition(f"readers <> '[]' AND readers IN ({_READER_GROUPS} AND {_HAS_READ})", (own,))
         return ListQuery("current_visits", [waiting], ("time", "patient"), load, False, conditions)
     unsigned = Condition(f"state <> 'signed' AND (readers = '[]' OR NOT {_HAS_READ})", (own,))
     return ListQuery("current_visits", [unsigned], ("rank", "time", "patient"), load, False, conditions)
@@ -181,15 +189,15 @@ def follow_up_query(name: str, reader: str | None, today: str, patient: str | No
         "closed": [Condition("state = 'closed'")],
         "ended": [Condition("state = 'completed'"), Condition("state = 'cancelled'")],
     }
-    conditions = []
+    table, conditions = "current_follow_ups", []
     if patient:
-        of_patient = "follow_up_id IN (SELECT follow_up_id FROM current_follow_ups WHERE patient = ?)"
-        conditions.append(Condition(of_patient, (plain_text(patient),)))
+        table = "(SELECT * FROM current_follow_ups INDEXED BY follow_ups_by_patient)"
+        conditions.append(Condition("patient = ?", (plain_text(patient),)))
     if reader:
         blind = f"SELECT 1 FROM current_visits v WHERE v.patient = t.patient AND v.day = t.day AND {_IS_BLIND}"
         conditions.append(Condition(f"NOT EXISTS ({blind})", (folded(reader),)))
     order, newest_first = ("wanted_on", "follow_up_id"), name in ("closed", "ended")
-    return ListQuery("current_follow_ups", sections[name], order, _follow_up_entries, newest_first, conditions)
+    return ListQuery(table, sections[name], order, _follow_up_entries, newest_first, conditions)
 
 
 def _follow_up_entries(connection: Connection, rows: PlacedRows) -> list[FollowUpEntry]:
@@ -200,7 +208,8 @@ def _follow_up_entries(connection: Connection, rows: PlacedRows) -> list[FollowU
 
 def has_second_readings(connection: Connection, reader: str) -> bool:
     """Whether any visit waits for a second reading that this grader may make."""
-    return bool(fetch_value(connection, f"SELECT 1 FROM current_visits WHERE {_IS_BLIND} LIMIT 1", folded(reader)))
+    sql = f"{_READER_GROUPS} AND json_array_length(readers) = 1 AND NOT {_HAS_READ}"
+    return bool(fetch_value(connection, sql, folded(reader)))
 
 
 def blind_visits(connection: Connection, reader: str, patients: Iterable[str]) -> set[tuple[str, str]]:

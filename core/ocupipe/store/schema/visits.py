@@ -196,6 +196,7 @@ current_visits = Table(
     Index("visits_in_queue", "rank", "time", "patient", sqlite_where=text("state <> 'signed'")),
     Index("visits_by_state", "state", "signature_id"),
     Index("visits_by_decision", "decision", "state", "signature_id", sqlite_where=text("decision IS NOT NULL")),
+    Index("visits_by_readers", "readers", "time", "patient", sqlite_where=text("readers <> '[]'")),
     Index("visits_by_day", "day"),
     sqlite_with_rowid=False,
 )

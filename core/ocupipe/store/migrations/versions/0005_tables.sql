@@ -386,6 +386,8 @@ CREATE INDEX visits_by_decision ON current_visits (decision, state, signature_id
 
 CREATE INDEX visits_by_id ON current_visits (visit_id);
 
+CREATE INDEX visits_by_readers ON current_visits (readers, time, patient) WHERE readers <> '[]';
+
 CREATE INDEX visits_by_state ON current_visits (state, signature_id);
 
 CREATE INDEX visits_in_queue ON current_visits (rank, time, patient) WHERE state <> 'signed';
