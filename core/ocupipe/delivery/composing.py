@@ -25,6 +25,8 @@ class Composer:
     ) -> Report:
         """`earlier` are the versions before this one that may have arrived."""
         snapshot, withdrawn = self.snapshot, contents.status == "withdrawn"
+        # A version that was queued as signed stays so, even if a new flag has reopened the visit while it waited.
+        signature = snapshot.last_signature if contents.signature else snapshot.signature
         main, *others = (self._study(study, earlier) for study in contents.studies)
         report: Report = Report(
             identifier=identifier,
@@ -35,7 +37,7 @@ class Composer:
             patient=snapshot.visit.patient,
             day=snapshot.visit.day,
             filing=main.filing,
-            signature=None if withdrawn else snapshot.signature,
+            signature=None if withdrawn else signature,
             readings=() if withdrawn else snapshot.readings,
             retracted=_retracted(contents, earlier),
             replaces=main.replaces,

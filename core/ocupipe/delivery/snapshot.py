@@ -81,8 +81,13 @@ class Snapshot:
 
     @property
     def signature(self) -> Signature | None:
+        return None if self.visit.changes and not self.under_review else self.last_signature
+
+    @property
+    def last_signature(self) -> Signature | None:
+        """That of the decision in force, even if the visit has been reopened since."""
         decision = self.visit.decision
-        if decision.grading is None or (self.visit.changes and not self.under_review):
+        if decision.grading is None:
             return None
         grading = decision.grading
         return Signature(grading.grader, grading.signed_at, grading.decision, decision.note, decision.findings)

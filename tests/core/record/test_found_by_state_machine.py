@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from ocupipe import UsageError
+from ocupipe import TryLater, UsageError
 from ocupipe.clinic.erasing import forget
 from ocupipe.store.derived import derived_faults
 from support.clinic import PLUGINS
@@ -118,3 +118,14 @@ def test_forget_waits_for_a_correction_that_an_uncertain_identity_holds(office):
     office.review("correct_identity", "0819_20260301_.png", None, "OS")
     office.send(Recorder())
     assert forget(office.clinic, "0819") == 2
+
+
+def test_a_signed_report_that_waits_keeps_its_signature_when_a_new_flag_reopens_the_visit(office):
+    office.configure(outputs=[{"use": "folder", "path": "out", "when": "measured"}])
+    office.drop(RIGHT, cup_file(1, 0.6))
+    office.sign(decision="refer")
+    (out := Recorder()).failures.append(TryLater("no answer"))
+    office.send(out)
+    office.configure(flags={"rim": None, "vcdr": 0.5})
+    office.send(out)
+    assert [(each.standing, each.signature.decision) for each in out.arrived] == [("final", "refer")]
