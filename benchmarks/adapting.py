@@ -1,6 +1,6 @@
-"""What `ocupipe adapt` learns of a habit from 30 images, scored on other people's.
+"""What `ocupipe adapt` learns of a grader's convention from 30 images, scored on other people's.
 
-Each habit redraws the labels of ORIGA's and REFUGE Canon's held-out tenth, which the shipped model did not learn from.
+Each convention redraws the labels of the held-out tenth of ORIGA and REFUGE Canon.
 """
 
 from common import catalogue, data_parser, print_header, print_row  # isort: skip
@@ -33,16 +33,16 @@ def sparing(disc: np.ndarray, cup: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return scaled(disc, 0.93), scaled(cup & np.roll(cup, -nasal, axis=1), 0.87)
 
 
-HABITS: dict[str, Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]] = {
+CONVENTIONS: dict[str, Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]] = {
     "the sets' own": lambda disc, cup: (disc, cup),
     "smaller, without the nasal vessels": sparing,
     "cups a fifth wider": lambda disc, cup: (disc, scaled(cup, 1.2)),
 }
 
 
-def redrawn(example: Example, habit: str, folder: Path) -> Example:
+def redrawn(example: Example, convention: str, folder: Path) -> Example:
     mask, file = example.load_mask(), folder / f"{example.image.stem}.png"
-    disc, cup = HABITS[habit](mask > 0, mask == 2)
+    disc, cup = CONVENTIONS[convention](mask > 0, mask == 2)
     file.write_bytes(cv2.imencode(".png", disc * (1 + cup.astype(np.uint8)))[1].tobytes())
     return replace(example, mask=file)
 
@@ -54,20 +54,20 @@ def main() -> None:
     ]
     examples = [example for labelled in sets for example in labelled.examples]
     order = np.random.default_rng(0).permutation(len(examples))
-    print_header("Habit", "Model", *FIGURES, "Adapting, over measuring as many")
-    for habit in HABITS:
+    print_header("Convention", "Model", *FIGURES, "Adapting, over measuring as many")
+    for convention in CONVENTIONS:
         with tempfile.TemporaryDirectory() as scratch:
-            drawn = [redrawn(examples[index], habit, Path(scratch)) for index in order]
-            taught, tried = LabelledSet(habit, "fundus", drawn[:30]), LabelledSet(habit, "fundus", drawn[30:])
+            drawn = [redrawn(examples[index], convention, Path(scratch)) for index in order]
+            taught, tried = LabelledSet(convention, "fundus", drawn[:30]), LabelledSet(convention, "fundus", drawn[30:])
             ours = {"extends": "fundus", "model": Path(scratch, "model")}
             started = time.process_time()
             before = evaluation.evaluate(catalogue().ready("fundus"), tried)[0]
             measuring, started = (time.process_time() - started) / len(tried.examples), time.process_time()
             objection = fitting.adapt(catalogue(ours=ours), "ours", [taught]).objection
             ratio = (time.process_time() - started) / 30 / measuring
-            print_row([habit, "shipped", *map(before.get, FIGURES), None])
+            print_row([convention, "shipped", *map(before.get, FIGURES), None])
             after = {} if objection else evaluation.evaluate(catalogue(ours=ours).ready("ours"), tried)[0]
-            print_row([habit, objection or "adapted", *map(after.get, FIGURES), ratio])
+            print_row([convention, objection or "adapted", *map(after.get, FIGURES), ratio])
 
 
 if __name__ == "__main__":

@@ -30,9 +30,9 @@ def catalogue(**pipelines: dict[str, Any]) -> PipelineCatalogue:
 
 
 def enlarged(file: Path, size: tuple[int, int]) -> bytes:
-    """The picture as a JPEG of `size`."""
-    picture = cv2.imdecode(np.fromfile(file, np.uint8), cv2.IMREAD_COLOR)
-    return cv2.imencode(".jpg", cv2.resize(picture, size, interpolation=cv2.INTER_CUBIC))[1].tobytes()
+    """The image as a JPEG of `size`."""
+    image = cv2.imdecode(np.fromfile(file, np.uint8), cv2.IMREAD_COLOR)
+    return cv2.imencode(".jpg", cv2.resize(image, size, interpolation=cv2.INTER_CUBIC))[1].tobytes()
 
 
 def write_photographs(data: Path, folder: Path, count: int) -> list[Path]:

@@ -26,7 +26,7 @@ COLUMNS = ("cup_overlap_error", "vcdr_error_glaucoma", "vcdr_error_healthy", "vc
 
 
 class Case:
-    """A test image, reduced to its disc crop. Masks are compared in a box round the disc, at full resolution."""
+    """A test image, reduced to its disc crop. Masks are compared in a box around the disc, at full resolution."""
 
     def __init__(self, example: Example, pixels: np.ndarray, truth: np.ndarray, disc: Ellipse) -> None:
         left, top = (max(0, int(centre - 1.5 * disc.major)) for centre in (disc.x, disc.y))
@@ -64,7 +64,7 @@ def trained(
 
 
 def average_cup(training: list[Example]) -> Callable[[Case], Ellipse]:
-    """The training set's mean cup, centred in the disc. It never looks at the picture."""
+    """The training set's mean cup, centred in the disc. It never looks at the image."""
     outlines = [(moment_ellipse(m == 2), moment_ellipse(m > 0)) for m in (e.load_mask() for e in training)]
     wide, tall = np.mean([(cup.width / disc.width, cup.height / disc.height) for cup, disc in outlines], axis=0)
     return lambda case: Ellipse(case.disc.x, case.disc.y, wide * case.disc.width, tall * case.disc.height)

@@ -62,6 +62,8 @@ def swelling(data: Path) -> None:
     print_share("Pseudopapilloedema flagged", [case.is_flagged for case in look_alikes])
     for name in ("origa", "refuge-canon"):
         print_share(f"False flags: {name}", [case.is_flagged for case in cases(data / "fundus" / name)])
+    normal = [case for case in cases(data / "fundus/odir") if case.labels["findings"] == "normal fundus"]
+    print_share("False flags: odir, normal eyes", [case.is_flagged for case in normal])
 
 
 def modalities(data: Path) -> None:
@@ -70,8 +72,9 @@ def modalities(data: Path) -> None:
         print_share(f"Other modalities measured by {pipeline}", [case.cause is None for case in others])
         named = [c.cause == "modality" and NAMES[c.labels["modality"]] in str(c.result) for c in others]
         print_share(f"Other modalities named rightly by {pipeline}", named)
-    photographs = cases(data / "fundus/jsiec")
-    print_share("Photographs taken for another modality: jsiec", [case.cause == "modality" for case in photographs])
+    for name in ("jsiec", "odir"):
+        mistaken = [case.cause == "modality" for case in cases(data / "fundus" / name)]
+        print_share(f"Photographs taken for another modality: {name}", mistaken)
 
 
 def quality(data: Path) -> None:
@@ -80,6 +83,13 @@ def quality(data: Path) -> None:
     others = [case.result.quality for case in jsiec if case.labels["swollen"] == "0"]
     auc = roc_auc_score([0] * len(blurred) + [1] * len(others), blurred + others)
     print_row(["AUC of quality: jsiec", f"{len(blurred)} against {len(others)}", auc])
+
+
+def causes(data: Path) -> None:
+    for name in ("jsiec", "odir", "idrid-fovea"):
+        for cause in ("quality", "unmeasurable"):
+            refused = [case.cause == cause for case in cases(data / "fundus" / name)]
+            print_share(f"Refused with the cause {cause}: {name}", refused)
 
 
 def fovea(data: Path) -> None:
@@ -96,7 +106,7 @@ def fovea(data: Path) -> None:
 
 
 if __name__ == "__main__":
-    sections = {section.__name__: section for section in (swelling, modalities, quality, fovea)}
+    sections = {section.__name__: section for section in (swelling, modalities, quality, causes, fovea)}
     parser = data_parser(__doc__)
     parser.add_argument("--only", nargs="+", choices=sections, default=sections)
     options = parser.parse_args()

@@ -37,7 +37,7 @@ def compressed(pixels: np.ndarray, quality: int) -> np.ndarray:
 
 
 def beside(pixels: np.ndarray, region: Ellipse, widths: float, shade: int) -> np.ndarray:
-    """The picture masked on its nearer side, from so many of the region's widths past its centre."""
+    """The image masked on its nearer side, from so many of the region's widths past its centre."""
     outwards = (np.arange(pixels.shape[1]) - region.x) * np.sign(region.x - pixels.shape[1] / 2)
     return np.where(outwards[:, None] > widths * region.width, np.uint8(shade), pixels)
 
@@ -101,12 +101,12 @@ def verdict(method: Method, pixels: np.ndarray) -> str | None:
         return str(refusal).split(":")[0].rstrip(".")
     if isinstance(answer, Finding) or any(isinstance(eye, Finding) for eye in answer):
         return None
-    return "Taken for two pictures, and both refused"
+    return "Taken for two images, and both refused"
 
 
 def main() -> None:
     parser = data_parser(__doc__)
-    parser.add_argument("photographs", nargs="*", type=Path, help="pictures of other things than eyes")
+    parser.add_argument("photographs", nargs="*", type=Path, help="images of other things than eyes")
     parser.add_argument("--split", default="test")
     parser.add_argument("--images", type=int, default=20, help="how many to take from each set")
     options = parser.parse_args()
@@ -136,10 +136,10 @@ def main() -> None:
                     verdict(methods[name], pixels)
                 )
     for photograph in map(read_pixels, options.photographs):
-        for picture in (photograph, np.dstack([photograph[..., 1]] * 3)):
+        for image in (photograph, np.dstack([photograph[..., 1]] * 3)):
             for name in ("auto", "fundus-superpixel", "ir-forest"):
                 verdicts["refused", "other", "in colour and in grey"][name == "auto"].append(
-                    verdict(methods[name], picture)
+                    verdict(methods[name], image)
                 )
     for wanted in ("refused", "measured"):
         print_header("Kind", "Image", "Count", f"Default: {wanted}", f"Paper's: {wanted}", "Commonest reason")

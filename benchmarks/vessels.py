@@ -40,7 +40,7 @@ def repeats(pipeline: Pipeline, folder: Path) -> None:
     print(f"\nThe same eye twice: {sum(map(len, eyes.values()))} of {len(rows)} photographs were measured.")
     print_header("Measurement", "Eyes", "Mean", "SD of the difference", "99% limit", "Intraclass correlation")
     for name in [quantity.name for measurer in Vessels.own_measurers for quantity in measurer.quantities]:
-        values = both_given([shots[:2] for shots in eyes.values() if len(shots) > 1], name)
+        values = both_given([images[:2] for images in eyes.values() if len(images) > 1], name)
         if len(values) > 2:
             within, between = np.mean(np.diff(values) ** 2) / 2, 2 * values.mean(axis=1).var(ddof=1)
             spread, correlation = np.sqrt(2 * within), (between - within) / (between + within)

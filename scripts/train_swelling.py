@@ -134,14 +134,14 @@ def train(crops: list[Crop], model: Path, steps: int, seed: int) -> ImageClassif
     torch.manual_seed(seed)
     network = ImageClassifier()
     training.restore_weights(network, training.read_weights(SHIPPED / "fundus" / NETWORK_FILE))
-    learnt = [crop for crop in crops if not crop.held_out]
-    names, which, sizes = np.unique([crop.source for crop in learnt], return_inverse=True, return_counts=True)
+    train_crops = [crop for crop in crops if not crop.held_out]
+    names, which, sizes = np.unique([crop.source for crop in train_crops], return_inverse=True, return_counts=True)
     weights = sizes[which] ** -0.4
-    fit(network, learnt, weights, steps // 3, seed, model.with_suffix(".first"))
+    fit(network, train_crops, weights, steps // 3, seed, model.with_suffix(".first"))
     # The second round draws the discs that the first got wrong, or nearly wrong, more often.
-    signs = np.where([crop.swollen for crop in learnt], -0.5, 1)
-    weights = weights * (1 + 12 * torch.sigmoid(torch.tensor(signs * logits_of(network, learnt))).numpy())
-    fit(network, learnt, weights, steps - steps // 3, seed + 1, model.with_suffix(".second"))
+    signs = np.where([crop.swollen for crop in train_crops], -0.5, 1)
+    weights = weights * (1 + 12 * torch.sigmoid(torch.tensor(signs * logits_of(network, train_crops))).numpy())
+    fit(network, train_crops, weights, steps - steps // 3, seed + 1, model.with_suffix(".second"))
 
     normal = [crop for crop in crops if crop.held_out and not crop.swollen and crop.source != "swollen"]
     threshold = float(np.quantile(logits_of(network, normal), 1 - FALSE_FLAG_SHARE))
