@@ -4,7 +4,7 @@
 
 The labellers of the public sets drew vessels at different widths, and a network copies whichever set an image
 resembles. So these labels put each vessel's edge at a fixed share of its depth, whatever the camera. They also
-follow faint vessels further than the network's usual threshold does.
+hold fine vessels that the network finds only in an enlarged copy, or below its usual threshold.
 """
 
 import argparse
@@ -23,14 +23,17 @@ from skimage.morphology import skeletonize
 
 from ocupipe import Photo
 from ocupipe_plugins.fundus.field import clarity_of
+from ocupipe_plugins.vessels.artery_vein import pooled_odds
 from ocupipe_plugins.vessels.contrast import local_contrast
-from ocupipe_plugins.vessels.field import find_field
-from ocupipe_plugins.vessels.inference import predict_vessels
+from ocupipe_plugins.vessels.field import Field, find_field
+from ocupipe_plugins.vessels.inference import predict_once, predict_vessels
 from ocupipe_plugins.vessels.mask import VesselClass
+from ocupipe_plugins.vessels.rim import rim_arcs
 
 COUNTS = {"origa": 26, "drishti": 16, "refuge-canon": 20, "odir": 36, "mexico": 26, "idrid-fovea": 26}
 LEAST_QUALITY = 0.6
-FAINT, CERTAIN = 0.25, 0.6
+FAINT, CERTAIN = 0.22, 0.6
+ZOOM, GAIN = 1.4, 1.3
 EDGE_DEPTH = 0.45
 """Between the edges of HRF's labels and those of DRIVE's, and close to the usual width at half the depth."""
 NEIGHBOURS = cv2.getStructuringElement(cv2.MORPH_CROSS, (3, 3))
@@ -56,6 +59,18 @@ def with_standard_edges(vessels: np.ndarray, green_contrast: np.ndarray) -> np.n
     return (cv2.GaussianBlur(edges.astype(np.float32), (0, 0), 0.7) > 0.5) | (distance == 0)
 
 
+def labels(model: Path, view: np.ndarray, field: Field) -> np.ndarray:
+    contrast = local_contrast(view, field.lit)
+    prediction = predict_vessels(model, contrast, field)
+    enlarged = GAIN * cv2.resize(contrast, None, fx=ZOOM, fy=ZOOM, interpolation=cv2.INTER_CUBIC)
+    fine = cv2.resize(predict_once(model, enlarged, turned=False)[0], view.shape[1::-1], interpolation=cv2.INTER_AREA)
+    vessels = apply_hysteresis_threshold((prediction.probability + fine * field.lit) / 2, FAINT, CERTAIN)
+    vessels[rim_arcs(vessels, field.point(*field.centre))] = False
+    is_artery = pooled_odds(vessels, prediction.artery_odds) > 0
+    kinds = np.where(is_artery, VesselClass.ARTERY, VesselClass.VEIN)
+    return (kinds * with_standard_edges(vessels, contrast[..., 1])).astype(np.uint8)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("data", type=Path, help="the folder that holds the public sets")
@@ -70,12 +85,9 @@ def main() -> None:
         for number, pixels in enumerate(clear_images(options.data)):
             field = find_field(pixels)
             view = field.view(pixels)
-            contrast = local_contrast(view, field.lit)
-            probability = predict_vessels(options.model, contrast, field).probability
-            vessels = with_standard_edges(apply_hysteresis_threshold(probability, FAINT, CERTAIN), contrast[..., 1])
             image, mask = f"images/{number}.png", f"masks/{number}.png"
             Image.fromarray(view).save(options.folder / image, compress_level=1)
-            Image.fromarray(vessels * np.uint8(VesselClass.UNNAMED)).save(options.folder / mask)
+            Image.fromarray(labels(options.model, view, field)).save(options.folder / mask)
             rows.writerow([image, mask, "train"])
 
 

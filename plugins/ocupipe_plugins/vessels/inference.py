@@ -46,7 +46,7 @@ def mark(photo: Photo, model: Path) -> tuple[Array, float]:
 
 
 def predict_vessels(model: Path, contrast: Array, field: Field) -> VesselPrediction:
-    (first, first_odds), (second, second_odds) = (_predict(model, contrast, turned) for turned in (False, True))
+    (first, first_odds), (second, second_odds) = (predict_once(model, contrast, turned) for turned in (False, True))
     # A sliver of the dark surround at the view's border would pass for a vessel.
     inside = cv2.erode(field.lit.view("u1"), np.ones((5, 5), "u1"), borderType=cv2.BORDER_CONSTANT, borderValue=(0,))
     first, second = first * inside, second * inside
@@ -77,7 +77,7 @@ def _mask(field: Field, probability: Array, odds: Array | None, size: tuple[int,
     return mask
 
 
-def _predict(model: Path, contrast: Array, turned: bool) -> tuple[Array, Array]:
+def predict_once(model: Path, contrast: Array, turned: bool) -> tuple[Array, Array]:
     """Each pixel's probability of being a vessel, and its log odds of being an artery."""
     rows, columns = contrast.shape[:2]
     turn = np.s_[::-1, ::-1] if turned else np.s_[:, :]
