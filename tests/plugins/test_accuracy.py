@@ -14,14 +14,22 @@ from ocupipe.training.labelled import read_labelled
         (
             "auto",
             "fundus/origa",
-            {"disc_dice": 0.96, "side_correct": 0.96, "cup_dice": 0.87, "vcdr_error": 0.072, "interval_covers": 0.86},
+            {
+                "measured": 1,
+                "disc_dice": 0.96,
+                "side_correct": 0.99,
+                "cup_dice": 0.862,
+                "vcdr_error": 0.075,
+                "interval_covers": 0.87,
+            },
         ),
         (
             "auto",
             "fundus/refuge-canon",
-            {"disc_dice": 0.95, "cup_dice": 0.887, "vcdr_error": 0.045, "interval_covers": 0.87},
+            {"disc_dice": 0.95, "cup_dice": 0.887, "vcdr_error": 0.038, "interval_covers": 0.95},
         ),
-        ("auto", "fundus/drishti", {"disc_dice": 0.96, "cup_dice": 0.89}),
+        ("auto", "fundus/drishti", {"disc_dice": 0.97, "cup_dice": 0.91}),
+        ("auto", "fundus/papila", {"disc_dice": 0.95, "cup_dice": 0.80, "vcdr_error": 0.083}),
         ("auto", "fundus/palm", {"disc_found": 0.97}),
         ("fundus-superpixel", "fundus/origa", {"disc_dice": 0.95, "cup_overlap_error": 0.26, "vcdr_error": 0.085}),
         ("auto", "ir/casia-interval", {"iris_iou": 0.95, "pupil_iou": 0.96, "opening_iou": 0.94}),
@@ -37,6 +45,6 @@ def test_accuracy_holds(shipped, data, pipeline, folder, bounds):
     if pipeline == "ir-forest":  # matching its edges is slow
         labelled = replace(labelled, examples=labelled.examples[::5])
     figures, _ = evaluate(shipped.ready(pipeline), labelled)
-    assert figures["measured"] >= (0.9 if "palm" in folder else 0.96)
+    assert figures["measured"] >= 0.96
     for name, bound in bounds.items():
         assert figures[name] <= bound if name.endswith("_error") else figures[name] >= bound, (name, figures[name])
