@@ -272,7 +272,7 @@ def test_a_sidecars_day_and_month_are_never_guessed(tmp_path):
         content = XML.replace("2026-03-01", day).encode()
         assert beside(tmp_path, "a.xml", content, date_format=form).captured_at == "2026-03-01T14:22:00"
     timed = XML.replace("2026-03-01", "2026-03-01T14:22:33.1234567+01:00").encode()
-    assert beside(tmp_path, "a.xml", timed).captured_at == "2026-03-01T14:22:33"
+    assert beside(tmp_path, "a.xml", timed).instant == "2026-03-01T14:22:33+01:00"
 
 
 def test_a_sidecars_path_may_name_a_place_in_a_list_and_a_time_apart():
