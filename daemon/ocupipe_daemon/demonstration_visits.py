@@ -189,7 +189,7 @@ def register_and_grade(config: Config) -> None:
     register.write_text(_REGISTER.format(yesterday=_day(1)), "utf-8")
     with Clinic(config) as clinic:
         import_patients(clinic, register, Actor("the demo"))
-        _enlarge_a_cup(clinic)
+        _enlarge_an_inner_shape(clinic)
         for reading in _READINGS:
             grading = config.grading.model_copy(update={"second_read": 1 if reading.is_read_twice else 0})
             clinic.follow(config.model_copy(update={"grading": grading}))
@@ -202,7 +202,7 @@ def register_and_grade(config: Config) -> None:
             )
 
 
-def _enlarge_a_cup(clinic: Clinic) -> None:
+def _enlarge_an_inner_shape(clinic: Clinic) -> None:
     """Correct one outline, as a grader would."""
     result = clinic.record_of(_CORRECTED_PATIENT).visits[0].results[0]
     if result.measured and result.analysis:
@@ -251,7 +251,7 @@ def _drawn(images: Sequence[_DemoImage], modalities: Mapping[str, Subject]) -> I
 
 
 def _write_light_reflex(modality: Subject, constriction: float, file: Path) -> None:
-    """Write a video in which the pupil narrows by this share after the light, and then recovers."""
+    """Write a video in which the inner shape narrows by this share after the light, and then recovers."""
     sample = _sample_of(modality, 0.5)
     frames = []
     for number in range(_FRAMES_PER_SECOND * _VIDEO_SECONDS):

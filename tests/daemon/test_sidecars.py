@@ -108,8 +108,7 @@ def test_a_picture_without_a_sidecar_does_not_shift_every_later_patient(camera):
     camera.save(0, 1)
     camera.save(400, xml("A"))
     assert (
-        camera.save(401, 2)
-        == [(None, "the sidecar may be that of another image which was saved under this name")] * 2
+        camera.save(401, 2) == [(None, "the sidecar may be that of another image which was saved under this name")] * 2
     )
     assert [patient for patient, _ in camera.save(402, 2)] == [None, None]
     camera.save(800, xml("B"))

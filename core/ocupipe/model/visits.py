@@ -169,7 +169,7 @@ def _rank_of(result: Result) -> int:
 def flags_by_eye(results: Iterable[Result]) -> dict[str, list[str]]:
     """Return the labels of each eye's flags. A label that ends by naming an eye is listed only under that eye.
 
-    A defect of one optic nerve shows in both pupils, so either eye's result may raise such a flag.
+    A defect of one optic nerve shows in both eyes, so either eye's result may raise such a flag.
     """
     labels: dict[str, dict[str, None]] = {}
     for result in (each for each in results if each.flagged):
