@@ -20,6 +20,9 @@ class Named(Protocol):
     def recipe(self) -> dict[str, Any]:
         """Return the name, version and parameters, from which the fingerprint is made."""
 
+    def __hash__(self) -> int:
+        """A plugin is frozen, so it can be a key of `Photo.remember`."""
+
 
 class Locator(Named, Protocol):
     """The kind `locator`: it finds the modality of an image, and the approximate place of the disc or iris."""

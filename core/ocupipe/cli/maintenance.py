@@ -124,7 +124,8 @@ def forget(
             question = f"Permanently erase the patient {patient!r}, with {traces.captures} capture(s) and all gradings?"
             typer.confirm(question, abort=True)
         also = _unfiled_to_erase(unfiled, ask=not yes)
-        say(f"Erased {erasing.forget(clinic, patient, [each.capture_id for each in also])} capture(s).")
+        count = erasing.forget(clinic, patient, [each.capture_id for each in also])
+        say(f"Erased {count} capture(s), and everything else that was recorded under this ID.")
     left = [each.file for each in unfiled if each not in also]
     why = ", because the ID may be in their names by chance; repeat without --yes to be asked" if yes else ""
     _say_list(f"Not erased{why}:", left)
