@@ -1,6 +1,6 @@
 """Take the manual's screenshots again, by following its tutorials on the synthetic practice images.
 
-It needs the extra `dev`, and Chromium on the PATH. It writes into docs/pictures. It also prints each step's output,
+It needs the extra `dev`, and Chromium on the PATH. It writes into docs/images. It also prints each step's output,
 so that the figures in the tutorials can be brought up to date.
 """
 
@@ -20,7 +20,7 @@ sys.path.insert(0, str(ROOT / "tests"))
 
 from support.tutorials import Step, follow  # noqa: E402
 
-PICTURES = ROOT / "docs/pictures"
+IMAGES = ROOT / "docs/images"
 WIDTH = 1200
 
 
@@ -35,10 +35,10 @@ def save(image: Path | io.BytesIO, name: str) -> None:
         small = opened.convert("RGB")
     small.thumbnail((WIDTH, WIDTH))
     if name.endswith(".png"):
-        small.quantize(32).save(PICTURES / name, optimize=True)
+        small.quantize(32).save(IMAGES / name, optimize=True)
     else:
-        small.save(PICTURES / name, quality=78, optimize=True)
-    print(f"{name}: {(PICTURES / name).stat().st_size // 1000} kB")
+        small.save(IMAGES / name, quality=78, optimize=True)
+    print(f"{name}: {(IMAGES / name).stat().st_size // 1000} kB")
 
 
 def capture(page: Page, name: str, height: int) -> None:

@@ -10,7 +10,7 @@ from ocupipe import measure_many
 from ocupipe_plugins.infrared.synthetic import synthetic_eye
 from support.clinic import eventually, json_lines
 from support.cluster import Cluster
-from support.pictures import dicom, encoded, probe_file, probe_pixels, retina
+from support.images import dicom, encoded, probe_file, probe_pixels, retina
 from support.plugins.probe import CRASH, HANG, RAISE, REFUSE, SLOW
 
 RUN = ("run", "in", "--pipeline", "quick", "--json")
@@ -43,8 +43,8 @@ def test_real_pipelines_give_the_same_records_and_pictures(clinic, cluster):
             "mine": {"extends": "auto", "fundus": "cup"},
         },
     )
-    for name, picture in (("1_OS.png", retina()), ("2_OD.png", synthetic_eye())):
-        clinic.drop(name, encoded(picture, "PNG"))
+    for name, image in (("1_OS.png", retina()), ("2_OD.png", synthetic_eye())):
+        clinic.drop(name, encoded(image, "PNG"))
     results = []
     for where in ([], ["--scheduler", cluster.address]):
         records = json_lines(clinic.command("run", "in", "--pipeline", "mine", "--json", "--out", "out", *where))

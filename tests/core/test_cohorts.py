@@ -17,7 +17,7 @@ from ocupipe.engine.scales import scales_by_file
 from ocupipe.engine.tables import write_table
 from ocupipe.model.catalogue import QuantityCatalogue
 from support.clinic import json_lines
-from support.pictures import probe_file
+from support.images import probe_file
 from support.plugins.probe import REFUSE
 
 CATALOGUE = QuantityCatalogue(quantities={"grade": Quantity("grade", "Grade", words=("none", "mild", "severe"))})

@@ -10,16 +10,16 @@ from ocupipe.clinic import Clinic
 from ocupipe.clinic.statistics import programme_statistics
 from ocupipe_plugins.infrared.synthetic import synthetic_eye
 from support.clinic import json_lines, ocupipe
-from support.pictures import dicom, encoded, probe_file, probe_pixels, retina
+from support.images import dicom, encoded, probe_file, probe_pixels, retina
 from support.plugins.probe import CRASH, HANG, RAISE, REFUSE
 
 CONTRACT = {"file", "sha256", "pipeline", "status", "reason", "patient", "eye", "measurements", "shapes", "artifacts"}
 
 
 def test_run_measures_both_kinds_without_a_config_and_equal_names_do_not_collide(tmp_path):
-    for folder, picture in (("a", retina()), ("b", synthetic_eye())):
+    for folder, image in (("a", retina()), ("b", synthetic_eye())):
         (tmp_path / folder).mkdir()
-        (tmp_path / folder / "eye.png").write_bytes(encoded(picture, "PNG"))
+        (tmp_path / folder / "eye.png").write_bytes(encoded(image, "PNG"))
     finished = ocupipe("run", "a", "b/eye.png", "--json", "--out", "out", cwd=tmp_path)
     fundus, infrared = json_lines(finished)
     assert finished.returncode == 0

@@ -13,7 +13,7 @@ from ocupipe.training.comparison import Pair
 from ocupipe.training.comparison.differences import measurement_differences
 from ocupipe_plugins.infrared.synthetic import synthetic_eye
 from support.clinic import json_lines, ocupipe
-from support.pictures import cup_file, drawn_eye, encoded, labelled_folder, probe_file, retina
+from support.images import cup_file, drawn_eye, encoded, labelled_folder, probe_file, retina
 from support.plugins.probe import RAISE
 
 
@@ -52,7 +52,7 @@ def test_limits_of_agreement_lie_1_96_deviations_from_the_bias():
         [{"file": "both.png", "position": position} for position in ("left", "right")],
         [{"file": eye, "patient": "1", "eye": eye, "captured_at": "2026-03-01T10:15:00"} for eye in ("OD", "OS")],
     ],
-    ids=["in one picture", "at one moment"],
+    ids=["in one image", "at one moment"],
 )
 def test_two_eyes_are_flagged_together_as_in_the_database(shipped, eyes):
     record = dict.fromkeys(("sha256", "patient", "eye", "position", "captured_at", "confidence", "conflict"))
@@ -75,7 +75,7 @@ def test_a_labelled_folder_adds_accuracy_by_split_as_evaluate_has_it(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("pipeline", "picture", "stages"),
+    ("pipeline", "image", "stages"),
     [
         ("fundus-superpixel", retina, ["superpixels", "decision_values", "smoothing", "ellipse"]),
         ("ir-forest", synthetic_eye, ["channel_intensity", "channel_canny", "pupil_edges", "combined_edges", "fits"]),
@@ -83,13 +83,13 @@ def test_a_labelled_folder_adds_accuracy_by_split_as_evaluate_has_it(tmp_path):
     ],
     ids=["superpixels", "edges", "refused"],
 )
-def test_explain_draws_each_stage_in_order(tmp_path, pipeline, picture, stages):
-    (tmp_path / "eye.png").write_bytes(encoded(picture(), "PNG"))
+def test_explain_draws_each_stage_in_order(tmp_path, pipeline, image, stages):
+    (tmp_path / "eye.png").write_bytes(encoded(image(), "PNG"))
     finished = ocupipe("run", "eye.png", "--pipeline", pipeline, "--explain", "--out", "out", "--json", cwd=tmp_path)
     (record,) = json_lines(finished)
     assert re.search(".*".join(stages), " ".join(record["artifacts"]))
     drawn = [np.asarray(Image.open(tmp_path / file)) for name, file in record["artifacts"].items() if "stage" in name]
-    assert all(picture[60:].std() > 5 for picture in drawn)
+    assert all(image[60:].std() > 5 for image in drawn)
 
 
 def test_a_resumed_run_measures_only_what_is_new_changed_or_failed(clinic):

@@ -7,7 +7,7 @@ from pydicom import uid
 
 from ocupipe.errors import Unreadable
 from support.camera_files import CLEAN, CROP, FORMS, JPEG, QUIRKS, jpeg_12, read, saved, tiff
-from support.pictures import dicom, encoded, retina
+from support.images import dicom, encoded, retina
 
 
 @pytest.mark.parametrize("form", FORMS)

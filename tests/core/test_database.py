@@ -13,7 +13,7 @@ from ocupipe.store.database import Database
 from ocupipe.store.opening import open_database
 from ocupipe.store.schema import REVISION, metadata
 from ocupipe_plugins.infrared.synthetic import synthetic_eye
-from support.pictures import retina, rgb
+from support.images import retina, rgb
 
 
 def opened(file):

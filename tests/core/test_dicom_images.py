@@ -12,7 +12,7 @@ from ocupipe.imaging.decoding import decode
 from ocupipe.imaging.dicom import READ_SYNTAXES
 from ocupipe.imaging.files import read_file
 from support.camera_files import CLEAN, CROP, GREY, JPEG, QUIRKS, near, read
-from support.pictures import dicom, encoded
+from support.images import dicom, encoded
 
 
 @pytest.mark.parametrize("planar", [0, 1])

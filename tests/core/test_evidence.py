@@ -14,7 +14,7 @@ from ocupipe.training.comparison.report import write_report
 from ocupipe.training.labelled import diagnosis_of, label_of
 from ocupipe.training.screening import choose_criterion
 from support.clinic import json_lines
-from support.pictures import cup_file, probe_file
+from support.images import cup_file, probe_file
 from support.plugins.probe import REFUSE
 
 

@@ -16,7 +16,7 @@ from ocupipe.plugin.registry import Registry
 from ocupipe.testing import check_pipeline, check_plugin
 from ocupipe_plugins.infrared.synthetic import synthetic_eye
 from support.clinic import json_lines, ocupipe
-from support.pictures import drawn_disc, drawn_eye, encoded, labelled_folder, probe_file, retina
+from support.images import drawn_disc, drawn_eye, encoded, labelled_folder, probe_file, retina
 
 ROOT = Path(__file__).parents[2]
 STAGES = [
@@ -156,12 +156,12 @@ def test_the_wheel_and_the_example_work_in_a_fresh_environment(tmp_path):
     listed = {(line["kind"], line["name"]) for line in json_lines(run(command, "plugins", "--json"))}
     assert listed >= {("features", "pallor"), ("smoothing", "median"), ("channels", "laplacian")}
     run(python, "-m", "pytest", "-p", "no:cacheprovider", shutil.copy(example / "test_example.py", tmp_path))
-    for name, draw, picture, measurement in (
+    for name, draw, image, measurement in (
         ("pallor-cup", drawn_disc, retina(), "vcdr"),
         ("laplacian-edges", drawn_eye, synthetic_eye(), "pupil_iris_ratio"),
     ):
         run(command, "train", name, labelled_folder(tmp_path / name, draw, 4))
-        (tmp_path / "eye.png").write_bytes(encoded(picture, "PNG"))
+        (tmp_path / "eye.png").write_bytes(encoded(image, "PNG"))
         (record,) = json_lines(run(command, "run", "eye.png", "--pipeline", name, "--json"))
         assert 0.2 < record["measurements"][measurement] < 0.9
     (tmp_path / "follow.py").write_text((Path(__file__).parent / "follow_the_example.py").read_text("utf-8"), "utf-8")

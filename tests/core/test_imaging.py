@@ -33,7 +33,7 @@ from support.camera_files import (
     saved,
     tiff,
 )
-from support.pictures import dicom, encoded, rgb
+from support.images import dicom, encoded, rgb
 
 
 @pytest.mark.parametrize("form", FORMS)

@@ -16,7 +16,7 @@ from ocupipe.plugin.pipelines import PipelineCatalogue
 from ocupipe.plugin.registry import Registry
 from ocupipe.testing import check_pipeline, check_plugin
 from support.clinic import json_lines, ocupipe
-from support.pictures import encoded, retina
+from support.images import encoded, retina
 
 ROOT = Path(__file__).parents[2]
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]

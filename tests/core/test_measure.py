@@ -11,7 +11,7 @@ from skimage.util import img_as_float, img_as_float32, img_as_uint
 
 import ocupipe
 from ocupipe_plugins.infrared.synthetic import synthetic_eye
-from support.pictures import dicom, encoded, retina, rgb
+from support.images import dicom, encoded, retina, rgb
 
 FORMS = {
     "RGB": rgb,

@@ -9,7 +9,7 @@ from ocupipe.config import Folder, load_config
 from ocupipe.model.identity import EYE_WORDS
 from ocupipe.plugin.identity import IdentityReaders
 from ocupipe_plugins.identity import PLUGINS
-from support.pictures import dicom, probe_pixels
+from support.images import dicom, probe_pixels
 
 READERS = IdentityReaders([plugin() for plugin in PLUGINS])
 

@@ -17,7 +17,7 @@ from ocupipe.plugin.registry import Registry
 from ocupipe.testing import check_plugin
 from support.bench import Bench
 from support.clinic import plugin_with
-from support.pictures import DISC, cup_file, probe_file, probe_pixels
+from support.images import DISC, cup_file, probe_file, probe_pixels
 
 ROOT = Path(__file__).parents[2]
 STRANGER = '''
@@ -28,7 +28,7 @@ class Counting(Protocol):
     def count(self, pixels): ...
 
 class Pair(Method):
-    """The left eye of the picture has the larger cup. A red third pixel shuts the right one."""
+    """The left eye of the image has the larger cup. A red third pixel shuts the right one."""
     name = "pair"
     counter: Annotated[Counting, Stage("counter")]
 

@@ -13,7 +13,7 @@ from ocupipe import UsageError
 from ocupipe.clinic.reporting import export, write_report
 from ocupipe.records import Filters
 from support.clinic import json_lines
-from support.pictures import cup_file
+from support.images import cup_file
 from support.screening import FILES, ODD_ID, listed, result_for
 
 

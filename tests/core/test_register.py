@@ -14,8 +14,8 @@ from ocupipe.model.register import agreeing_claims
 from ocupipe_plugins.identity.dicom_header import read_header
 from support.bench import DAY, Bench
 from support.clinic import json_lines, ocupipe
+from support.images import cup_file
 from support.network import photograph
-from support.pictures import cup_file
 
 PLAIN = 'patient,name,birth_date,iop\n0819,"Müller, Zoë",1954-05-23,18.5\n77,José García,1961-11-02,21\n'
 EXPECTED = [("0819", "Müller, Zoë", "1954-05-23", "18.5"), ("77", "José García", "1961-11-02", "21")]

@@ -17,7 +17,7 @@ from ocupipe.training.labelled import read_labelled
 from ocupipe_plugins.infrared.synthetic import synthetic_eye, synthetic_mask
 from support.bench import Bench
 from support.clinic import PLUGINS, eventually
-from support.pictures import DISC, SMALLER, cup_file, dicom, encoded, probe_pixels
+from support.images import DISC, SMALLER, cup_file, dicom, encoded, probe_pixels
 from support.screening import FILES, listed, result_for, stored_result
 
 GROWN, CONFIDENT = "0819_20260301_OD.png", "77_20260302_OD_2.png"

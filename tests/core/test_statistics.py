@@ -15,8 +15,8 @@ from ocupipe.model.statistics import DIMENSIONS, FIGURES
 from ocupipe.reports.plots import plot_statistics
 from support.bench import DAY, Bench
 from support.clinic import json_lines, ocupipe
+from support.images import HALF, cup_file, probe_file
 from support.network import photograph
-from support.pictures import HALF, cup_file, probe_file
 from support.plugins.probe import REFUSE
 
 

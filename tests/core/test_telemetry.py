@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from ocupipe_plugins.infrared.synthetic import synthetic_eye
-from support.pictures import encoded
+from support.images import encoded
 
 IN_PROCESS = """
 import ocupipe

@@ -11,7 +11,7 @@ from ocupipe.config import Limits
 from ocupipe.errors import Unreadable
 from ocupipe.imaging.decoding import decode
 from ocupipe.imaging.video import is_video, open_video
-from support.pictures import dicom
+from support.images import dicom
 from support.recordings import cine, eye
 
 FRAME, COUNT = eye()[:, 40:], 30

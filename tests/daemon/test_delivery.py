@@ -12,9 +12,10 @@ from ocupipe.cli import build_app
 from ocupipe_daemon import alarm
 from ocupipe_daemon.web import app as web
 from support.clinic import eventually, json_lines
-from support.network import Office, Recorder, WebServer, dataset_of, free_port, photograph
+from support.images import cup_file
+from support.network import Office, Recorder, dataset_of, free_port, photograph
 from support.pages import words
-from support.pictures import cup_file
+from support.scripted_server import Answer, ScriptedServer
 
 STRANGERS_OUTPUTS = """
 import time
@@ -57,7 +58,7 @@ def push(port, *files):
 def test_an_image_comes_in_and_its_report_goes_out_past_a_stuck_output_an_outage_and_a_kill(clinic):
     port = free_port()
     (clinic.root / "plugins/stuck.py").write_text(STRANGERS_OUTPUTS)
-    with WebServer() as record, WebServer() as pager:
+    with ScriptedServer() as record, ScriptedServer() as pager:
         secrets = {"TOKEN": "s3cret-token", "PAGER": f"json://127.0.0.1:{pager.server_port}/s3cret-path"}
         at_once = {"when": "measured", "quiet_seconds": 0}
         clinic.configure(
@@ -69,7 +70,7 @@ def test_an_image_comes_in_and_its_report_goes_out_past_a_stuck_output_an_outage
                 {"use": "notify", "url": {"env": "PAGER"}},
             ],
         )
-        record.answers += [None] * 1000
+        record.answers += [Answer(None)] * 1000
         daemon = clinic.start(env=os.environ | secrets)
         push(port, photograph(1, 0.8, patient="P7654321"))
         eventually(lambda: "to fhir will be tried again" in clinic.logged() and pager.posts)
@@ -82,9 +83,9 @@ def test_an_image_comes_in_and_its_report_goes_out_past_a_stuck_output_an_outage
         children = psutil.Process(daemon.pid).children()
         daemon.kill()
         eventually(lambda: not any(each.is_running() and each.status() != "zombie" for each in children))
-        told = [body["message"] for _, body in pager.posts]
-        assert told[0] == "1 flagged visit(s) await review.\nhttp://127.0.0.1:8642/"
-        assert told[-1].startswith("The daemon has stopped unexpectedly.")
+        alerts = [json.loads(body)["message"] for _, body in pager.posts]
+        assert alerts[0] == "1 flagged visit(s) await review.\nhttp://127.0.0.1:8642/"
+        assert alerts[-1].startswith("The daemon has stopped unexpectedly.")
 
         record.answers.clear()
         tried = len(record.posts)
@@ -94,9 +95,9 @@ def test_an_image_comes_in_and_its_report_goes_out_past_a_stuck_output_an_outage
     # The removed output still needs its two reports, so they count as failed.
     assert (finished.returncode, "output stuck: 0 wait, 2 failed" in finished.stderr) == (1, True), finished.stderr
     assert len(record.posts) == tried + 2
-    assert len({json.dumps(body) for _, body in record.posts}) == 2
+    assert len({body for _, body in record.posts}) == 2
     assert json_lines(clinic.command("outbox", "--json", "--output", "fhir")) == []
-    said = clinic.logged() + finished.stderr + status.stdout + str(told)
+    said = clinic.logged() + finished.stderr + status.stdout + str(alerts)
     assert not any(private in said for private in ("s3cret", "P765432", "ller9", "Zo"))
 
 
@@ -127,12 +128,12 @@ def test_a_failure_is_shown_and_the_commands_list_retry_and_send(tmp_path, capsy
         return capsys.readouterr().out
 
     office.drop("0819_20260301_OD.png", cup_file(1, 0.4))
-    with WebServer() as server:
+    with ScriptedServer() as server:
         office.configure(outputs=[{"use": "fhir", "url": server.url, "when": "measured", "attach_pdf": False}])
         with pytest.raises(UsageError, match="say what to send"):
             run("outbox", "send")
         assert "1 more visit(s)" in run("outbox", "send", "--output", "fhir", "--since", "2026-01-01")
-        server.answers.append((422, b""))
+        server.answers.append(Answer(422))
         office.send()
         assert "output fhir: 1 failed (the server answered 422)" in run("status")
         page = words(web.build_app(office.clinic, None).test_client().get("/health"))

@@ -15,7 +15,7 @@ from sqlalchemy.exc import OperationalError
 
 from ocupipe.store.database import Database, fetch_for
 from support.clinic import eventually, json_lines, ocupipe
-from support.pictures import dicom, probe_file, probe_pixels
+from support.images import dicom, probe_file, probe_pixels
 from support.plugins.probe import CRASH, HANG, RAISE, SLOW
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals or permissions")

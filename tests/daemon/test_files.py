@@ -7,7 +7,7 @@ import time
 import pytest
 
 from support.clinic import eventually, json_lines
-from support.pictures import dicom, probe_file, probe_pixels
+from support.images import dicom, probe_file, probe_pixels
 from support.plugins.probe import LOOKS_LEFT, REFUSE, SLOW
 
 NO_EVENTS = "import ocupipe_daemon.sources.watcher as w; w.Watcher.on_any_event = lambda *_: None"

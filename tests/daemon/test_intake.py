@@ -14,8 +14,8 @@ from ocupipe_daemon import loop, reloading
 from ocupipe_daemon.health import read_problems
 from ocupipe_daemon.sources import folder
 from support.bench import InlinePool
+from support.images import cup_file
 from support.network import Office, Recorder
-from support.pictures import cup_file
 from support.record_checks import stored_files
 
 LONG_VIDEO = b"\0\0\0\x18ftypmp42" + bytes(range(1, 251)) * 120_000

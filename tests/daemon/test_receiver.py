@@ -22,8 +22,8 @@ from ocupipe.store import file_store
 from ocupipe_daemon.sources.receiver import DicomReceiver
 from support.bench import Bench
 from support.clinic import eventually
+from support.images import dicom
 from support.network import dataset_of, free_port, installed, make_certificate, needs, photograph
-from support.pictures import dicom
 from support.record_checks import stored_files
 
 PHOTOGRAPH, VERIFICATION = uid.OphthalmicPhotography8BitImageStorage, "1.2.840.10008.1.1"

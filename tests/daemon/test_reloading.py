@@ -8,7 +8,7 @@ from ocupipe.clinic import Clinic
 from ocupipe.clinic.grading import Grader
 from ocupipe_daemon import reloading
 from support.clinic import eventually
-from support.pictures import probe_file
+from support.images import probe_file
 from support.plugins.probe import SLOW
 
 WEIGHED = """

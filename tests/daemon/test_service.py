@@ -17,8 +17,8 @@ from ocupipe.config import load_config
 from ocupipe_daemon import logs
 from ocupipe_daemon.startup import Startup
 from support.clinic import Clinic as ScratchClinic
+from support.images import cup_file
 from support.network import needs
-from support.pictures import cup_file
 
 linux = pytest.mark.skipif(sys.platform != "linux", reason="systemd runs only on Linux")
 ODD_FOLDER = "Dr O'Neill\u2019s 100% $HOME 眼科"

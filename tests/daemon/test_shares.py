@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from support.clinic import PATTERN, eventually, json_lines
-from support.pictures import probe_file
+from support.images import probe_file
 
 # While the file `hang` is there, every call that touches the share waits.
 HANGING = """

@@ -10,7 +10,7 @@ from ocupipe.clinic.ingest import Ingest
 from ocupipe.config import load_config
 from ocupipe_daemon.sources.folder import FolderSource
 from support.clinic import eventually
-from support.pictures import probe_file
+from support.images import probe_file
 
 SIDECAR = {"suffix": ".xml", "patient": "Patient/ID", "eye": "Image/Side"}
 

@@ -22,7 +22,7 @@ from ocupipe.training.fitting import adapt
 from ocupipe.training.labelled import read_labelled
 from ocupipe_plugins.fundus.measurements import fundus_mask
 from ocupipe_plugins.networks import SHIPPED
-from support.pictures import drawn_eye, encoded, labelled_folder, retina
+from support.images import drawn_eye, encoded, labelled_folder, retina
 
 
 def photograph(seed):

@@ -16,7 +16,7 @@ from ocupipe_plugins.fundus.assessment import Assessment, completed
 from ocupipe_plugins.fundus.overview import Overview
 from ocupipe_plugins.fundus.subject import Fundus
 from ocupipe_plugins.infrared.synthetic import synthetic_eye
-from support.pictures import retina, rgb
+from support.images import retina, rgb
 from support.retinas import (
     ACROSS,
     DISC,

@@ -8,7 +8,7 @@ import pytest
 
 from ocupipe import Ellipse, Finding, Measurement, Outline, Photo, Point, Ungradable
 from ocupipe_plugins.gates import Confidence, Resolution
-from support.pictures import retina
+from support.images import retina
 
 X, Y, RADIUS = 110, 318, 52  # the disc of retina()
 DOWN, ACROSS = np.indices((700, 700), np.float32)

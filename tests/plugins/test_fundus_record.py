@@ -4,7 +4,7 @@ import pytest
 
 from ocupipe import UsageError
 from support.bench import Bench
-from support.pictures import encoded, retina
+from support.images import encoded, retina
 from support.retinas import angiogram, hazy, oct_scan, with_a_swollen_disc, with_exudate_over_the_disc
 
 PIPELINES = {

@@ -18,7 +18,7 @@ from ocupipe_plugins.identity.dicom_header import read_header
 from ocupipe_plugins.identity.names import read_name
 from ocupipe_plugins.identity.sidecar import read_values
 from support.clinic import PATTERN
-from support.pictures import dicom, encoded, probe_pixels
+from support.images import dicom, encoded, probe_pixels
 
 READERS, IMAGE = IdentityReaders([plugin() for plugin in PLUGINS]), probe_pixels(1)
 DATED = "{patient}_{date:%Y%m%d}_{eye}*"

@@ -10,7 +10,7 @@ from ocupipe.reports.trends import trends_of
 from support.bench import Bench
 from support.clinic import eventually, json_lines, ocupipe
 from support.cluster import Cluster
-from support.pictures import dicom, encoded
+from support.images import dicom, encoded
 from support.recordings import LIGHT_AT, RATE, cine, eye, reflex, swinging, write_video
 
 SCALE = 11.7 / 105

@@ -14,7 +14,7 @@ from ocupipe_plugins.infrared.finder import PupilShows
 from ocupipe_plugins.infrared.measurements import infrared_mask
 from ocupipe_plugins.infrared.subject import Infrared
 from ocupipe_plugins.infrared.synthetic import synthetic_eye
-from support.pictures import encoded, retina, rgb
+from support.images import encoded, retina, rgb
 from support.recordings import eye
 
 

@@ -20,7 +20,7 @@ from ocupipe_plugins.infrared.video.blinks import cleared
 from ocupipe_plugins.infrared.video.tracker import PupilTracker
 from support.clinic import json_lines
 from support.clinic import ocupipe as command
-from support.pictures import encoded, rgb
+from support.images import encoded, rgb
 from support.recordings import LATENCY, LIGHT_AT, NARROWEST, RATE, WIDEST, cine, eye, reflex, swinging, write_video
 
 TIMES = np.arange(0, 4.5, 1 / RATE)

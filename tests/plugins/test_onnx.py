@@ -21,8 +21,8 @@ from ocupipe_plugins.networks import SHIPPED
 from ocupipe_plugins.vessels.synthetic import drawn_retina
 from support.clinic import json_lines
 from support.clinic import ocupipe as command
+from support.images import retina
 from support.onnx_models import constant_model, disc_scores, linear_model, nearest_colour
-from support.pictures import retina
 
 DISC_INPUT = {"region": "disc", "span": 2.0, "size": [64, 64], "mean": [0, 0, 0], "std": [1, 1, 1]}
 CUP_CARD = {"input": DISC_INPUT, "output": {"mask": "fundus", "classes": [0, 1, 2]}}

@@ -11,7 +11,7 @@ from ocupipe.config import Config, Limits
 from ocupipe.imaging.decoding import decode
 from ocupipe.plugin.pipelines import PipelineCatalogue
 from ocupipe_plugins.infrared.synthetic import synthetic_eye
-from support.pictures import encoded, retina, rgb
+from support.images import encoded, retina, rgb
 
 FUNDUS, INFRARED = ["fundus", "fundus-superpixel"], ["ir", "ir-forest"]
 
@@ -42,10 +42,10 @@ def test_the_ratio_depends_little_on_resolution_framing_or_mirroring(measure, na
 
 
 def test_a_lossy_copy_gives_the_clean_files_ratio(measure):
-    picture, clean = Image.fromarray(retina(1411)), measure("fundus", retina(1411))[1]["vcdr"]
+    image, clean = Image.fromarray(retina(1411)), measure("fundus", retina(1411))[1]["vcdr"]
     for data in (
-        encoded(picture, "JPEG", quality=90),
-        encoded(picture.convert("CMYK"), "JPEG", quality=95),
+        encoded(image, "JPEG", quality=90),
+        encoded(image.convert("CMYK"), "JPEG", quality=95),
     ):
         assert measure("fundus", decode(data, Limits()))[1]["vcdr"] == pytest.approx(clean, abs=0.02)
 

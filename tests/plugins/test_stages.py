@@ -11,7 +11,7 @@ from ocupipe_plugins.fundus.superpixel import cup as superpixel
 from ocupipe_plugins.fundus.superpixel import features as maps
 from ocupipe_plugins.fundus.superpixel import stages
 from ocupipe_plugins.infrared.channels import filters
-from support.pictures import drawn_disc
+from support.images import drawn_disc
 
 GRID = np.kron(np.arange(9).reshape(3, 3), np.ones((10, 10), int))
 

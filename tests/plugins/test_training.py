@@ -14,7 +14,7 @@ from ocupipe_plugins.infrared.finder.task import FinderTask
 from ocupipe_plugins.networks import SHIPPED, views
 from ocupipe_plugins.networks.runtime import NETWORK_FILES, predict
 from support.clinic import json_lines, ocupipe
-from support.pictures import drawn_disc, drawn_eye, labelled_folder, retina
+from support.images import drawn_disc, drawn_eye, labelled_folder, retina
 
 STRANGERS_CHANNEL = """
 from ocupipe import Plugin, hookimpl

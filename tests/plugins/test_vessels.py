@@ -26,7 +26,7 @@ from ocupipe_plugins.vessels.scoring import VesselScorer
 from ocupipe_plugins.vessels.subject import Vessels
 from ocupipe_plugins.vessels.synthetic import drawn_retina
 from support.bench import Bench
-from support.pictures import drawn_disc, drawn_eye, encoded, labelled_folder, retina, rgb
+from support.images import drawn_disc, drawn_eye, encoded, labelled_folder, retina, rgb
 
 NAME = "fundus-vessels"
 
@@ -81,7 +81,7 @@ def half_hazed():
 
 
 @pytest.mark.parametrize(
-    ("picture", "reason"),
+    ("image", "reason"),
     [
         (lambda: load_sample_images().images[1], "not of an eye"),
         (lambda: rgb(synthetic_eye()), "infrared"),
@@ -92,9 +92,9 @@ def half_hazed():
         (half_hazed, "visible in only"),
     ],
 )
-def test_what_is_no_gradable_whole_photograph_is_refused(measure, picture, reason):
+def test_what_is_no_gradable_whole_photograph_is_refused(measure, image, reason):
     with pytest.raises(Ungradable, match=reason):
-        measure(picture())
+        measure(image())
 
 
 def test_beside_fundus_it_needs_no_disc_and_spares_no_retake(tmp_path):

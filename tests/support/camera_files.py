@@ -1,4 +1,4 @@
-"""One picture, in each of the ways that cameras save it."""
+"""One image, in each of the ways that cameras save it."""
 
 import io
 import struct
@@ -14,7 +14,7 @@ from pydicom.pixels import convert_color_space
 
 from ocupipe.config import Limits
 from ocupipe.imaging.decoding import decode
-from support.pictures import dicom, encoded, retina
+from support.images import dicom, encoded, retina
 
 CLEAN = retina(400)[30:370]  # its round field is cut flat above and below, as many cameras' is
 CROP = np.ascontiguousarray(retina()[230:470, 100:420])  # lit from edge to edge

@@ -4,11 +4,8 @@ import io
 import json
 import shutil
 import socket
-import ssl
 import subprocess
-import threading
 from contextlib import contextmanager
-from http.server import BaseHTTPRequestHandler, HTTPServer
 from urllib.request import ProxyHandler, build_opener
 
 import numpy as np
@@ -19,8 +16,8 @@ from pydicom import dcmread
 from ocupipe.clinic.outbox import delivery_worker, outstanding
 from ocupipe.plugin.output import output_at
 from support.bench import DAY, Bench
+from support.images import cup_file, dicom
 from support.loopback import confined
-from support.pictures import cup_file, dicom
 
 
 def needs(*programs):
@@ -86,37 +83,6 @@ def make_certificate(folder, name, address="127.0.0.1"):
     places = ["-addext", f"subjectAltName=IP:{address}", "-out", certificate, "-keyout", key]
     subprocess.run([installed("openssl"), *request, *places], check=True, capture_output=True)
     return {"certificate": str(certificate), "key": str(key)}
-
-
-class WebServer(HTTPServer):
-    """Notes what is posted. `answers` are given in turn, and after them success."""
-
-    def __init__(self, certificate=None):
-        super().__init__(("127.0.0.1", 0), _Noting)
-        self.posts, self.answers = [], []
-        self.url = f"{'https' if certificate else 'http'}://127.0.0.1:{self.server_port}/fhir"
-        if certificate:
-            context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-            context.load_cert_chain(certificate["certificate"], certificate["key"])
-            self.socket = context.wrap_socket(self.socket, server_side=True)
-        threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
-
-    def __exit__(self, *_):
-        self.shutdown()
-        self.server_close()
-
-
-class _Noting(BaseHTTPRequestHandler):
-    def do_POST(self):
-        self.server.posts.append((self.headers, json.loads(self.rfile.read(int(self.headers["Content-Length"])))))
-        success = 200, b'{"resourceType": "Bundle", "type": "transaction-response"}'
-        if answer := self.server.answers.pop(0) if self.server.answers else success:
-            self.send_response(answer[0])
-            self.end_headers()
-            self.wfile.write(answer[1])
-
-    def log_message(self, *_):
-        pass
 
 
 class Recorder:

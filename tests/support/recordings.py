@@ -8,7 +8,7 @@ import numpy as np
 from pydicom import dcmread
 
 from ocupipe_plugins.infrared.synthetic import synthetic_eye
-from support.pictures import dicom, rgb
+from support.images import dicom, rgb
 
 RATE, LIGHT_AT, LATENCY = 20, 1.0, 0.25
 WIDEST, NARROWEST = 50, 32

@@ -3,7 +3,7 @@
 import cv2
 import numpy as np
 
-from support.pictures import retina, rgb
+from support.images import retina, rgb
 
 DISC, FOVEA = (110, 318), (350, 345)  # in retina()
 DOWN, ACROSS = np.indices((700, 700), np.float32)

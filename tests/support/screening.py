@@ -3,7 +3,7 @@ import shutil
 
 from ocupipe.records import Filters, Records
 from support.clinic import DATED, Clinic
-from support.pictures import cup_file, probe_file
+from support.images import cup_file, probe_file
 from support.plugins.probe import REFUSE
 
 NAMING = DATED | {"camera": "Room 1", "mm_per_pixel": 0.05}
@@ -14,7 +14,7 @@ FILES = {
     "0819_20250301_OS.png": cup_file(2, 0.42),
     "0819_20260301_OD.png": cup_file(3, 0.66),
     "0819_20260301_OS.png": cup_file(4, 0.44),
-    # Two shots of one eye, a copy, and a left eye that could not be measured.
+    # Two images of one eye, a copy, and a left eye that could not be measured.
     "77_20260302_OD_1.png": cup_file(5, 0.50, confidence=0.6),
     "77_20260302_OD_2.png": cup_file(6, 0.75, confidence=0.9),
     "copy/77_20260302_OD_2.png": cup_file(6, 0.75, confidence=0.9),

@@ -9,7 +9,7 @@ from ocupipe import UsageError
 from ocupipe.cli import build_app
 from ocupipe.clinic.reporting import export
 from ocupipe.reports.visit_pages import examinations_of
-from support.pictures import cup_file, probe_file
+from support.images import cup_file, probe_file
 from support.plugins.probe import REFUSE
 
 PLUGIN = """

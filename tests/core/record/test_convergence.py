@@ -8,8 +8,8 @@ from ocupipe.clinic.grading import Grader
 from ocupipe.clinic.health import refuse_config
 from ocupipe.model.people import Actor
 from ocupipe_daemon.health import read_problems
+from support.images import cup_file, probe_file
 from support.network import DAY, Office, Recorder, dataset_of, photograph
-from support.pictures import cup_file, probe_file
 from support.plugins.probe import REFUSE
 
 SIGNED = {"use": "folder", "path": "out"}

@@ -9,8 +9,8 @@ from pypdf import PdfReader
 
 from ocupipe.clinic.reporting import export
 from ocupipe_plugins.outputs.encapsulated_pdf import encapsulate
+from support.images import cup_file
 from support.network import Office, Recorder, dataset_of, photograph
-from support.pictures import cup_file
 
 RIGHT = photograph(1, 0.4, IssuerOfPatientID="HOSP")
 

@@ -10,8 +10,8 @@ from ocupipe.clinic.grading import NeedsConfirmation
 from ocupipe.store.derived import derived_faults
 from support.bench import DAY
 from support.clinic import PATTERN, plugin_with
+from support.images import HALF, cup_file, probe_file
 from support.network import Office, Recorder, photograph
-from support.pictures import HALF, cup_file, probe_file
 from support.plugins.probe import REFUSE
 
 TODAY = date.today().isoformat()

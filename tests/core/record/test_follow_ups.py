@@ -15,7 +15,7 @@ from ocupipe.model.filters import Filters
 from ocupipe.store.derived import derived_faults
 from support.bench import DAY
 from support.clinic import PLUGINS
-from support.pictures import cup_file, probe_file
+from support.images import cup_file, probe_file
 from support.plugins.probe import REFUSE
 
 RIGHT, LEFT = "0819_20260301_OD.png", "0819_20260301_OS.png"

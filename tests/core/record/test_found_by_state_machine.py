@@ -8,8 +8,8 @@ from ocupipe import TryLater, UsageError
 from ocupipe.clinic.erasing import forget
 from ocupipe.store.derived import derived_faults
 from support.clinic import PLUGINS
+from support.images import HALF, cup_file, probe_file
 from support.network import Office, Recorder
-from support.pictures import HALF, cup_file, probe_file
 from support.plugins.probe import REFUSE
 
 RIGHT, LEFT = "0819_20260301_OD.png", "0819_20260301_OS.png"

@@ -6,7 +6,7 @@ from ocupipe.model.filters import Filters
 from ocupipe.reports.side_by_side import side_by_side
 from ocupipe.reports.trends import trends_of
 from support.clinic import DATED, PATTERN
-from support.pictures import cup_file, cup_pixels, dicom, probe_file, probe_pixels
+from support.images import cup_file, cup_pixels, dicom, probe_file, probe_pixels
 from support.plugins.probe import LOOKS_LEFT, RAISE
 
 LOOSE = r"(?P<patient>\d+)_(?P<eye>OD|OS)"
@@ -63,14 +63,14 @@ def test_two_tags_that_name_different_eyes_are_a_conflict(bench):
 
 
 @pytest.mark.parametrize(
-    "mended", [PATTERN, PATTERN.replace(r"\d+", r"\d{4}")], ids=["put back", "tightened otherwise"]
+    "corrected", [PATTERN, PATTERN.replace(r"\d+", r"\d{4}")], ids=["put back", "tightened otherwise"]
 )
-def test_what_a_loosened_pattern_claimed_is_taken_back(bench, mended):
+def test_what_a_loosened_pattern_claimed_is_taken_back(bench, corrected):
     bench.configure({"name_pattern": PATTERN})
     bench.drop_all({"0700_20260301_OD.png": probe_file(1), "0819_OD.png": probe_file(2)})
     bench.configure({"name_pattern": LOOSE})
     assert bench.rows("SELECT patient FROM results") == [("20260301",), ("0819",)]
-    bench.configure({"name_pattern": mended})
+    bench.configure({"name_pattern": corrected})
     assert bench.rows("SELECT patient FROM results") == [(None,), ("0819",)]
 
 

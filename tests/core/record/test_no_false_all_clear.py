@@ -9,8 +9,8 @@ import pytest
 from ocupipe.store.derived import derived_faults
 from ocupipe_plugins.infrared.synthetic import synthetic_eye
 from support.clinic import PLUGINS
+from support.images import cup_file, dicom, encoded, probe_pixels, retina
 from support.network import Office, Recorder, photograph
-from support.pictures import cup_file, dicom, encoded, probe_pixels, retina
 from support.plugins.probe import REFUSE
 
 RIGHT, LEFT = "0819_20260301_OD.png", "0819_20260301_OS.png"

@@ -9,8 +9,8 @@ from ocupipe.delivery.worker import pause_after
 from ocupipe.model.filters import Filters
 from ocupipe.model.people import Actor
 from ocupipe.store.derived import derived_faults
+from support.images import cup_file
 from support.network import DAY, Office, Recorder, photograph
-from support.pictures import cup_file
 
 SIGNED = {"use": "folder", "path": "out"}
 MEASURED = SIGNED | {"when": "measured"}
@@ -233,8 +233,8 @@ def test_thresholds_and_rebuilding_send_nothing_again(office, out):
 
 def test_a_new_address_gets_what_waited_and_a_second_output_gets_nothing_of_it(office, out):
     both_eyes(office)
-    office.configure(outputs=[MEASURED | {"path": "mended"}])
-    office.configure(outputs=[MEASURED | {"path": "another"}, MEASURED | {"path": "mended"}])
+    office.configure(outputs=[MEASURED | {"path": "corrected"}])
+    office.configure(outputs=[MEASURED | {"path": "another"}, MEASURED | {"path": "corrected"}])
     office.send(second := Recorder(), out)
     assert (len(out.arrived), second.tried) == (1, [])
 

@@ -21,8 +21,8 @@ from ocupipe.config import load_config
 from ocupipe.model.people import Actor
 from ocupipe.store.schema import metadata
 from support.clinic import ocupipe
+from support.images import HALF, cup_file
 from support.network import Office, Recorder, dataset_of, photograph
-from support.pictures import HALF, cup_file
 
 FIXTURES = Path(__file__).parents[2] / "fixtures"
 MEASURED = {"use": "folder", "path": "out", "when": "measured"}

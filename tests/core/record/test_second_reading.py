@@ -4,8 +4,8 @@ import pytest
 
 from ocupipe import GraderFinding, UsageError
 from ocupipe.clinic.grading import Grader
+from support.images import cup_file
 from support.network import DAY, Office, Recorder
-from support.pictures import cup_file
 
 
 @pytest.fixture

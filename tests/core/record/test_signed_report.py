@@ -13,7 +13,7 @@ from ocupipe.clinic.reporting import patient_report
 from ocupipe.model.messages import SCOPE, GraderFinding
 from ocupipe.model.people import Actor
 from support.bench import DAY, Bench
-from support.pictures import cup_file, cup_pixels, encoded
+from support.images import cup_file, cup_pixels, encoded
 
 
 def grainy_photograph(serial, vcdr):

@@ -16,7 +16,7 @@ from ocupipe.clinic.reviewing import Reviewer
 from ocupipe.config import Config
 from ocupipe.errors import Stale
 from ocupipe.store.derived import derived_faults, remove_captures
-from support.pictures import SMALLER, cup_file
+from support.images import SMALLER, cup_file
 from support.screening import ODD_ID, listed, result_for, stored_result
 
 GROWN, FELLOW, VISIT = "0819_20260301_OD.png", "0819_20260301_OS.png", ("0819", "2026-03-01")

@@ -25,7 +25,7 @@ from ocupipe.config import load_config
 from ocupipe.store.database import Database
 from support.bench import InlinePool
 from support.clinic import ocupipe
-from support.pictures import HALF, cup_file, dicom, probe_file, probe_pixels
+from support.images import HALF, cup_file, dicom, probe_file, probe_pixels
 from support.plugins.probe import RAISE
 from support.record_checks import stored_files
 

@@ -12,7 +12,7 @@ from ocupipe.model.filters import Filters
 from ocupipe.records import Records
 from ocupipe_plugins.infrared.synthetic import synthetic_eye
 from support.clinic import json_lines, ocupipe, plugin_with
-from support.pictures import DISC, HALF, cup_file, cup_pixels, dicom, encoded, probe_file, retina
+from support.images import DISC, HALF, cup_file, cup_pixels, dicom, encoded, probe_file, retina
 from support.plugins.probe import REFUSE
 
 

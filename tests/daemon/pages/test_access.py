@@ -25,8 +25,8 @@ from ocupipe_daemon.web.app import build_app
 from ocupipe_daemon.web.exposure import Exposure
 from ocupipe_daemon.web.server import listening, serve_pages
 from support.clinic import eventually
+from support.images import cup_file
 from support.pages import GROWN, PASSWORD, VISIT, hidden_fields, signed_in, submit, words
-from support.pictures import cup_file
 
 RESULT = "/capture/3/quick"
 # The least role that each route admits.

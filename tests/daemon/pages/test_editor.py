@@ -9,8 +9,8 @@ from playwright.sync_api import expect
 from ocupipe_daemon.web.pages import result
 from support.browser import IN_A_BROWSER, press, press_and_load, sign_in, told
 from support.editor import add_pipeline, second_address
+from support.images import DISC, cup_file, encoded, retina
 from support.pages import GROWN, PASSWORD, REFUSED
-from support.pictures import DISC, cup_file, encoded, retina
 
 pytestmark = IN_A_BROWSER
 

@@ -12,8 +12,8 @@ from ocupipe.clinic.register import import_patients
 from ocupipe.model.people import Actor
 from ocupipe_daemon.web.app import build_app
 from ocupipe_daemon.web.pages import paging
+from support.images import cup_file
 from support.pages import VISIT, links, signed_in, submit, words
-from support.pictures import cup_file
 
 
 @pytest.fixture

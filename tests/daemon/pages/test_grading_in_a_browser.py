@@ -8,8 +8,8 @@ from playwright.sync_api import expect
 
 from ocupipe_daemon.web.pages import health, visit
 from support.browser import IN_A_BROWSER, press, press_and_load, told
+from support.images import cup_file
 from support.pages import VISIT
-from support.pictures import cup_file
 
 pytestmark = IN_A_BROWSER
 

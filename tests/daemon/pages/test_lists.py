@@ -11,8 +11,8 @@ from ocupipe.clinic import worklists
 from ocupipe_daemon.health import read_health
 from ocupipe_daemon.web.app import build_app
 from ocupipe_daemon.web.pages import health, paging
+from support.images import cup_file, probe_file
 from support.pages import GROWN, VISIT, links, rows, signed_in, submit, words
-from support.pictures import cup_file, probe_file
 from support.plugins.probe import LOOKS_LEFT
 from support.screening import FILES
 

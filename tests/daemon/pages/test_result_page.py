@@ -10,8 +10,8 @@ from ocupipe.model.audit import Concerning
 from ocupipe.model.people import Actor
 from ocupipe_daemon.web.app import build_app
 from support.editor import SMALLER_CUP, add_pipeline, second_address
+from support.images import cup_file, probe_file
 from support.pages import GROWN, REFUSED, VISIT, hidden_fields, links, signed_in, submit, words
-from support.pictures import cup_file, probe_file
 from support.plugins.probe import LOOKS_LEFT
 from support.screening import FILES
 

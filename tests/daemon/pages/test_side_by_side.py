@@ -9,7 +9,7 @@ from pypdf import PdfReader
 from ocupipe.reports.side_by_side import side_by_side
 from ocupipe_daemon.web.app import build_app
 from support.bench import Bench
-from support.pictures import encoded
+from support.images import encoded
 from support.recordings import eye
 
 

@@ -17,8 +17,8 @@ from ocupipe.reports.figures import figures_of_values
 from ocupipe.reports.images import without_side_margins
 from ocupipe_daemon.web.app import build_app
 from support.clinic import PLUGINS
+from support.images import cup_file
 from support.pages import GROWN, VISIT, links, rows, signed_in, submit, words
-from support.pictures import cup_file
 from support.screening import ODD_ID
 
 INCOMPLETE = "/visit?id=77&day=2026-03-02"

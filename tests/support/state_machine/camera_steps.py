@@ -12,30 +12,30 @@ _FLAWS = ("blurred", "blurred", "black", "faint", "faint", "swollen", "angiogram
 def _new_image(world, eye_count=1, header=()):
     serial = world.fresh()
     values = tuple(round(world.pick(VALUES) + serial / 10_000, 4) for _ in range(eye_count))
-    flaw = world.pick(_FLAWS) if world.chance(0.1 + world.mishaps) else None
+    flaw = world.pick(_FLAWS) if world.chance(0.1 + world.error_rate) else None
     return Image(serial, values, flaw, header)
 
 
 def _new_path(world, eye_count, patient=None, day=None, eye=None):
     """An empty `day` gives a name without a date."""
     day = world.pick([*DAYS, ""]) if day is None else day
-    eye = None if eye_count == 2 or world.chance(world.mishaps / 4) else eye or world.pick(EYES)
+    eye = None if eye_count == 2 or world.chance(world.error_rate / 4) else eye or world.pick(EYES)
     parts = [patient or world.pick(PATIENTS), day.replace("-", ""), eye, f"n{world.fresh()}.png"]
-    folder = world.pick(["old/", "export/"]) if world.chance(world.mishaps) else ""
+    folder = world.pick(["old/", "export/"]) if world.chance(world.error_rate) else ""
     style = "new-" if world.model.namings[-1] == "new" else ""
-    if world.chance(world.mishaps / 3):
+    if world.chance(world.error_rate / 3):
         style = world.pick(["", "odd-", "new-"])
     return folder + style + "_".join(filter(None, parts))
 
 
 def _header(world, patient, *more):
-    stranger = world.chance(0.1 + world.mishaps / 2)
+    stranger = world.chance(0.1 + world.error_rate / 2)
     return ("patient", patient), ("person_name", "Stranger" if stranger else f"Name of {patient}"), *more
 
 
 def _save(world, source, path, image):
     model, clinic = world.model, world.clinic
-    days_old = world.pick([2, 400]) if world.chance(world.mishaps) else 0
+    days_old = world.pick([2, 400]) if world.chance(world.error_rate) else 0
     world.note(source, path, image, f"{days_old} days old;")
     clinic.save(source, path, image, days_old)
     if gone := [each for each in model.captures if (each.image, each.source, each.present) == (image, source, False)]:
@@ -82,7 +82,7 @@ def photograph(world):
     world.note(pace)
     with world.clinic.batch() if pace == "one batch" else nullcontext():
         for eye in world.pick([["OD"], ["OS"], EYES, EYES]):
-            named = world.pick(PATIENTS) if world.chance(world.mishaps) else patient
+            named = world.pick(PATIENTS) if world.chance(world.error_rate) else patient
             image = _new_image(world, header=_header(world, named) if world.chance(0.3) else ())
             captures.append(_save(world, source, _new_path(world, 1, patient, day, eye), image))
             if pace == "analysed at once":

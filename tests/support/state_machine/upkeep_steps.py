@@ -40,7 +40,7 @@ def change_config(world):
         world.left_of_frame = other_eye(world.left_of_frame)
     if world.chance(0.2):
         world.second_read, world.recalls = world.pick([0, 0, 1]), world.chance(0.5)
-    if world.chance(world.mishaps) and (naming := world.pick(NAMINGS)) != model.namings[-1]:
+    if world.chance(world.error_rate) and (naming := world.pick(NAMINGS)) != model.namings[-1]:
         model.set_naming(naming)
     world.note(model.disc_version, model.threshold, world.pipelines, model.namings, world.second_read, world.recalls)
     world.restart()

@@ -26,7 +26,7 @@ class World:
         self.second_read, self.recalls = 0, False
         self.receivers, self.backups, self.fingerprints, self.visit_ids = {}, [], {}, {}
         self.results, self.due_flags, self.causes, self.stored = [], [], [], None
-        self.mishaps = random.choice([0.05, 0.15, 0.4])
+        self.error_rate = random.choice([0.05, 0.15, 0.4])
         """The probability of each thing that can be wrong with a file. Some faults show only in a tidy clinic."""
         self.log, self._counter = [], 0
 
