@@ -18,7 +18,7 @@ import psutil
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from support.cluster import Cluster
 
-WARM = 20
+WARM, IDLE_SECONDS = 20, 20
 
 
 class Seconds(NamedTuple):
@@ -54,6 +54,13 @@ def per_image(root: Path, count: int, command: list[str], scheduler: psutil.Proc
     return seconds._replace(command=daemon_seconds / count) if started else seconds
 
 
+def idle_share(scheduler: psutil.Process) -> float:
+    """The share of a core that the scheduler uses with no tasks. More images do not add to it."""
+    before = sum(scheduler.cpu_times()[:2])
+    time.sleep(IDLE_SECONDS)
+    return (sum(scheduler.cpu_times()[:2]) - before) / IDLE_SECONDS
+
+
 def main() -> None:
     parser = data_parser(__doc__)
     parser.add_argument("--images", type=int, default=480)
@@ -65,6 +72,7 @@ def main() -> None:
         cluster = Cluster(root)
         try:
             cluster.add_workers(2)
+            idle = idle_share(cluster.scheduler)
             print_header("Command", "Dask's throughput over local", "Command's cost", "Scheduler's cost", "Workers fed")
             for command in (["run", "../in", "--pipeline", "fundus"], ["watch", "--once"]):
                 rounds = []
@@ -73,8 +81,8 @@ def main() -> None:
                         per_image(root, count, command + where, cluster.scheduler)
                         for where in (["--workers", "2"], ["--scheduler", cluster.address])
                     )
-                    analysis = local.local_workers
-                    rounds.append([local.clock / dask.clock, dask.command / analysis, dask.scheduler / analysis])
+                    analysis, scheduling = local.local_workers, dask.scheduler - idle * dask.clock
+                    rounds.append([local.clock / dask.clock, dask.command / analysis, scheduling / analysis])
                 throughput, own, schedulers = map(statistics.median, zip(*rounds, strict=True))
                 print_row([command[0], throughput, own, schedulers, int(1 / max(own, schedulers))])
         finally:
