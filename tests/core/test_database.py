@@ -1,3 +1,4 @@
+import os
 import sqlite3
 from contextlib import closing
 from types import SimpleNamespace
@@ -21,7 +22,10 @@ def opened(file):
 
 
 def test_the_migrations_build_the_schema_that_the_code_uses(tmp_path):
-    with opened(tmp_path / "odd ?#% name.db") as database, database.reading() as connection:
+    with (
+        opened(tmp_path / ("odd ?#% name.db" if os.name == "posix" else "odd #% name.db")) as database,
+        database.reading() as connection,
+    ):
         context = MigrationContext.configure(connection)
         assert (context.get_current_revision(), compare_metadata(context, metadata)) == (REVISION, [])
         assert connection.exec_driver_sql("PRAGMA foreign_keys").scalar() == 1
