@@ -1,10 +1,13 @@
 """Two Dask workers against two local ones, and the processor time that the coordinator spends on an image.
 
-Scheduler, workers and command share this machine. The throughput needs two idle cores.
+Scheduler, workers and command share this machine, so the throughput needs two idle cores. The costs are measured in a
+further run, in which the workers repeat their earlier answers at once, as if there were very many of them.
 """
 
 from common import CLINIC_CONFIG, data_parser, print_header, print_row, write_photographs  # isort: skip
 
+import hashlib
+import pickle
 import statistics
 import subprocess
 import sys
@@ -18,7 +21,7 @@ import psutil
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from support.cluster import Cluster
 
-WARM, IDLE_SECONDS = 20, 20
+WARM = 20
 
 
 class Seconds(NamedTuple):
@@ -54,11 +57,22 @@ def per_image(root: Path, count: int, command: list[str], scheduler: psutil.Proc
     return seconds._replace(command=daemon_seconds / count) if started else seconds
 
 
-def idle_share(scheduler: psutil.Process) -> float:
-    """The share of a core that the scheduler uses with no tasks. More images do not add to it."""
-    before = sum(scheduler.cpu_times()[:2])
-    time.sleep(IDLE_SECONDS)
-    return (sum(scheduler.cpu_times()[:2]) - before) / IDLE_SECONDS
+def remember_answers(folder: Path) -> None:
+    """Run this on each Dask worker. It then analyses only the jobs whose outcome is not in `folder`."""
+    from ocupipe.engine.pool import bundle
+
+    analyse = vars(bundle).setdefault("really_analyse", bundle.analyse_with)
+
+    def answer(pipelines: object, jobs: list) -> list:
+        files = [folder / f"{hashlib.sha256(job.data).hexdigest()}-{job.draw}" for job in jobs]
+        if all(file.exists() for file in files):
+            return [pickle.loads(file.read_bytes()) for file in files]
+        outcomes = analyse(pipelines, jobs)
+        for file, outcome in zip(files, outcomes, strict=True):
+            file.write_bytes(pickle.dumps(outcome))
+        return outcomes
+
+    bundle.analyse_with = answer
 
 
 def main() -> None:
@@ -72,17 +86,18 @@ def main() -> None:
         cluster = Cluster(root)
         try:
             cluster.add_workers(2)
-            idle = idle_share(cluster.scheduler)
             print_header("Command", "Dask's throughput over local", "Command's cost", "Scheduler's cost", "Workers fed")
             for command in (["run", "../in", "--pipeline", "fundus"], ["watch", "--once"]):
                 rounds = []
                 for _ in range(options.rounds):
-                    local, dask = (
+                    cluster.client.run(remember_answers, Path(tempfile.mkdtemp(dir=root)))
+                    on_dask = ["--scheduler", cluster.address]
+                    local, dask, fed = (
                         per_image(root, count, command + where, cluster.scheduler)
-                        for where in (["--workers", "2"], ["--scheduler", cluster.address])
+                        for where in (["--workers", "2"], on_dask, on_dask)
                     )
-                    analysis, scheduling = local.local_workers, dask.scheduler - idle * dask.clock
-                    rounds.append([local.clock / dask.clock, dask.command / analysis, scheduling / analysis])
+                    analysis = local.local_workers
+                    rounds.append([local.clock / dask.clock, fed.command / analysis, fed.scheduler / analysis])
                 throughput, own, schedulers = map(statistics.median, zip(*rounds, strict=True))
                 print_row([command[0], throughput, own, schedulers, int(1 / max(own, schedulers))])
         finally:

@@ -28,7 +28,7 @@ _HEARTBEAT_SECONDS = 2
 _MOST_PENDING = 200  # files that are copied into the store ahead of their analysis
 _ONCE_GIVES_UP_AFTER = 60
 _ONCE_LEAVES_A_FOLDER_AFTER = 20
-_SECONDS_PER_INTAKE = 0.05
+_SECONDS_PER_INTAKE = 0.25
 _SECONDS_BETWEEN_INTAKES = 0.25
 # It is much cheaper to record several outcomes in one transaction. Their tasks stay in the queue until then.
 _MOST_OUTCOMES_TOGETHER, _SECONDS_TO_GATHER_OUTCOMES = 50, 0.5

@@ -131,9 +131,19 @@ class ClusterPool(Pool[Key]):
         else:
             self._filling.keys.append(key)
             self._filling.jobs.append(job)
+        if self._filling.full:
+            self._close_batch()
         self._dispatch()
 
+    def _close_batch(self) -> None:
+        self._waiting.append(self._filling)
+        self._filling = _Batch()
+
     def collect(self, timeout: float) -> list[tuple[Key, Outcome]]:
+        # Not in `submit`: on a large cluster, some thread is always idle, and every task would carry a single image.
+        if self._filling.jobs and sum(self._threads.values()) > len(self._sent):
+            self._close_batch()
+            self._dispatch()
         ended = []
         with suppress(Empty):
             ended.append(self._ended.get(timeout=timeout))
@@ -188,10 +198,6 @@ class ClusterPool(Pool[Key]):
             raise UsageError(f"the Dask scheduler at {self._address} has no workers; start some with `dask worker`")
 
     def _dispatch(self) -> None:
-        idle_threads = sum(self._threads.values()) > len(self._sent)
-        if self._filling.full or (self._filling.jobs and idle_threads):
-            self._waiting.append(self._filling)
-            self._filling = _Batch()
         # Left to itself, Dask would crowd the tasks onto the workers that already hold the bundle.
         while self._waiting and self._threads:
             self._send(self._waiting.popleft(), min(self._threads, key=lambda w: self._load[w] / self._threads[w]))
