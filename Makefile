@@ -26,6 +26,7 @@ test-lowest:
 	$(LOWEST)/bin/pytest $(TESTS)
 
 # With the Windows builds of Python and of each dependency, under Wine. The script names the programs that it needs.
+test-windows: TESTS =
 test-windows:
 	scripts/test_windows.sh $(WINDOWS) $(TESTS)
 

@@ -61,7 +61,7 @@ def test_an_empty_mount_point_is_unhealthy_and_a_folder_that_staff_emptied_is_no
     (clinic.root / "share").mkdir()
     (clinic.inbox / "1_OD.png").unlink()
     assert [(row["path"], row["present"]) for row in clinic.once()] == [("1_OD.png", 0), ("2_OD.png", 1)]
-    assert (problems(clinic).count("folder /"), "share: it is empty" in problems(clinic)) == (1, True)
+    assert (problems(clinic).count(f"folder {clinic.root}"), "share: it is empty" in problems(clinic)) == (1, True)
 
 
 def test_files_wait_for_a_pipeline_that_cannot_run_while_the_others_go_on(clinic):
