@@ -161,11 +161,11 @@ def test_training_goes_on_from_the_shipped_model_and_learns_the_new_labels(tmp_p
     assert after["vessel_dice"] > max(before["vessel_dice"] + 0.03, 0.7)
 
 
-@pytest.mark.parametrize(("name", "dice"), [("drive", 0.83), ("hrf", 0.795), ("chase", 0.785)])
+@pytest.mark.parametrize(("name", "dice"), [("drive", 0.83), ("hrf", 0.80), ("chase", 0.79)])
 def test_accuracy_holds(shipped, data, name, dice):
     if not any((data / "vessels" / name).glob("images/*")):
         pytest.skip(f"the images of vessels/{name} are not in OCUPIPE_DATA")
     figures, _ = evaluate(shipped.ready(NAME), read_labelled(data / "vessels" / name, "test"))
     assert figures["measured"] == 1
     assert figures["vessel_dice"] >= dice
-    assert name == "chase" or figures["artery_vein_accuracy"] >= 0.89
+    assert name == "chase" or figures["artery_vein_accuracy"] >= 0.90

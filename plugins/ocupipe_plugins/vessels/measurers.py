@@ -47,11 +47,11 @@ _SHOWN = {
     quantity.name: quantity
     for quantity in (
         Quantity("vessel_density", "Vessel density", precision=3, noise=0.02, worse="lower"),
-        Quantity("fractal_dimension", "Fractal dimension", noise=0.039, worse="lower", prominence="headline"),
+        Quantity("fractal_dimension", "Fractal dimension", noise=0.042, worse="lower", prominence="headline"),
         Quantity("tortuosity", "Tortuosity", precision=3, noise=0.016, prominence="headline"),
-        Quantity("avr", "Artery/vein ratio", noise=0.12, worse="lower"),
+        Quantity("avr", "Artery/vein ratio", noise=0.14, worse="lower"),
         Quantity("crae_disc_ratio", "Central artery/disc", "", 3, noise=0.011, worse="lower", prominence="listed"),
-        Quantity("crve_disc_ratio", "Central vein/disc", "", 3, noise=0.019, prominence="listed"),
+        Quantity("crve_disc_ratio", "Central vein/disc", "", 3, noise=0.013, prominence="listed"),
     )
 }
 """The measurements that the clinic's pages show. All the others are only exported."""
