@@ -35,7 +35,7 @@ def finish(process):
     return subprocess.CompletedProcess(process.args, process.returncode, stdout, stderr)
 
 
-def test_real_pipelines_give_the_same_records_and_pictures(clinic, cluster):
+def test_real_pipelines_give_the_same_records_and_images(clinic, cluster):
     clinic.configure(
         folder={"pipeline": "mine"},
         pipelines={
@@ -65,7 +65,7 @@ def test_measure_many_sends_an_onnx_model_and_scales_each_image(clinic, cluster)
     assert table[["eye", "grade", "disc_height_mm"]].to_numpy().tolist() == [["OS", "high", 0.5]]
 
 
-def test_mishaps_end_as_they_do_locally_and_no_patient_reaches_a_log(clinic, cluster):
+def test_failures_end_as_they_do_locally_and_no_patient_reaches_a_log(clinic, cluster):
     clinic.configure(limits={"seconds": 2})
     for serial, order in enumerate((0, RAISE, CRASH, HANG, REFUSE)):
         clinic.drop(f"7654321_OD_{serial}.dcm", dicom(probe_pixels(serial, order), PatientID="7654321"))

@@ -109,7 +109,7 @@ def test_a_resumed_run_measures_only_what_is_new_changed_or_failed(clinic):
     assert run()[2]["measurements"]["serial"] == 102
 
 
-def test_a_resumed_run_follows_a_changed_threshold_and_a_mended_sidecar(clinic):
+def test_a_resumed_run_follows_a_changed_threshold_and_a_corrected_sidecar(clinic):
     def run(patient, threshold):
         clinic.configure(folder={"sidecar": {"suffix": ".json", "patient": "id"}}, flags={"vcdr": threshold})
         clinic.drop("a.json", json.dumps({"id": patient}).encode())

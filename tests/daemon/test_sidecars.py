@@ -62,7 +62,7 @@ def camera(clinic):
 A, B = ("A", None), ("B", None)
 
 
-def test_a_running_daemon_takes_a_sidecar_before_or_after_its_picture(camera, clinic):
+def test_a_running_daemon_takes_a_sidecar_before_or_after_its_image(camera, clinic):
     clinic.drop("early.xml", xml("A"))
     clinic.drop("late.jpg", probe_file(1))
     clinic.start()
@@ -76,7 +76,7 @@ def test_a_running_daemon_takes_a_sidecar_before_or_after_its_picture(camera, cl
     assert clinic.analysed() == [1, 2]
 
 
-def test_the_next_patients_picture_comes_first(camera):
+def test_the_next_patients_image_comes_first(camera):
     camera.save(0, 1)
     assert camera.save(3, xml("A")) == [A]
     first, (patient, conflict) = camera.save(4, 2)
@@ -104,7 +104,7 @@ def test_a_corrected_sidecar_is_a_conflict_and_is_not_the_next_patients(camera):
     assert second == B
 
 
-def test_a_picture_without_a_sidecar_does_not_shift_every_later_patient(camera):
+def test_an_image_without_a_sidecar_does_not_shift_every_later_patient(camera):
     camera.save(0, 1)
     camera.save(400, xml("A"))
     assert (
@@ -136,7 +136,7 @@ def test_a_change_of_the_setting_reads_the_sidecars_again(camera):
     assert camera.record() == [A, (None, None)]
 
 
-def test_a_sidecar_that_a_renamed_picture_left_behind_is_not_the_next_patients(camera, clinic):
+def test_a_sidecar_that_a_renamed_image_left_behind_is_not_the_next_patients(camera, clinic):
     camera.save(0, 1)
     camera.save(1, xml("A"))
     (clinic.inbox / "IMG.jpg").rename(clinic.inbox / "kept.jpg")

@@ -324,11 +324,11 @@ def test_a_service_that_does_not_answer_in_time_may_have_the_message(tmp_path):
     [
         ("outputs: [{use: pacs}]", "unknown output plugin 'pacs'"),
         ("outputs: [{use: dicom, host: h, port: 1, ae_title: A, wen: signed}]", "unknown key 'wen'"),
-        ("outputs: [{use: dicom, host: h, port: 1, ae_title: MUCH-TOO-LONG-A-TITLE}]", "no AE title"),
+        ("outputs: [{use: dicom, host: h, port: 1, ae_title: MUCH-TOO-LONG-A-TITLE}]", "is not an AE title"),
         ("outputs: [{use: fhir, url: 'http://ehr.example/fhir'}]", "in the clear"),
         ("outputs: [{use: fhir, url: 'https://me:s3cret@ehr.example'}]", "no password"),
         ("outputs: [{use: fhir, url: 'https://ehr.example', token: s3cret}]", "does not belong in the config"),
-        ("outputs: [{use: fhir, url: 'https://ehr.example', token: {env: NO_SUCH}}]", "NO_SUCH holds nothing"),
+        ("outputs: [{use: fhir, url: 'https://ehr.example', token: {env: NO_SUCH}}]", "NO_SUCH is empty"),
         ("outputs: [{use: fhir, url: 'https://ehr.example', token_url: 'http://id.example'}]", "in the clear"),
         ("outputs: [{use: fhir, url: 'https://ehr.example', token_url: 'https://id.example'}]", "client_secret"),
         ("outputs: [{use: fhir, url: 'https://ehr.example', user: a, token: {env: PATH}}]", "give either"),

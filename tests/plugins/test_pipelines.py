@@ -50,7 +50,7 @@ def test_a_lossy_copy_gives_the_clean_files_ratio(measure):
         assert measure("fundus", decode(data, Limits()))[1]["vcdr"] == pytest.approx(clean, abs=0.02)
 
 
-def test_the_picture_suggests_the_eyes_side(measure):
+def test_the_image_suggests_the_eyes_side(measure):
     assert [measure("fundus", pixels)[0].apparent_eye for pixels in (retina(), retina()[:, ::-1])] == ["OS", "OD"]
 
 
@@ -150,7 +150,7 @@ def test_a_finding_below_the_least_confidence_is_refused(measure):
         measure("strict", rgb(synthetic_eye()), PipelineCatalogue(Config(pipelines={"strict": strict})))
 
 
-def test_pictures_of_other_things_are_refused(measure):
+def test_images_of_other_things_are_refused(measure):
     noise = np.random.default_rng(0).integers(0, 255, (300, 400, 3), np.uint8)
     for pixels in (
         *load_sample_images().images,

@@ -121,7 +121,7 @@ def test_ratios_and_rim_of_a_cup_that_is_notched_below():
     assert finding.mask[[10, 60, 170], 150].tolist() == [0, 1, 2]
 
 
-def test_three_o_clock_is_the_pictures_right():
+def test_three_o_clock_is_the_images_right():
     finding = fundus_finding((300, 300), Disc(Ellipse(150, 150, 200, 200)), Ellipse(180, 150, 100, 100), 1)
     values = {measurement.name: measurement.value for measurement in finding.measurements}
     assert (values["rim_03_px"], values["rim_09_px"], values["narrowest_rim_hour"]) == pytest.approx((20, 80, 3))

@@ -59,7 +59,7 @@ def test_size_mirroring_and_a_wider_frame_change_nothing_beyond_noise(shipped, m
         assert changed[name] == pytest.approx(result.measurements[name], abs=noise), name
 
 
-def test_a_red_free_picture_has_vessels_but_names_none(measure, result):
+def test_a_red_free_image_has_vessels_but_names_none(measure, result):
     finding = measure(rgb(retina(1411)[..., 1]))
     assert set(np.unique(finding.mask)) == {0, VesselClass.UNNAMED}
     assert finding.values["avr"] is None

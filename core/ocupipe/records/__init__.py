@@ -44,6 +44,10 @@ class Records:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Close the database. A `with` statement does this by itself."""
         self._clinic.close()
 
     def find(self, filters: Filters | None = None, **wanted: Any) -> Rows:

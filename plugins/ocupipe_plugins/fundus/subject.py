@@ -137,7 +137,8 @@ class Fundus(Subject):
         from skimage import data
 
         photo = Photo(data.retina())
-        finding = self.finding(photo, {"disc": SAMPLE_DISC, "cup": replace(SAMPLE_DISC, major=90, minor=90)})
+        cup = replace(SAMPLE_DISC, major=90, minor=90)
+        finding = self.finding(photo, {"disc": SAMPLE_DISC, "cup": cup, "fovea": Point(700, 700)})
         return photo, replace(finding, confidence=0.9)
 
 
