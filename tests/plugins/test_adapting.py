@@ -56,7 +56,9 @@ def run(*arguments):
     return CliRunner().invoke(build_app(), ["adapt", *map(str, arguments)], catch_exceptions=False)
 
 
-def test_a_graders_convention_is_learnt_without_the_train_extra_and_put_to_use(shipped, generous, tmp_path, monkeypatch):
+def test_a_graders_convention_is_learnt_without_the_train_extra_and_put_to_use(
+    shipped, generous, tmp_path, monkeypatch
+):
     monkeypatch.chdir(tmp_path)
     for module in ("onnx", "ocupipe_plugins.networks.architecture", "ocupipe_plugins.networks.training"):
         monkeypatch.setitem(sys.modules, module, None)
