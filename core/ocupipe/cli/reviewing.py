@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace as with_fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -63,11 +63,7 @@ def review(
     from ocupipe.clinic import Clinic
     from ocupipe.clinic.reviewing import Reviewer
 
-    if action not in ACTIONS:
-        raise UsageError(unknown("action", action, ACTIONS))
-    for owner, options in {"mend": (patient, eye, date), "correct": (shapes, subject, category or None)}.items():
-        if action != owner and any(option is not None for option in options):
-            raise UsageError(f"{action} does not take the options of {owner}")
+    _check_action(action, {"mend": (patient, eye, date), "correct": (shapes, subject, category or None)})
     with Clinic.open(config) as clinic:
         of_whole_image = action in ("mend", "exclude")
         results = _narrowed(clinic.results_of(capture), "pipeline", pipeline, needed=not of_whole_image)
@@ -85,6 +81,14 @@ def review(
             say_result(clinic.line_of(result), clinic.catalogue, as_json=as_json)
             if action == "mend" and result.patient:
                 typer.echo(_destination(result, clinic.record_of(result.patient)), err=True)
+
+
+def _check_action(action: str, options_by_action: Mapping[str, Sequence[object]]) -> None:
+    if action not in ACTIONS:
+        raise UsageError(unknown("action", action, ACTIONS))
+    for owner, options in options_by_action.items():
+        if action != owner and any(option is not None for option in options):
+            raise UsageError(f"{action} does not take the options of {owner}")
 
 
 def _destination(result: Result, record: PatientRecord) -> str:

@@ -182,10 +182,14 @@ def _signed_retakes(visit: Visit, results: Sequence[Result], settings: ClinicSet
             modality = likely_modality(target, visit.day, results, settings)
             good = [each for each in new if each.eye == target.eye and satisfies(each, target, modality, settings)]
             resolution = _good_image(good[0]) if good else _replaced(visit, grading)
-            of_eye = [each for each in visit.results if each.eye == target.eye and each.pipeline == target.pipeline]
-            example = next(iter(of_eye or visit.results), None)
             cause = _cause(_retake_key(visit.day, target), grading, resolution)
-            yield replace(cause, modality=modality, result=example.key if example else None)
+            yield replace(cause, modality=modality, result=_image_to_show(visit, target))
+
+
+def _image_to_show(visit: Visit, target: RetakeTarget) -> ResultKey | None:
+    of_eye = [each for each in visit.results if each.eye == target.eye and each.pipeline == target.pipeline]
+    candidates = of_eye or visit.results
+    return candidates[0].key if candidates else None
 
 
 def _is_good(result: Result) -> bool:

@@ -120,15 +120,13 @@ def status_of(
     grading = decision.grading
     remarks = list(_remarks(visit, [each for each in comparisons if each.day == visit.day], unfinished, settings))
     reopened = in_words(dict.fromkeys(change.description for change in visit.changes)) if grading else None
-    tiers = [Tier.UNCERTAIN if reopened else Tier.PLAIN, *(remark.tier for remark in remarks)]
-    ranks = [min(tiers) * _RANKS_PER_TIER, *(_rank_of(result) for result in results if result.flagged)]
     lead = min(results, key=lambda each: (_rank_of(each), not each.selected, not each.machine), default=None)
     return VisitStatus(
         visit_id=visit.id,
         patient=visit.patient,
         day=visit.day,
         state=visit.state,
-        rank=min(ranks),
+        rank=_rank_in_queue(results, remarks, is_reopened=reopened is not None),
         time=min((result.time for result in results), default=visit.day),
         flags=in_words(f"{eye}: {', '.join(labels)}" for eye, labels in flags_by_eye(results).items()),
         remarks=in_words(dict.fromkeys(remark.text for remark in remarks)),
@@ -153,6 +151,11 @@ def describe_gap(gap: Gap, settings: ClinicSettings) -> str:
     if gap.result is None:
         return f"there is no image of {target.eye} ({examination})"
     return f"{target.eye or 'an image of an unknown eye'} is not measured ({examination})"
+
+
+def _rank_in_queue(results: Sequence[Result], remarks: Sequence[Remark], *, is_reopened: bool) -> int:
+    tier = min([Tier.UNCERTAIN if is_reopened else Tier.PLAIN, *(remark.tier for remark in remarks)])
+    return min([tier * _RANKS_PER_TIER, *(_rank_of(result) for result in results if result.flagged)])
 
 
 def _rank_of(result: Result) -> int:

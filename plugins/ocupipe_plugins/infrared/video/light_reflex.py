@@ -205,8 +205,18 @@ def _measure(
         return Response(light_at_s=light_at_s)
     if not reacts:
         return Response(False, light_at_s, best.baseline, best.share, error.share, curve=curve)
+    return _supported_values(trace, curve, best, error, light_at_s, until_s)
 
-    # The fit bridges a gap by what is typical. A value is reported only if its own part of the response was seen.
+
+def _supported_values(
+    trace: PupilTrace,
+    curve: FittedCurve,
+    best: _Landmarks,
+    error: _Landmarks,
+    light_at_s: float | None,
+    until_s: float,
+) -> Response:
+    """The fit bridges a gap by what is typical, so a value is reported only if its part of the response was seen."""
     onset_seen = trace.seen_share(best.onset_s - 0.1, best.steepest_s + 0.07) == 1
     has_onset = onset_seen and error.onset_s <= _LATENCY_TOLERANCE_S
     trough_seen = trace.seen_share(best.least_at_s - 0.07, best.least_at_s + 0.07) == 1
