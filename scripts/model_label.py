@@ -19,8 +19,6 @@ from PIL import Image
 from ocupipe.imaging.decoding import read_pixels
 from ocupipe_plugins.fundus.mask import FundusClass, marked_ratio
 
-UNKNOWN = 255
-
 
 def with_wider_rim(mask: np.ndarray, factor: float) -> np.ndarray:
     """The cup shrunk about its centre, until the rim's share of the disc's height has grown by `factor`."""
@@ -44,6 +42,7 @@ def main() -> None:
     parser.add_argument("--widen-rim", type=float, metavar="FACTOR", help="draw the optic cups smaller")
     options = parser.parse_args()
     records = [json.loads(line) for line in options.results.read_text(encoding="utf-8").splitlines()]
+    records = [r for r in records if r["position"] is None]  # the mask of one of two eyes would leave the other unmarked
     measured = sorted((r for r in records if r["status"] == "measured"), key=lambda r: -r["confidence"])
     kept = measured[: round(options.keep * len(measured))]
     refused = [r for r in records if options.refused and r["status"] == "ungradable"]
@@ -60,7 +59,8 @@ def main() -> None:
                 drawn = with_wider_rim(drawn, options.widen_rim) if options.widen_rim else drawn
                 Image.fromarray(drawn).save(options.folder / mask)
             else:
-                Image.new("L", read_pixels(Path(record["file"])).shape[1::-1], UNKNOWN).save(options.folder / mask)
+                size = read_pixels(Path(record["file"])).shape[1::-1]
+                Image.new("L", size, FundusClass.UNKNOWN).save(options.folder / mask)
             rows.writerow([image, mask, "train"])
     print(f"Kept {len(kept)} of {len(measured)} measured images, and {len(refused)} refused ones")
 

@@ -4,11 +4,12 @@ import shutil
 import numpy as np
 import pytest
 
-from ocupipe import Photo, UsageError, model_folder
+from ocupipe import Finding, Measurement, Photo, UsageError, model_folder
 from ocupipe.config import Config
 from ocupipe.plugin.pipelines import PipelineCatalogue
 from ocupipe.training.fitting import train
 from ocupipe.training.labelled import read_labelled
+from ocupipe_plugins.fundus.scoring import FundusScorer
 from ocupipe_plugins.infrared.finder.inference import PixelClass
 from ocupipe_plugins.infrared.finder.task import FinderTask
 from ocupipe_plugins.networks import SHIPPED, views
@@ -107,8 +108,30 @@ def test_training_never_replaces_a_folder_of_other_files(discs):
 
 def test_the_wrong_kind_of_folder_is_refused(tmp_path, eyes, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    with pytest.raises(UsageError, match="are of the subject ir"):
+    with pytest.raises(UsageError, match="are of the modality ir"):
         train(PipelineCatalogue(Config()), "fundus-superpixel", [read_labelled(eyes, "train")])
+
+
+def test_black_and_white_masks_are_refused_and_not_scored_as_empty(tmp_path):
+    pixels, mask = drawn_disc(0)
+    folder = labelled_folder(tmp_path, lambda _: (pixels, np.uint8(255) * (mask > 0)), 1)
+    with pytest.raises(UsageError, match=r"not a mask of any modality .* the values 0, 255"):
+        read_labelled(folder, "train")
+
+
+def test_masks_that_are_entirely_unknown_label_fundus_photographs(tmp_path):
+    pixels, mask = drawn_disc(0)
+    folder = labelled_folder(tmp_path, lambda _: (pixels, np.full_like(mask, 255)), 1)
+    assert read_labelled(folder, "train").subject == "fundus"
+
+
+@pytest.mark.parametrize(("unknown_rows", "has_ratio"), [(20, True), (70, False)])
+def test_unknown_pixels_of_a_fundus_mask_are_not_scored(discs, unknown_rows, has_ratio):
+    _, mask = drawn_disc(0)
+    truth, scorer = mask.copy(), FundusScorer()
+    truth[:unknown_rows] = 255
+    scorer.add(read_labelled(discs, "train").examples[0], truth, Finding("fundus", [Measurement("vcdr", 0.6)], mask=mask))
+    assert (scorer.figures()["disc_dice"], "vcdr_error" in scorer.figures()) == (1, has_ratio)
 
 
 def test_the_eye_finder_is_shown_every_class_and_irises_only_in_eyes(discs, eyes):
@@ -148,7 +171,7 @@ def test_fine_tuning_goes_on_from_the_shipped_network(tmp_path, discs):
     assert (before.mask == after.mask).mean() > 0.98
 
 
-def test_each_cup_network_takes_one_of_the_two_looks(tmp_path):
+def test_one_cup_network_gets_the_plain_view_and_the_other_the_mirror_image(tmp_path):
     view = np.random.default_rng(0).normal(size=(3, views.DISC_VIEW_SIZE, views.DISC_VIEW_SIZE)).astype(np.float32)
     for name, mirrored in zip(NETWORK_FILES, (False, True), strict=True):
         (alone := tmp_path / name).mkdir()

@@ -131,7 +131,7 @@ class Subject(Plugin):
 
     def scorer(self) -> Scorer:
         """Return the scorer by which `ocupipe evaluate` and `compare` judge its findings."""
-        raise UsageError(f"the subject {self.name} has no scorer")
+        raise UsageError(f"the modality {self.name} has no scorer")
 
     def sample(self) -> tuple[Photo, Finding] | None:
         """Return an easy image and its approximate finding, on which `ocupipe.testing` tries plugins."""

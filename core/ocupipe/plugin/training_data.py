@@ -76,7 +76,7 @@ class Example:
         unexpected = set(np.flatnonzero(np.bincount(mask.ravel())).tolist()) - set(self.mask_values or range(256))
         if unexpected:
             allowed = ", ".join(map(str, self.mask_values))
-            raise UsageError(f"{self.mask} holds the value {min(unexpected)}; this subject's masks have {allowed}")
+            raise UsageError(f"{self.mask} holds the value {min(unexpected)}; the masks of this modality have {allowed}")
         return mask
 
     def held_out(self, share: float) -> bool:
@@ -113,7 +113,7 @@ class LabelledSet:
         """Return this set, or raise UsageError if its masks are of another modality."""
         if self.subject != subject:
             raise UsageError(
-                f"the masks in {self.name} are of the subject {self.subject}, but this pipeline measures {subject}"
+                f"the masks in {self.name} are of the modality {self.subject}, but this pipeline measures {subject}"
             )
         return self
 

@@ -6,6 +6,8 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 from ocupipe.engine.tables import MissingColumn, read_csv
 from ocupipe.errors import UsageError, unknown
 from ocupipe.model.identity import Eye
@@ -117,7 +119,11 @@ def _subject_of(examples: Sequence[Example], subjects: Mapping[str, Subject]) ->
     masks = [example.load_mask() for example in examples]
     votes = {name: sum(map(subject.owns, masks)) for name, subject in subjects.items()}
     if not any(votes.values()):
-        raise UsageError(f"{examples[0].mask} is no mask of any subject ({', '.join(subjects)})")
+        values = ", ".join(map(str, np.unique(masks[0])))
+        raise UsageError(
+            f"{examples[0].mask} is not a mask of any modality ({', '.join(subjects)}): it holds the values {values}. "
+            "See docs/training.md for the value of each structure"
+        )
     return subjects[max(reversed(votes), key=votes.__getitem__)]
 
 

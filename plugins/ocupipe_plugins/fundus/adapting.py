@@ -17,17 +17,17 @@ from ocupipe_plugins.fundus import grader_calibration, interval
 from ocupipe_plugins.fundus.cup_network import Stages
 from ocupipe_plugins.fundus.grader_calibration import Samples
 from ocupipe_plugins.fundus.inference import DiscPredictions, require_disc
-from ocupipe_plugins.fundus.mask import FundusClass, dice, marked_ratio, whole_disc
+from ocupipe_plugins.fundus.mask import FundusClass, dice, marked_ratio, where_known, whole_disc
 from ocupipe_plugins.fundus.measurements import fundus_mask
 from ocupipe_plugins.fundus.tracing import trace
 from ocupipe_plugins.networks.runtime import networks_in
 
 FEWEST_IMAGES, FEWEST_PEOPLE = 10, 5
 _MOST_IMAGES = 300
-"""More add nothing to so few coefficients, and each takes 3 MB of memory."""
+"""More images would not improve so few coefficients, and each takes 3 MB of memory."""
 _FOLDS = 6
 _LEAST_GAIN = 0.005
-"""In the mean of the two Dice scores."""
+"""The least gain in the mean of the disc's and the cup's Dice score for which a calibration is kept."""
 _SAME_OUTLINES = 0.985
 
 
@@ -37,7 +37,7 @@ class _Scores(NamedTuple):
     disc_dice: Array
     cup_dice: Array
     ratio_error: Array
-    """Our ratio less the grader's."""
+    """The measured ratio minus the grader's."""
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ class _GradedImage:
             disc, cup = trace(*probabilities, self.predictions.covered, fitter)
         except Ungradable:
             return 0, 0, 1
-        mask = fundus_mask(self.truth.shape, disc, cup)
+        mask = where_known(fundus_mask(self.truth.shape, disc, cup), self.truth)
         ratio = min(cup.height / disc.height, 1) if cup else 0
         cup_dice = dice(self.truth == FundusClass.CUP, mask == FundusClass.CUP)
         return dice(whole_disc(self.truth), mask > 0), cup_dice, ratio - self.ratio
@@ -70,7 +70,7 @@ class _GradedImage:
 
 
 def _graded_images(method: Method, stages: Stages, examples: Sequence[Example]) -> Iterator[_GradedImage]:
-    """Those whose cup is marked, that the pipeline measures, and whose marked disc is the one that it found."""
+    """Yield the images whose cup is marked, which the pipeline measures, and whose marked disc it finds."""
     for example in track(examples, "Measuring the outlined images"):
         pixels, mask = example.load()
         if (ratio := marked_ratio(mask)) is None:
@@ -78,9 +78,9 @@ def _graded_images(method: Method, stages: Stages, examples: Sequence[Example]) 
         photo = Photo(pixels)
         try:
             method.measure(photo)
+            predictions = require_disc(photo, stages.locator, stages.model)
         except Ungradable:
             continue
-        predictions = require_disc(photo, stages.locator, stages.model)
         truth = predictions.window.cut_labels(mask)
         if overlap(whole_disc(truth), predictions.disc_probability > 0.5) > 0.3:
             yield _GradedImage(example.person, predictions, truth, ratio)

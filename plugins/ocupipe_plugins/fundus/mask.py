@@ -17,23 +17,33 @@ class FundusClass(IntEnum):
     UNKNOWN = 255
 
 
-def vertical_ratio(cup: Array, disc: Array) -> float:
-    """The rows that the cup spans over the rows that the disc spans."""
-    return float(cup.any(axis=1).sum() / disc.any(axis=1).sum())
-
-
 def whole_disc(mask: Array) -> Array:
     inside: Array = (mask > FundusClass.OUTSIDE) & (mask <= FundusClass.WHOLE_DISC)
     return inside
 
 
 def marked_ratio(mask: Array) -> float | None:
-    """The vertical ratio of a labelled mask, which is 0 for a disc that is rim all through. None if it does not say."""
+    """Return the vertical ratio of a labelled mask, which is 0 for a disc that is marked entirely as rim.
+
+    Returns None if the mask marks no disc, does not mark its cup, or has unknown pixels that may hide a part of either.
+    """
     disc = whole_disc(mask)
-    return vertical_ratio(mask == FundusClass.CUP, disc) if disc.any() and FundusClass.WHOLE_DISC not in mask else None
+    if not disc.any() or FundusClass.WHOLE_DISC in mask:
+        return None
+    rows, columns = disc.nonzero()
+    around_disc = mask[max(rows.min() - 1, 0) : rows.max() + 2, max(columns.min() - 1, 0) : columns.max() + 2]
+    if FundusClass.UNKNOWN in around_disc:
+        return None
+    return float((mask == FundusClass.CUP).any(axis=1).sum() / disc.any(axis=1).sum())
+
+
+def where_known(mask: Array, truth: Array) -> Array:
+    """Return `mask` without the pixels that the labelled mask `truth` leaves unknown, so that they are not scored."""
+    known: Array = mask * (truth != FundusClass.UNKNOWN)
+    return known
 
 
 def dice(first: Array, second: Array) -> float:
-    """Of two boolean masks. Two that are empty agree."""
+    """Return the Dice score of two boolean masks. It is 1 if both are empty."""
     total = int(first.sum() + second.sum())
     return 2 * int((first & second).sum()) / total if total else 1

@@ -10,7 +10,7 @@ from sklearn.metrics import roc_curve
 
 from ocupipe import Array, Example, Finding, Tally, UsageError, plot_curves
 from ocupipe.geometry import overlap
-from ocupipe_plugins.fundus.mask import FundusClass, dice, marked_ratio, whole_disc
+from ocupipe_plugins.fundus.mask import FundusClass, dice, marked_ratio, where_known, whole_disc
 
 _LARGE_CUP = 0.7
 _BOOTSTRAP_SAMPLES = 2000
@@ -27,17 +27,18 @@ class FundusScorer:
     def __init__(self) -> None:
         self._tally = Tally()
         self._ratios: dict[bool, list[tuple[float, float]]] = {True: [], False: []}
-        """Ours and the experts', with and without glaucoma."""
+        """The measured and the labelled ratio of each image, by whether the eye has glaucoma."""
 
     def add(self, example: Example, truth: Array, finding: Finding) -> None:
         vcdr = finding.values.get("vcdr")
         if finding.mask is None or vcdr is None:
             raise UsageError("a fundus method must give a mask and a vcdr to be scored, or bring its own scorer")
-        disc = overlap(whole_disc(truth), finding.mask > 0)
+        mask = where_known(finding.mask, truth)
+        disc = overlap(whole_disc(truth), mask > 0)
         figures = {"disc_dice": 2 * disc / (1 + disc), "disc_found": float(disc > 0.5)}
         main_error = 1 - disc
         if (expert := marked_ratio(truth)) is not None:
-            cup = dice(truth == FundusClass.CUP, finding.mask == FundusClass.CUP)
+            cup = dice(truth == FundusClass.CUP, mask == FundusClass.CUP)
             error, main_error = vcdr - expert, 1 - cup / (2 - cup)
             figures |= {"cup_dice": cup, "cup_overlap_error": main_error, "vcdr_error": abs(error), "vcdr_bias": error}
             low, high = map(finding.values.get, ("vcdr_low", "vcdr_high"))

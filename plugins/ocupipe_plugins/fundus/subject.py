@@ -26,7 +26,7 @@ from ocupipe import (
     Structure,
     Subject,
 )
-from ocupipe_plugins.fundus.mask import FundusClass
+from ocupipe_plugins.fundus.mask import FundusClass, whole_disc
 
 _GRADERS_NOISE = 0.14  # how far one grader's two readings of a ratio may differ
 SAMPLE_DISC = Ellipse(222, 640, 210, 210)
@@ -124,8 +124,10 @@ class Fundus(Subject):
         return None
 
     def owns(self, mask: Array) -> bool:
-        # It marks either a cup or an undivided disc.
-        return not ((mask == FundusClass.CUP).any() and (mask == FundusClass.WHOLE_DISC).any())
+        if FundusClass.CUP in mask and FundusClass.WHOLE_DISC in mask:  # these are an infrared iris and pupil
+            return False
+        # A mask that is entirely unknown labels a photograph for the locator.
+        return bool(whole_disc(mask).any() or (mask == FundusClass.UNKNOWN).all())
 
     def scorer(self) -> Scorer:
         from ocupipe_plugins.fundus.scoring import FundusScorer
