@@ -28,7 +28,7 @@ def train(
     steps: Annotated[int | None, typer.Option(min=1, help="For a network: the number of batches to train on.")] = None,
     from_scratch: Annotated[
         bool,
-        typer.Option("--from-scratch", help="For a network: start from ImageNet weights, and not the inherited model."),
+        typer.Option("--from-scratch", help="For a network: do not continue from the inherited model."),
     ] = False,
     hold_out: Annotated[float, typer.Option(min=0, max=0.9, help="The share of people to leave for validation.")] = 0,
     config: ConfigOption = None,
