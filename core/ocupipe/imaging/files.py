@@ -36,7 +36,7 @@ _CLUTTER_FOLDERS = {
 }
 
 _CLUTTER_FILES = {"thumbs.db", "desktop.ini", ".ds_store"}
-_TEMPORARY_SUFFIXES = {".tmp", ".part", ".partial", ".filepart", ".crdownload"}
+_TEMPORARY_SUFFIXES = (".tmp", ".part", ".partial", ".filepart", ".crdownload")
 
 _SIGNATURES = {
     "JPEG": rb"\xff\xd8\xff",
@@ -69,13 +69,13 @@ def named_as_image(path: str) -> bool:
 
 
 def is_clutter(below: str) -> bool:
-    """Whether a path below a folder is a thumbnail, an old version, a copy in progress or the like."""
-    path = PurePath(below.lower())
+    """Whether a path below a folder, written with `/`, is a thumbnail, an old version or a copy in progress."""
+    *folders, name = below.lower().split("/")
     return (
-        path.name in _CLUTTER_FILES
-        or path.name.startswith("._")
-        or path.suffix in _TEMPORARY_SUFFIXES
-        or any(folder.startswith(".") or folder in _CLUTTER_FOLDERS for folder in path.parent.parts)
+        name in _CLUTTER_FILES
+        or name.startswith("._")
+        or name.endswith(_TEMPORARY_SUFFIXES)
+        or any(folder.startswith(".") or folder in _CLUTTER_FOLDERS for folder in folders)
     )
 
 
@@ -85,8 +85,8 @@ def is_dicom(data: bytes) -> bool:
 
 
 def format_of(data: bytes) -> str | None:
-    """By its first bytes. DICOM goes first, as its preamble may be a TIFF header."""
-    return "DICOM" if is_dicom(data) else _signed(data, _SIGNATURES)
+    """Name the format by the first bytes. DICOM is tested first, because its preamble may be a TIFF header."""
+    return "DICOM" if is_dicom(data) else _matching_format(data, _SIGNATURES)
 
 
 def begins_image(start: bytes) -> bool:
@@ -95,16 +95,17 @@ def begins_image(start: bytes) -> bool:
 
 
 def is_video_container(start: bytes) -> bool:
-    return not format_of(start) and not _signed(start, _UNSUPPORTED) and bool(_signed(start, _VIDEO_SIGNATURES))
+    is_still = format_of(start) or _matching_format(start, _UNSUPPORTED)
+    return not is_still and _matching_format(start, _VIDEO_SIGNATURES) is not None
 
 
-def _signed(data: bytes, signatures: dict[str, bytes]) -> str | None:
+def _matching_format(data: bytes, signatures: dict[str, bytes]) -> str | None:
     return next((form for form, signature in signatures.items() if re.match(signature, data, re.DOTALL)), None)
 
 
 def not_an_image(start: bytes, named_as_image: bool) -> Unreadable | Skipped:
     """Return the error for content that is in no supported format."""
-    if form := _signed(start, _UNSUPPORTED):
+    if form := _matching_format(start, _UNSUPPORTED):
         return Unreadable(f"The image is in the {form} format, which is not supported; export it as JPEG, PNG or TIFF.")
     if named_as_image:
         return Unreadable("The file is damaged, or is not a JPEG, PNG, TIFF, BMP, WebP, JPEG 2000 or DICOM image.")

@@ -1,7 +1,7 @@
 """A JPEG stream, whether it is a file or lies in a DICOM or TIFF (ITU-T T.81, annex B).
 
-Decoders paint what is missing grey, with a warning at most, so we treat warnings as errors. That takes a stream
-without the harmless quirks in its header that also cause one.
+Decoders fill missing data with grey and give at most a warning, so warnings are treated as errors. Harmless faults in
+the header cause warnings too, and are therefore removed first.
 """
 
 from __future__ import annotations
@@ -21,7 +21,8 @@ from ocupipe.model.image import Array
 
 _START, _END = b"\xff\xd8", b"\xff\xd9"
 _MARKER = re.compile(rb"\xff[\xc0-\xcf\xd9-\xfe]")  # restart markers belong to the scan
-_JFIF, _ADOBE, _SCAN, _QUANTISATION, _RESTART_INTERVAL = 0xE0, 0xEE, 0xDA, 0xDB, 0xDD
+_JFIF, _EXIF, _MULTI_PICTURE, _ADOBE = 0xE0, 0xE1, 0xE2, 0xEE
+_SCAN, _QUANTISATION, _RESTART_INTERVAL = 0xDA, 0xDB, 0xDD
 _SEQUENTIAL, _PROGRESSIVE, _LOSSLESS, _JPEG_LS = (0xC0, 0xC1, 0xC9), (0xC2, 0xCA), 0xC3, 0xF7
 _FRAMES = (*_SEQUENTIAL, *_PROGRESSIVE, _LOSSLESS, _JPEG_LS)
 _PLAIN_JFIF = b"JFIF\0\1\1\0\0\1\0\1\0\0"
@@ -35,7 +36,7 @@ class Component(NamedTuple):
 
 
 class Jpeg:
-    """`stream` is the image without notes, thumbnails, stray bytes or whatever follows its end."""
+    """`stream` is the image without metadata, thumbnails, stray bytes or whatever follows its end."""
 
     def __init__(self, data: bytes) -> None:
         self._header: list[tuple[int, bytes]] = []
@@ -70,6 +71,11 @@ class Jpeg:
             return False
         return self.bits == 8 and self.is_lossy
 
+    @property
+    def has_metadata(self) -> bool:
+        """Whether the header has a segment that may give an orientation or list further images."""
+        return any(marker in (_EXIF, _MULTI_PICTURE) for marker, _ in self._header)
+
     def holds_ycc(self, *, tagged: bool) -> bool:
         """Whether the samples are luminance and chrominance. What the stream shows overrules the container's tag."""
         if len(self.components) != 3 or bytes(each.name for each in self.components).upper() == b"RGB":
@@ -78,7 +84,7 @@ class Jpeg:
             return tagged
         if (transform := self._adobe_transform()) is not None:
             return transform != 0
-        # No encoder treats red otherwise than green.
+        # If the first two components are sampled or quantised differently, they are not red and green.
         return tagged or self._is_jfif() or self.components[0][1:] != self.components[1][1:]
 
     def colours(self) -> Array:
@@ -102,7 +108,7 @@ class Jpeg:
         return np.asarray(simplejpeg.decode_jpeg(self.stream, space, strict=False))
 
     def samples(self) -> Array:
-        """As they are coded, of any depth, with no change of colour space."""
+        """Decode a stream of any depth, without converting its colour space."""
         if self.is_ordinary:
             self.colours()  # the only decoder that reports damage gives nothing but converted colours
             return self._decode(self.stream)
@@ -122,7 +128,7 @@ class Jpeg:
         """Black may be coded as zeros. Zeros that are a hole make the image end before its data do, or after."""
         if self.process == _JPEG_LS:
             return bytes(512) in self.stream
-        if self._scans > 1 or any(map(any, self._all(_RESTART_INTERVAL))):  # the decoder falls into step again
+        if self._scans > 1 or any(map(any, self._all(_RESTART_INTERVAL))):  # the decoder resynchronises after a hole
             return bytes(max(512, self.columns * len(self.components) // 2)) in self.stream
         filler = bytes(range(1, 2 * _READ_AHEAD))
 
@@ -148,17 +154,18 @@ class Jpeg:
             known = transform and (2 if len(self.components) == 4 else 1)
             yield _segment(_ADOBE, b"Adobe\0\x64\0\0\0\0" + bytes([known]))
         for marker, content in self._header:
-            if not 0xE0 <= marker <= 0xEF or self.process == _JPEG_LS:  # which keeps a colour transform there
+            # Application segments are dropped, except in JPEG-LS, which stores its colour transform in one.
+            if not 0xE0 <= marker <= 0xEF or self.process == _JPEG_LS:
                 yield _segment(marker, content)
 
     def _all(self, wanted: int) -> list[bytes]:
         return [content for marker, content in self._header if marker == wanted]
 
     def _is_jfif(self) -> bool:
-        return any(note.startswith(b"JFIF\0") for note in self._all(_JFIF))
+        return any(segment.startswith(b"JFIF\0") for segment in self._all(_JFIF))
 
     def _adobe_transform(self) -> int | None:
-        return next((note[11] for note in self._all(_ADOBE) if note.startswith(b"Adobe") and len(note) > 11), None)
+        return next((each[11] for each in self._all(_ADOBE) if each.startswith(b"Adobe") and len(each) > 11), None)
 
     def _frame(self) -> tuple[int, bytes]:
         for marker, content in self._header:

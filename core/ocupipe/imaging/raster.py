@@ -25,11 +25,12 @@ Image.MAX_IMAGE_PIXELS = None  # the setting `limits.megapixels` takes its place
 
 def read_jpeg(data: bytes, limits: Limits) -> Array:
     jpeg, orientation = Jpeg(data), None
-    with suppress(UnidentifiedImageError):  # Pillow gives up on some notes in the header, and on 12 bits
-        image = Image.open(io.BytesIO(data), formats=["JPEG"])
-        orientation = _orientation(image)
-        if image.format == "MPO":
-            jpeg = _largest([jpeg, *_further_images(image, data)])
+    if jpeg.has_metadata:
+        with suppress(UnidentifiedImageError):  # Pillow cannot open 12 bits, or some faulty metadata
+            image = Image.open(io.BytesIO(data), formats=["JPEG"])
+            orientation = _orientation(image)
+            if image.format == "MPO":
+                jpeg = _largest([jpeg, *_further_images(image, data)])
     check_size(jpeg.columns, jpeg.rows, limits)
     if not jpeg.is_ordinary:
         if len(jpeg.components) not in (1, 3):
@@ -43,7 +44,7 @@ def read_jpeg(data: bytes, limits: Limits) -> Array:
 
 
 def _further_images(image: Any, data: bytes) -> Iterator[Jpeg]:
-    """Those that follow the first in a multi-picture file. An editor may have dropped previews and kept their list."""
+    """Yield the images after the first in an MPO file. An editor may have removed previews that are still listed."""
     first, *others = image.mpinfo[0xB002]
     index_at = data.index(b"MPF\0") + 4
     for entry in others:
@@ -65,7 +66,7 @@ def _largest(images: list[Jpeg]) -> Jpeg:
 
 
 def read_by_pillow(data: bytes, form: str, limits: Limits) -> Array | None:
-    """None if it only begins like a BMP, as any text may."""
+    """Return None for a file that only starts like a BMP, as a text file may."""
     try:
         image = Image.open(io.BytesIO(data), formats=[form])
     except UnidentifiedImageError:
@@ -76,7 +77,7 @@ def read_by_pillow(data: bytes, form: str, limits: Limits) -> Array | None:
     if (count := getattr(image, "n_frames", 1)) > 1:
         raise several_images(form, count)
     deep, bits = None, None
-    # Pillow keeps only the top 8 of 16 colour bits, which is next to nothing of 12 stored in 16.
+    # Pillow keeps only the top 8 of 16 colour bits, so 12 bits that are stored in 16 would be nearly black.
     if form == "PNG":
         image.verify()
         image = Image.open(io.BytesIO(data), formats=[form])
@@ -95,7 +96,7 @@ def read_by_pillow(data: bytes, form: str, limits: Limits) -> Array | None:
 
 
 def _orientation(image: Image.Image) -> object:
-    """Like any viewer, we take an image as it lies if its EXIF cannot be read."""
+    """Return the EXIF orientation. If that cannot be read, the image is not turned, as in any viewer."""
     with suppress(SyntaxError, ValueError, TypeError, OSError):
         return image.getexif().get(ExifTags.Base.Orientation)
     return None

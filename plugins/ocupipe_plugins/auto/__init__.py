@@ -1,8 +1,9 @@
-"""The method that tells an image's modality and passes it to the pipeline for that modality."""
+"""The method that recognises an image's modality and passes it to the pipeline for that modality."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import TYPE_CHECKING, Annotated
 
 from ocupipe import Answer, Method, Photo, PipelineName, Ungradable
@@ -25,8 +26,12 @@ class ByContent(NetworkMethod):
     fundus: Annotated[Method, PipelineName()]
     ir: Annotated[Method, PipelineName()]
 
+    @cached_property
+    def _locator(self) -> LocatorNetwork:
+        return LocatorNetwork(model=self.model)
+
     def analyse(self, photo: Photo) -> Answer:
-        subject = LocatorNetwork(model=self.model).locate(photo).subject
+        subject = self._locator.locate(photo).subject
         if subject is None:
             raise Ungradable(NOT_AN_EYE)
         try:

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 
-from ocupipe import Array, model_folder
+from ocupipe import Array
 from ocupipe_plugins.networks import views
 
 NETWORK_FILES = ("network.onnx", "second.onnx")
@@ -39,12 +39,14 @@ def networks_in(folder: Path) -> list[str]:
 
 
 def session(folder: Path, name: str = NETWORK_FILE) -> onnxruntime.InferenceSession:
-    """The ONNX file `name` of a model, ready to run on one thread. It is loaded once for each version of the model."""
-    return _session(folder / name, model_folder.digest(folder))
+    """The ONNX file `name` of a model, ready to run on one thread. It is loaded again only if the file changes."""
+    file = folder / name
+    status = file.stat()
+    return _session(file, (status.st_size, status.st_mtime_ns, status.st_ctime_ns))
 
 
 @cache
-def _session(file: Path, _version: str | None) -> onnxruntime.InferenceSession:
+def _session(file: Path, _version: tuple[int, ...]) -> onnxruntime.InferenceSession:
     onnxruntime.disable_telemetry_events()
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = options.inter_op_num_threads = 1
@@ -62,13 +64,13 @@ def predict(folder: Path, image: Array, *, mirrored: bool = False) -> Prediction
     outputs = [output[0] for output in session(folder, name).run(None, {"image": batch})]
     scores, image_logits = outputs[:2]
     features = outputs[2] if len(outputs) > 2 else None
+    scores -= scores.max(axis=0)  # the softmax, without a copy
+    probabilities = np.exp(scores, out=scores)
+    probabilities /= probabilities.sum(axis=0)
     if mirrored:
-        scores = scores[:, :, ::-1]
+        probabilities = np.ascontiguousarray(probabilities[:, :, ::-1])
         features = None if features is None else features[:, :, ::-1]
         image_logits[views.SIDE_OUTPUT] *= -1
-    probabilities = scores - scores.max(axis=0)
-    np.exp(probabilities, out=probabilities)
-    probabilities /= probabilities.sum(axis=0)
     return Prediction(probabilities, image_logits, features)
 
 

@@ -29,12 +29,10 @@ def grey(rgb: Array) -> Array:
 
 def standardise(pixels: Array, covered: Array) -> Array:
     """A (3, rows, columns) float32 input with exposure and colour cast removed, and zero outside the frame."""
-    if pixels.ndim == 2:
-        pixels = cv2.cvtColor(pixels, cv2.COLOR_GRAY2RGB)
     mean, deviation = (values.ravel() for values in cv2.meanStdDev(pixels, mask=covered.astype(np.uint8)))
     # Sharing half the variance keeps a nearly empty channel, often blue, from turning into loud noise.
     scale = np.sqrt((deviation**2 + np.mean(deviation**2)) / 2) + 1
-    planes = pixels.transpose(2, 0, 1).astype(np.float32, order="C")
+    planes = np.atleast_3d(pixels).transpose(2, 0, 1).astype(np.float32, order="C")
     planes -= mean.astype(np.float32)[:, None, None]
     planes *= covered / scale.astype(np.float32)[:, None, None]
-    return planes
+    return planes if len(planes) == 3 else planes.repeat(3, axis=0)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, Annotated
 
 from pydantic import Field
@@ -72,10 +73,15 @@ class SideBySide(EyeFinder):
     kind = "splitter"
     name = "side-by-side"
 
+    @cached_property
+    def _locator(self) -> EyeFinder:
+        """It is equal to a pipeline's own `eye-finder`, so the two share their results for an image."""
+        return EyeFinder(model=self.model, otherwise=self.otherwise)
+
     def split(self, photo: Photo) -> list[Box]:
         from ocupipe_plugins.infrared.finder.splitting import split
 
-        return split(photo, EyeFinder(model=self.model, otherwise=self.otherwise))
+        return split(photo, self._locator)
 
 
 class FinderGate(FinderStage):
