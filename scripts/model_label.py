@@ -42,7 +42,9 @@ def main() -> None:
     parser.add_argument("--widen-rim", type=float, metavar="FACTOR", help="draw the optic cups smaller")
     options = parser.parse_args()
     records = [json.loads(line) for line in options.results.read_text(encoding="utf-8").splitlines()]
-    records = [r for r in records if r["position"] is None]  # the mask of one of two eyes would leave the other unmarked
+    records = [
+        r for r in records if r["position"] is None
+    ]  # the mask of one of two eyes would leave the other unmarked
     measured = sorted((r for r in records if r["status"] == "measured"), key=lambda r: -r["confidence"])
     kept = measured[: round(options.keep * len(measured))]
     refused = [r for r in records if options.refused and r["status"] == "ungradable"]

@@ -40,7 +40,7 @@ DISTANCE = np.hypot(*(np.indices((SIZE, SIZE)) - SIZE / 2))
 class Frame:
     pixels: np.ndarray
     source: str
-    """The set's name or, for another modality, that."""
+    """The name of the set or, for an image of another modality, the name of that modality."""
     disc: Ellipse | None = None
     fovea: Point | None = None
     eye: str | None = None

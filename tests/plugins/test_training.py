@@ -130,7 +130,9 @@ def test_unknown_pixels_of_a_fundus_mask_are_not_scored(discs, unknown_rows, has
     _, mask = drawn_disc(0)
     truth, scorer = mask.copy(), FundusScorer()
     truth[:unknown_rows] = 255
-    scorer.add(read_labelled(discs, "train").examples[0], truth, Finding("fundus", [Measurement("vcdr", 0.6)], mask=mask))
+    scorer.add(
+        read_labelled(discs, "train").examples[0], truth, Finding("fundus", [Measurement("vcdr", 0.6)], mask=mask)
+    )
     assert (scorer.figures()["disc_dice"], "vcdr_error" in scorer.figures()) == (1, has_ratio)
 
 

@@ -47,11 +47,11 @@ def overlay(rgb: Array, finding: Finding, subject: Subject, quantity_catalogue: 
 
 
 def _paint_mask(canvas: Array, view: Window, mask: Array | None, subject: Subject) -> list[Structure]:
-    """Returns the values that it painted, for the legend."""
+    """Paint the mask's values in their colours, and return those that occur, for the legend."""
     painted = []
     for value, colour in subject.mask_colours.items():
         if mask is not None and (marked := mask == int(value)).any():
-            # The root keeps in sight what is thinner than one of the canvas's pixels.
+            # The square root keeps a line visible even if it is thinner than one pixel of the canvas.
             share = np.sqrt(view.cut(marked.astype(np.uint8) * 255) / np.float32(255)) * view.covered(mask.shape)
             canvas[:] = cv2.blendLinear(canvas, np.full_like(canvas, colour), 1 - share, share)
             painted.append(Structure(subject.mask_values[value], colour=colour))
@@ -59,7 +59,7 @@ def _paint_mask(canvas: Array, view: Window, mask: Array | None, subject: Subjec
 
 
 def _caliper(canvas: Array, view: Window, ellipse: Ellipse, inset: int, colour: Colour) -> None:
-    """A bracket as tall as the ellipse: a ratio of heights is the one bracket's length over the other's."""
+    """Draw a bracket as tall as the ellipse, so that the heights of two shapes can be compared by eye."""
     x, tick = view.left + (_SIDE - inset) * view.step, 10 * view.step
     top, bottom = np.sort(line_of(ellipse)[:, 1])[[0, -1]]
     draw_line(canvas, view, np.array([[x - tick, top], [x, top], [x, bottom], [x - tick, bottom]]), colour, 2)

@@ -1,4 +1,4 @@
-"""Between masks, points and shapes. Points are (n, 2) arrays of x and y."""
+"""Conversions between masks, points and shapes. Points are (n, 2) arrays of x and y."""
 
 from __future__ import annotations
 
@@ -175,7 +175,7 @@ def paint(mask: Array, ellipse: Ellipse, value: int, over: int | None = None) ->
 
 
 def _inside_ellipse(ellipse: Ellipse, across: Array, down: Array) -> Array:
-    """By the chord that each row cuts. `across` and `down` count from the centre."""
+    """Return which pixels lie on each row's chord. `across` and `down` are their offsets from the centre."""
     turn, height = math.radians(ellipse.angle), ellipse.height
     slant = math.sin(turn) * math.cos(turn) * (ellipse.major**2 - ellipse.minor**2) / height**2
     room = 1 - (2 * down / height) ** 2
@@ -186,15 +186,15 @@ def _inside_ellipse(ellipse: Ellipse, across: Array, down: Array) -> Array:
 
 
 def _inside_polygon(corners: Array, shape: tuple[int, ...]) -> Array:
-    """By counting crossings along each row.
+    """Return which pixels lie inside, by counting the crossings along each row.
 
-    OpenCV's fill takes in every pixel that the line touches, and so swells it.
+    OpenCV's own fill includes every pixel that the line touches, which makes the shape too large.
     """
     (x0, y0), (x1, y1) = corners[:-1].T, corners[1:].T
     rows = np.arange(shape[0])[:, None]
     row, side = np.nonzero((y0 <= rows) != (y1 <= rows))
     x = x0[side] + (row - y0[side]) * (x1 - x0)[side] / (y1 - y0)[side]
-    # A closed line crosses each row an even number of times, so the runs between crossings are out and in by turns.
+    # A closed line crosses each row an even number of times, so the runs alternate between outside and inside.
     crossings = np.sort(row * shape[1] + np.clip(np.ceil(x), 0, shape[1]).astype(int))
     runs = np.diff(crossings, prepend=0, append=shape[0] * shape[1])
     return np.repeat(np.arange(len(runs)) % 2 == 1, runs).reshape(shape)

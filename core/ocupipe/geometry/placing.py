@@ -1,4 +1,4 @@
-"""Carries pixels, shapes and findings between a file's image and the upright image, or a part of it."""
+"""Converts pixels, shapes and findings between a file's image, the upright image, and a part of an image."""
 
 from __future__ import annotations
 
@@ -16,21 +16,21 @@ from ocupipe.model.stage_values import EdgeMaps
 
 
 def from_part(finding: Finding, box: Box, size: tuple[int, ...]) -> Finding:
-    """What was found in a part of an image of `size` (rows, columns), as it lies in the whole."""
+    """Convert a finding in the part `box` to the pixels of the whole image, whose `size` is (rows, columns)."""
     margins = (box.top, size[0] - box.bottom), (box.left, size[1] - box.right)
-    return _carried(finding, lambda shape: shape.moved(1, box.left, box.top), lambda plane: np.pad(plane, margins))
+    return _mapped(finding, lambda shape: shape.moved(1, box.left, box.top), lambda plane: np.pad(plane, margins))
 
 
 @dataclass(frozen=True)
 class Orientation:
-    """One of the eight ways to lay an image: mirrored left to right or not, and then turned clockwise."""
+    """One of the eight orientations of an image: mirrored left to right or not, and then turned clockwise."""
 
     quarter_turns: int
     mirrored: bool = False
 
     @classmethod
     def of(cls, setup: Setup) -> Orientation:
-        """From the upright image to the file's."""
+        """Return the orientation that turns the upright image into the one in the file."""
         return cls(setup.turned // 90, setup.mirrored)
 
     @property
@@ -38,15 +38,15 @@ class Orientation:
         return self if self.mirrored else Orientation(-self.quarter_turns % 4)
 
     def pixels(self, image: Array) -> Array:
-        laid = np.ascontiguousarray(np.rot90(image[:, ::-1] if self.mirrored else image, -self.quarter_turns))
-        laid.flags.writeable = image.flags.writeable
-        return laid
+        turned = np.ascontiguousarray(np.rot90(image[:, ::-1] if self.mirrored else image, -self.quarter_turns))
+        turned.flags.writeable = image.flags.writeable
+        return turned
 
     def size(self, size: tuple[int, ...]) -> tuple[int, int]:
         return (size[1], size[0]) if self.quarter_turns % 2 else (size[0], size[1])
 
     def shape(self, shape: Shape, size: tuple[int, ...]) -> Shape:
-        """`size` is the rows and columns of the image that the shape now lies on."""
+        """`size` is the rows and columns of the image before it is turned."""
         if isinstance(shape, Outline | Curve):
             points: Any = [self._point(x, y, size) for x, y in shape.points]
             return Outline(points) if isinstance(shape, Outline) else Curve(points)
@@ -59,15 +59,15 @@ class Orientation:
     def finding(self, finding: Finding, size: tuple[int, ...]) -> Finding:
         if self == Orientation(0):
             return finding
-        laid = _carried(finding, lambda shape: self.shape(shape, size), self.pixels)
+        turned = _mapped(finding, lambda shape: self.shape(shape, size), self.pixels)
         frame = None if finding.frame is None else self.pixels(finding.frame)
-        return replace(laid, frame=frame, position=finding.position and self._position(finding.position))
+        return replace(turned, frame=frame, position=finding.position and self._position(finding.position))
 
     def refusal(self, refusal: Refusal) -> Refusal:
         return replace(refusal, position=self._position(refusal.position))
 
     def _position(self, position: Position) -> Position:
-        """Of two eyes one above the other, the upper counts as the left."""
+        """If one eye is above the other, the upper eye counts as the left."""
         swapped = self.mirrored != (self.quarter_turns >= 2)
         return "left" if (position == "left") != swapped else "right"
 
@@ -79,7 +79,7 @@ class Orientation:
         return x, y
 
 
-def _carried(finding: Finding, of_shape: Callable[[Shape], Shape], of_plane: Callable[[Array], Array]) -> Finding:
+def _mapped(finding: Finding, of_shape: Callable[[Shape], Shape], of_plane: Callable[[Array], Array]) -> Finding:
     return replace(
         finding,
         shapes={name: shape and of_shape(shape) for name, shape in finding.shapes.items()},

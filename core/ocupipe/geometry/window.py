@@ -1,4 +1,4 @@
-"""A rescaled view of part of an image, so that an algorithm meets every camera at the same scale."""
+"""A rescaled view of part of an image, so that an algorithm gets the images of every camera at one scale."""
 
 from __future__ import annotations
 

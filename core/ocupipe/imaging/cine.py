@@ -71,7 +71,7 @@ class Cine:
             raise Unreadable(f"The DICOM file is incomplete: it has {count} of its {self.frame_count} frames.")
 
     def _stored_frames(self) -> Iterator[bytes]:
-        """Each as the pixel data of a file with that frame alone."""
+        """Yield each frame as the pixel data of a file that holds only that frame."""
         from pydicom import encaps
         from pydicom.pixels.utils import get_expected_length
 
@@ -85,7 +85,7 @@ class Cine:
                 yield stored
 
     def _enter_pixel_data(self) -> int:
-        """Go to the element's value, and give its length."""
+        """Seek to the value of the element PixelData, and return its length."""
         self._stream.seek(self.pixels_at)
         if self._stream.read(4) != _PIXEL_DATA:
             raise Unreadable("The DICOM recording has no pixel data, or has it deflated or big-endian.")
@@ -106,7 +106,7 @@ class Cine:
 
 
 class _Joined(io.RawIOBase):
-    """Stretches of a stream, each a start and a length, read as one."""
+    """Reads several parts of a stream as one. Each part is given by its start and its length."""
 
     def __init__(self, stream: BinaryIO, stretches: Sequence[tuple[int, int]]) -> None:
         self._stream, self._stretches, self._place = stream, stretches, 0

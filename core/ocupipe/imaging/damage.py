@@ -32,7 +32,7 @@ def check_uncompressed(samples: Array, *, planar: bool = False, tile_width: int 
     planes = [_Plane(part, floor) for part in parts]
     for plane in planes:
         plane.check()
-    # The last colour may be dark, but it neither is empty nor stops where the first goes on.
+    # The last colour may be dark, but it must not be empty, or end before the first colour does.
     first, last = planes[0], planes[-1]
     if first.rows.size and (not last.rows.size or (last.stops_straight() and last.rows[-1] < first.rows[-1] - 2)):
         raise Unreadable(UNWRITTEN)
@@ -69,7 +69,7 @@ class _Plane:
         return any(self._is_hole(*self.rows[gap : gap + 2]) for gap in np.flatnonzero(np.diff(self.rows) > 1))
 
     def stops_straight(self) -> bool:
-        """Unlike a round field, which narrows to nothing."""
+        """Whether the image ends with a wide row. A round field narrows to nothing instead."""
         if len(self.rows) < 8 or not self._is_photographic(self.rows[-2]):
             return False
         return bool(self.lit[self.rows[-2]].sum() > 0.6 * self.lit[self.rows[-max(8, len(self.rows) // 50)]].sum())
@@ -78,7 +78,7 @@ class _Plane:
         return bool(self.height - 1 - self.rows[-1] <= 1.5 * self.rows[0] + self.line)
 
     def _ends_in_band(self) -> bool:
-        """Where the rows end in black anyway, only a field that is cut alike at its top shows that none is missing."""
+        """Whether the black at the end is a caption band. A round field must be cut in the same way at its top."""
         last = self.rows[-1]
         if self.height - 1 - last > _TALLEST_BAND * self.height:
             return False
@@ -87,7 +87,7 @@ class _Plane:
         return bool(self.written[last, -1] or (abs(widths[last] - top) < 0.05 * top and top < 0.95 * widths.max()))
 
     def _is_photographic(self, row: int) -> bool:
-        """Not lettering, which is in short strokes, nor a panel or a rule, which is of one colour."""
+        """Whether a row shows a photograph. Text has only short strokes, and a panel or a line has one colour."""
         bounds = np.flatnonzero(np.diff(self.written[row], prepend=False, append=False)).reshape(-1, 2)
         start, end = max(bounds, key=lambda run: run[1] - run[0], default=(0, 0))
         return bool(self.lit[row, start:end].sum() > 0.1 * self.width) and (
@@ -115,7 +115,7 @@ class _Plane:
         return not (at_an_end and self.written[above, -1] and self.written[below, 0])
 
     def _has_slit(self) -> bool:
-        """A hole that is too short to take a whole row."""
+        """Whether there is a hole that is shorter than a row."""
         slits = ~self.written[2:-2] & self.lit[:-4] & self.lit[4:]
         slits[~self.written[2:-2].any(axis=1)] = False
         for slit in _SLIT.finditer(slits.tobytes()):

@@ -53,7 +53,7 @@ def frame_pixels(dataset: Any, index: int, limits: Limits | None = None) -> Arra
         is_ycc = (
             stream.holds_ycc(tagged=is_ycc) if isinstance(stream, Jpeg) else is_ycc and not stream.transforms_colours
         )
-        # A stream may have more room than was used.
+        # A stream may declare more bits than its samples use.
         bits = bits if bits < stream.bits and samples.max() < 2**bits else stream.bits
         if dataset.get("PixelRepresentation") == 1 and samples.dtype.kind == "u":
             spare = 8 * samples.itemsize - stream.bits
@@ -81,7 +81,7 @@ def _syntax(dataset: Any) -> str:
 
 
 def _frames_stored(dataset: Any) -> int:
-    """A header may leave out their number."""
+    """Count the frames in the pixel data, because a header may leave out their number."""
     if _syntax(dataset) not in dicom.NATIVE_SYNTAXES:
         return len(encaps.parse_basic_offsets(dataset.PixelData))
     frame = dataset.Rows * dataset.Columns * (dataset.get("SamplesPerPixel") or 1) * dataset.BitsAllocated
@@ -113,8 +113,9 @@ def _is_shifted(dataset: Any, bits: int) -> bool:
 
 
 def _depth(samples: Array, stated: int) -> int | None:
-    """The header's. But the 16-bit class of photographs must state 16 whatever the sensor gave (PS3.3 A.42).
+    """Return the bit depth that the header states, or None if the samples must decide it.
 
-    So that is believed only of 8 bits that were stretched to 16, which leaves a fixed step between the levels.
+    The 16-bit class of photographs must state 16 for any sensor (PS3.3 A.42). So 16 is believed only if 8 bits were
+    stretched to 16, which leaves a fixed step between the levels.
     """
     return stated if stated < 16 or np.gcd.reduce(samples[::8, ::8], axis=None) in (256, 257) else None

@@ -1,4 +1,4 @@
-"""The white margin of a screenshot or a page, which would outshine the image on it."""
+"""Removes the white margin of a screenshot or a page, which would be brighter than anything in the image."""
 
 from __future__ import annotations
 

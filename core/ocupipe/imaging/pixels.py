@@ -54,7 +54,7 @@ def _depth(levels: Array) -> int:
 
 
 def _brightest(levels: Array) -> float:
-    """Without stuck pixels and burnt-in lettering, which stand far above all else."""
+    """Return the highest level, apart from stuck pixels and burnt-in text, which are far brighter than the rest."""
     top = float(levels.max())
     rest = np.where(levels < top, levels, np.float32(0)) if top == 2**16 - 1 else levels
     smooth = float(cv2.medianBlur(np.ascontiguousarray(rest), 3).max())
@@ -62,7 +62,7 @@ def _brightest(levels: Array) -> float:
 
 
 def upright(pixels: Array, orientation: object) -> Array:
-    """Turned as the Orientation tag of EXIF and TIFF asks."""
+    """Turn an image as the Orientation tag of EXIF or TIFF asks."""
     if orientation not in range(2, 9):
         return pixels
     flipped = pixels[:: -1 if orientation in (3, 4, 6, 7) else 1, :: -1 if orientation in (2, 3, 7, 8) else 1]
@@ -81,5 +81,5 @@ def with_square_pixels(pixels: Array, aspect: float) -> Array:
 
 
 def pixel_hash(pixels: Array) -> str:
-    """Equal for files that differ only in their headers."""
+    """Return a hash that is equal for files that differ only in their headers."""
     return xxhash.xxh3_128_hexdigest(pixels.data)

@@ -29,7 +29,7 @@ def is_sidecar(path: str, suffix: str) -> bool:
 
 
 def stems(image: str) -> list[str]:
-    """What the suffix may follow: `a.jpg.xml` goes before `a.xml`. The last number of a UID is no extension."""
+    """Return the stems to try: `a.jpg.xml` is preferred to `a.xml`. The last number of a UID is not an extension."""
     stem, extension = posixpath.splitext(image)
     return [image, stem] if extension and not extension[1:].isdigit() else [image]
 

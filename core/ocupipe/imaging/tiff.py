@@ -46,7 +46,7 @@ def read_tiff(data: bytes, limits: Limits) -> Array:
 
 
 def _largest_page(file: tifffile.TiffFile) -> Any:
-    """The first may be a thumbnail, with the image after it or below it."""
+    """The first page may be a thumbnail. The image is then a later page, or a subpage."""
     pages: list[Any] = list(islice(file.pages, _MOST_PAGES))
     pages += [below for page in pages for below in islice(page.pages or (), _MOST_PAGES)]
     pages = [page for page in pages if page.imagewidth and not page.is_mask]
@@ -75,7 +75,7 @@ def _check_header(page: Any, data: bytes, limits: Limits) -> None:
     if page.compression not in tifffile.TIFF.DECOMPRESSORS:
         kind = getattr(page.compression, "name", page.compression)
         raise Unreadable(f"The TIFF's compression ({kind}) is not supported; export it uncompressed.")
-    # tifffile paints black a strip that has no place in the file.
+    # tifffile would fill a missing strip with black.
     if len(page.dataoffsets) < np.prod(page.chunked):
         raise Unreadable(UNWRITTEN)
     for start, length in zip(page.dataoffsets, page.databytecounts, strict=True):
@@ -91,7 +91,7 @@ def _check_header(page: Any, data: bytes, limits: Limits) -> None:
 
 
 def _stated_depth(page: Any, samples: Array) -> int | None:
-    """None for a mere 16 or 32, which is the size of the container whatever the sensor gave."""
+    """Return None for 16 or 32 bits, which say how the samples are stored and not what the sensor gave."""
     if page.bitspersample % 8 and samples.dtype.kind == "u":
         return int(page.bitspersample)
     bits = int(np.max(page.tags.valueof("MaxSampleValue", 0)))

@@ -15,7 +15,7 @@ from ocupipe.plugin.base import Plugin
 from ocupipe.plugin.training_data import Scorer
 
 Colour: TypeAlias = tuple[int, int, int]
-# RGB. None occurs in a retina, and they differ for red-green blind eyes too.
+# RGB. These colours do not occur in a retina, and people with red-green colour blindness can tell them apart.
 GREEN, BLUE, AMBER = (70, 240, 130), (60, 140, 255), (255, 200, 60)
 
 

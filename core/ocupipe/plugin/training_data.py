@@ -76,7 +76,9 @@ class Example:
         unexpected = set(np.flatnonzero(np.bincount(mask.ravel())).tolist()) - set(self.mask_values or range(256))
         if unexpected:
             allowed = ", ".join(map(str, self.mask_values))
-            raise UsageError(f"{self.mask} holds the value {min(unexpected)}; the masks of this modality have {allowed}")
+            raise UsageError(
+                f"{self.mask} holds the value {min(unexpected)}; the masks of this modality have {allowed}"
+            )
         return mask
 
     def held_out(self, share: float) -> bool:

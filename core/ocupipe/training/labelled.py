@@ -115,7 +115,7 @@ def _invalid_diagnosis(column: str, cell: str) -> str:
 
 
 def _subject_of(examples: Sequence[Example], subjects: Mapping[str, Subject]) -> Subject:
-    """The modality that owns the most masks. In a tie, the last to be registered, as its author knew of the others."""
+    """Return the modality that owns the most masks. The last registered wins a tie, as its author knew the others."""
     masks = [example.load_mask() for example in examples]
     votes = {name: sum(map(subject.owns, masks)) for name, subject in subjects.items()}
     if not any(votes.values()):

@@ -56,7 +56,7 @@ class LocatorTask(Task):
         return self._fundus(rng, source, frame) if subject == "fundus" else self._infrared(rng, source, frame)
 
     def _fundus(self, rng: Generator, source: Source, frame: Array) -> Sample:
-        # A image without outlines is most likely a poor one: only as a whole is it surely a fundus.
+        # An image without outlines is probably a poor one, so a part of it may not be recognisable as a fundus.
         outlined = source.mask.min() != UNKNOWN
         disc, (rows, columns), choice = source.region, source.mask.shape, rng.random() * outlined
         whole, quarters = SIZE / max(rows, columns), int(rng.choice(4, p=(0.76, 0.08, 0.08, 0.08)))

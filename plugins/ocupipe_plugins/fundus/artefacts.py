@@ -17,7 +17,7 @@ def blend(pixels: Array, weight: Array, other: Array) -> Array:
 
 
 def add_glare(rng: Generator, pixels: Array, near: Ellipse) -> tuple[Array, Array]:
-    """A reflection of a lamp, a window or the lens's rim, on or beside `near`; and the pixels that it covers."""
+    """Add the reflection of a lamp, a window or the lens's rim at `near`. Also return the pixels that it covers."""
     shape = np.zeros(pixels.shape[:2], np.uint8)
     turn = rng.uniform(0, 2 * np.pi)
     centre = np.array([near.x, near.y]) + near.diameter * rng.uniform(0, 0.85) * np.array([np.cos(turn), np.sin(turn)])
@@ -46,7 +46,7 @@ def add_glare(rng: Generator, pixels: Array, near: Ellipse) -> tuple[Array, Arra
 
 
 def add_surround(rng: Generator, pixels: Array, through: Array, outwards: float) -> tuple[Array, Array]:
-    """A camera's mask or a page's margin, of any shade, beyond the point `through`; and the pixels that it hides."""
+    """Add a camera's mask or a page's margin beyond the point `through`. Also return the pixels that it hides."""
     y, x = np.indices(pixels.shape[:2], np.float32)
     normal = np.array([np.cos(outwards), np.sin(outwards)])
     radius = len(pixels) * (augment.log_uniform(rng, 1, 4) if rng.random() < 0.5 else 1000)

@@ -90,7 +90,7 @@ def _checked_side(by_disc: Eye | None, disc: Ellipse, fovea: Point | None) -> Ey
 
 
 def explained(refusal: Ungradable, assessment: Assessment, good_quality: float) -> Ungradable:
-    """The refusal with the quality and the swelling score, and with a cause that the image bears out."""
+    """The refusal with the quality and the swelling score, and with the cause that the assessment supports."""
     reason, cause, is_good = str(refusal), refusal.cause, assessment.quality >= good_quality
     if is_good and assessment.located_as is None and cause == "quality":
         reason, cause = NO_DISC, "unmeasurable"

@@ -17,7 +17,7 @@ from ocupipe_plugins.networks.runtime import agreement
 
 _SURE_OF_SIDE = 2.5  # log odds
 _SMALL_CUP = 1250
-"""The pixels in a cup of 0.4. Two predictions of a smaller one overlap little, however well they agree."""
+"""The area in pixels of a cup with a ratio of 0.4. Two predictions of a smaller cup always overlap little."""
 
 
 @dataclass(frozen=True)

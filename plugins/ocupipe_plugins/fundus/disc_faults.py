@@ -54,7 +54,7 @@ def check_presence(photo: Photo, locator: Locator, model: Path, threshold: float
 
 
 def _poor_image_or(photo: Photo, reason: str) -> Ungradable:
-    """The fault of the whole image if it has one. Otherwise disease may be the cause, and a retake would not help."""
+    """Refuse for the whole image's fault, if it has one. Otherwise disease may be the cause, so no retake is asked."""
     fault = clarity_of(photo).fault()
     return Ungradable(fault) if fault else Ungradable(reason, cause="unmeasurable")
 

@@ -14,7 +14,7 @@ from ocupipe.geometry import Window, filled
 TOO_DARK = "The image is too dark."
 HAZY = "The image is washed out: it is hazy, as through a cataract or a smeared lens."
 _MOST_HIDDEN = 0.02
-"""Of the disc's area: a sliver a twentieth of its width deep, which an outline bridges as it does a vessel."""
+"""The share of the disc's area that may be hidden. An outline bridges such a thin strip, as it bridges a vessel."""
 _DISC_VIEW, _FIELD_VIEW = 80, 200
 _DARK_LEVEL = 10
 """Grey levels added to a divisor, so that the noise of a dark image does not count as detail."""
@@ -69,7 +69,7 @@ class Clarity:
     detail: float
     """The depth of the darkest fine lines, which are vessels."""
     relief: float
-    """The span of the coarse shading, which defocus leaves and haze does not."""
+    """The span of the coarse shading, which haze reduces and defocus does not."""
     visible_share: float
     """The share of the field that has fine lines nearby, and so is not lost to shadow or flare."""
 
@@ -87,7 +87,7 @@ class Clarity:
         return self.detail < 0.11 * self.relief
 
     def fault(self) -> str | None:
-        """What would keep any disc from being seen."""
+        """Return the fault that would hide any disc, or None."""
         if self.brightness < 45:
             return TOO_DARK
         if self.burnt_share > 0.5:
@@ -119,7 +119,7 @@ def _clarity(rgb: Array) -> Clarity:
 
 
 def _field_view(rgb: Array) -> tuple[Array, Array]:
-    """The box around the field at a fixed size, so that margins change nothing; and the field within it."""
+    """Return the field's bounding box at a fixed size, so that margins change nothing, and the field's mask."""
     stride = max(1, max(rgb.shape) // 100)
     left, top, width, height = (stride * each for each in cv2.boundingRect(_lit(rgb[::stride, ::stride])))
     box = rgb[top : top + height, left : left + width] if width else rgb
@@ -134,7 +134,7 @@ def _lit(rgb: Array) -> Array:
     """1 within the camera's field, and 0 on its black mask or a white margin."""
     level = strongest_colour(rgb) * ~white_margin(rgb)
     lit = np.asarray(level > 0.12 * percentiles(level, 95)[0], np.uint8)
-    # Opening removes captions, and the hull takes in the shadows within the field.
+    # Opening removes captions, and the convex hull includes the shadows within the field.
     outlines, _ = cv2.findContours(
         cv2.morphologyEx(lit, cv2.MORPH_OPEN, _CAPTION), cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE
     )

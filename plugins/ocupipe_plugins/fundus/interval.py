@@ -16,7 +16,7 @@ COVERAGE = 0.9
 SCALE = "interval_scale"
 """The name of the multiple among a model's weights."""
 _LEAST_UNCERTAINTY = 0.02
-"""Graders differ on the clearest image too."""
+"""Graders differ even on the clearest image."""
 _FLAT_DISC_CUP = 0.35
 """Graders who follow the bends of the vessels draw a cup of about this size even on a disc that looks flat."""
 
@@ -34,6 +34,6 @@ def bounds(ratio: float, uncertainty: float, scale: float) -> tuple[float, float
 
 
 def calibrated_scale(errors: Array, uncertainties: Array) -> float:
-    """From images that the ratios were not fitted to. It takes nine or more to promise the coverage."""
+    """Return the multiple that gives the coverage. It needs nine or more images that the model did not learn from."""
     needed = np.sort(np.abs(errors) / uncertainties)
     return float(needed[min(math.ceil(COVERAGE * (len(needed) + 1)), len(needed)) - 1])

@@ -1,4 +1,4 @@
-"""From a disc and a cup to the mask and the measurements, whether a method drew them or a grader."""
+"""Computes the mask and the measurements from a disc and a cup, whether a method or a grader drew them."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ def fundus_mask(size: tuple[int, ...], disc: Ellipse, cup: Ellipse | None) -> Ar
 
 
 def cup_measurements(disc: Ellipse, cup: Ellipse | None) -> list[Measurement]:
-    """A disc without a cup has ratios of 0, and is rim all through."""
+    """A disc without a cup has ratios of 0, and its rim reaches the centre."""
     height, width, area = (cup.height, cup.width, cup.area) if cup else (0, 0, 0)
     values = {
         "vcdr": min(height / disc.height, 1),

@@ -72,7 +72,7 @@ def _without_vessels(pixels: Array, diameter: float) -> Array:
 
 
 def _spread(values: Array, known: Array, sigma: float) -> Array:
-    """The values where they are `known`, carried smoothly over the rest."""
+    """Extend the values smoothly from where they are `known` to the other pixels."""
     size, small = known.shape[::-1], (known.shape[1] // 4, known.shape[0] // 4)
     total, weight = (
         augment.soften(cv2.resize(part.astype(np.float32), small, interpolation=cv2.INTER_AREA), sigma / 4)

@@ -19,7 +19,7 @@ _FEWEST_PIXELS = 16
 _SPECK, _SURE = 0.1, 0.9
 """An uncertain cup under this share of the disc's width is a gap between vessels. The public sets' smallest is 0.16."""
 _LOWEST_LEVEL, _CUP_LEVEL = 0.2, 0.55
-"""Training favours large cups, so at a half the held-out people's come out a little too large."""
+"""Training favours large cups, so a level of 0.5 makes the cups of held-out people a little too large."""
 
 
 def fitted_disc(probability: Array, covered: Array, fitter: EllipseFitter) -> Ellipse:
@@ -50,7 +50,7 @@ def _disc_edge(probability: Array, covered: Array, fitter: EllipseFitter) -> tup
 def _cup_level(probability: Array) -> float:
     """The usual level, or less where that would leave the cup shorter than its expected height.
 
-    So a cup that may or may not be there dwindles as its probability falls, and does not jump from 0.3 to nothing.
+    So a cup that may or may not be there shrinks as its probability falls, and does not jump from 0.3 to nothing.
     """
     rows = np.sort(probability.max(axis=1))[::-1]
     expected = np.clip(0.5 + (rows - _CUP_LEVEL) / (2 * (_CUP_LEVEL - _LOWEST_LEVEL)), 0, 1).sum()
@@ -71,7 +71,7 @@ def _edge(
 
 
 def _bent(ellipse: Ellipse, points: Array, smoothing: float) -> Array:
-    """The ellipse's corners, drawn towards the points near them. Where the frame cuts the border, it stays as it is."""
+    """Return corners on the ellipse, each moved towards the border points near it. Without any, it does not move."""
     corner = np.rint(np.arctan2(points[:, 1] - ellipse.y, points[:, 0] - ellipse.x) / _TURNS[1]).astype(int) % _CORNERS
     radii = np.hypot(*unit_coordinates(ellipse, points[:, 0], points[:, 1]))
     pull, count = (_neighbourhood(smoothing) @ np.bincount(corner, each, _CORNERS) for each in (radii - 1, None))

@@ -84,7 +84,7 @@ class Resolution(LocatingGate):
     fewest_pixels: float = Field(default=40, ge=0)
 
     def before(self, photo: Photo) -> None:
-        # The locator is inexact, so only a clear case is refused on it.
+        # The locator's size is only approximate, so this refuses only a clear case.
         sighting = self.locator.locate(photo)
         if sighting.subject in _REGIONS and sighting.region and sighting.region.major < 0.6 * self.fewest_pixels:
             self._refuse(sighting.subject, sighting.region)

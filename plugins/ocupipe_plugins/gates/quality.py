@@ -17,9 +17,9 @@ _REGION, _VIEW = 96, 144
 @dataclass(frozen=True)
 class Quality:
     brightness: float
-    """The grey level, from 0 to 255, that the brightest fiftieth reaches in the strongest colour."""
+    """The grey level, from 0 to 255, that the brightest 2% reach in the strongest colour."""
     contrast: float
-    """The span of grey levels, without the darkest and brightest fiftieth, over the brightest."""
+    """The span of grey levels, without the darkest and the brightest 2%, divided by the highest level."""
     burnt_share: float
     """The share of the disc or iris that is white in the colour that carries its detail."""
     sharpness: float
@@ -27,7 +27,7 @@ class Quality:
 
 
 def brightness_range(rgb: Array) -> tuple[float, float]:
-    """The darkest and brightest level in a whole image, but for specks."""
+    """Return the darkest and the brightest level of a whole image, ignoring a few extreme pixels."""
     stride = max(1, max(rgb.shape) // 128)
     low, high = percentiles(strongest_colour(rgb[::stride, ::stride]), 0.5, 99.5)
     return low, high

@@ -19,8 +19,8 @@ _DIMMEST = 110
 def single_reflex(grey: Array, pupil: Ellipse, iris: Ellipse, mask: Array) -> Point | None:
     """The centre of the one small, bright spot near the pupil; None if there is none, or more than one.
 
-    Only what lies between the lids counts: the wet margin of a lid glints too. And once a lid hides the
-    pupil's centre, it hides the reflex of a lamp on the axis; what still shows is of another.
+    Only spots between the lids count, because the wet margin of a lid also reflects light. A lid that hides the pupil's
+    centre also hides the reflex of a lamp on the camera's axis, so any spot that remains comes from another lamp.
     """
     window = Window.around(pupil.x, pupil.y, iris.major / _IRIS, _VIEW, _VIEW)
     view, reach = window.cut(grey), round(_WIDEST * _IRIS) | 1

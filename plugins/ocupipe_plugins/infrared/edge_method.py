@@ -22,7 +22,7 @@ from ocupipe_plugins.networks import augment, views
 from ocupipe_plugins.networks.tasks import Source
 
 IRIS_DIAMETER = 144
-"""The detectors meet every iris at about this width, so a patch always covers the same part of an eye."""
+"""The detectors get every iris at about this width, so a patch always covers the same part of an eye."""
 _VIEW_SIZE = (360, 234)
 _VIEWS_PER_IMAGE = 1.5
 _NO_EDGES = 0.1
@@ -81,7 +81,7 @@ class EdgeStages:
 
 
 def training_views(sets: Sequence[LabelledSet], seed: int) -> list[Callable[[], tuple[Array, Array]]]:
-    """Randomly varied views. Each set gives them by the square root of its size, so that small sets count."""
+    """Randomly varied views. A set's share grows with the square root of its size, so that small sets count."""
     sizes = np.array([len(labelled.examples) for labelled in sets])
     counts = np.ceil(_VIEWS_PER_IMAGE * sizes.sum() * np.sqrt(sizes) / np.sqrt(sizes).sum()).astype(int)
     chosen = [

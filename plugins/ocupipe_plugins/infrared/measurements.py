@@ -1,4 +1,4 @@
-"""From the eye's shapes to the mask and the measurements, whether a method drew them or a reviewer."""
+"""Computes the mask and the measurements from the eye's shapes, whether a method or a grader drew them."""
 
 from __future__ import annotations
 
@@ -45,9 +45,9 @@ def infrared_mask(opening: Array, pupil: Ellipse, iris: Ellipse) -> Array:
 
 
 def opening_between(lids: Sequence[Lid | None], size: tuple[int, ...]) -> Array:
-    """What lies between the upper and the lower lid.
+    """Return the pixels between the upper and the lower lid.
 
-    Each runs on level past its ends, and a missing one hides nothing.
+    Each lid is extended horizontally beyond its ends. A missing lid hides nothing.
     """
     rows, opening = np.arange(size[0])[:, None], np.ones(size[:2], bool)
     for lid, side in zip(lids, (1, -1), strict=True):

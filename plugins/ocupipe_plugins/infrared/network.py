@@ -48,14 +48,14 @@ def analyse(photo: Photo, model: Path, locator: Locator, fitter: EllipseFitter) 
 
 
 def _first_view_size(sighting: Sighting) -> tuple[int, int]:
-    """The network's time follows its pixels, so it is shown no more rows than the lids are likely to need."""
+    """The network's time grows with its input, so the view has only as many rows as the lids are likely to need."""
     opening = views.IRIS_DIAMETER * (sighting.open_share if isinstance(sighting, IrisSighting) else 1)
     enough = (rows for rows in _FIRST_VIEW_ROWS if rows >= opening + 2 * _BEYOND_THE_LIDS)
     return _FIRST_VIEW_COLUMNS, next(enough, _FIRST_VIEW_ROWS[-1])
 
 
 def _cuts_off_a_lid(eye: Anatomy, shape: tuple[int, ...]) -> bool:
-    """Whether the eye is open past the view's top or bottom, where the frame goes on."""
+    """Whether the eye is still open at the view's top or bottom, although the image continues there."""
     window, column = eye.window, int(np.clip(eye.pupil.x, 0, eye.window.width - 1))
     above, below = window.top / window.step, (shape[0] - window.top) / window.step - window.height
     return bool((above > 4 and eye.opening[3, column] > 0) or (below > 4 and eye.opening[-4, column] > 0))

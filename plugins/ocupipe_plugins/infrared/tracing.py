@@ -89,13 +89,13 @@ def _margin(maps: EdgeMaps, iris: Ellipse, side: int) -> Margin | None:
     across = np.linspace(-0.7, 0.7, 36)
     blurred = np.sqrt(cv2.GaussianBlur(maps.eyelid.astype(np.float32), (0, 0), 2))
     scores = _sample(blurred, *curves(across)) @ np.full(len(across), 1 / len(across), np.float32)
-    # A crease looks like a lid. But a lid that far out would bare more of the limbus than the map shows.
+    # A crease looks like a lid. But a lid that far out would expose more of the limbus than the map shows.
     turns = np.linspace(0.1, np.pi - 0.1, 24)
     rim_x, rim_y = iris.x + size * np.cos(turns) / 2, iris.y + side * size * np.sin(turns) / 2
     limbus = _sample(cv2.dilate(maps.limbus, np.ones((9, 9), np.uint8)), rim_x, rim_y)
     shows = np.clip(np.sqrt(limbus) - _CLEAR_LIMBUS**0.5, -5, 1) * in_frame(rim_x, rim_y)
-    bared = side * (curves(np.cos(turns) / 2)[1] - rim_y.astype(np.float32)) > 0
-    best = int((scores + bared @ (shows / len(shows)).astype(np.float32)).argmax())
+    exposed = side * (curves(np.cos(turns) / 2)[1] - rim_y.astype(np.float32)) > 0
+    best = int((scores + exposed @ (shows / len(shows)).astype(np.float32)).argmax())
     x, y = curves(np.arange(-0.9, 0.9, 1 / size), best)
     points, strengths = _ridge(maps.eyelid, x[:, None], y[:, None] + np.arange(-7, 8))
     # Some curve always scores best. A lid is one that the map supports wherever it crosses the iris in the frame.

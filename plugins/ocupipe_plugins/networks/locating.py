@@ -1,4 +1,4 @@
-"""Runs the locator network, which tells the modality of a whole frame and finds its disc or iris."""
+"""Runs the locator network, which recognises the modality of a whole frame and finds its disc or iris."""
 
 from __future__ import annotations
 

@@ -41,7 +41,7 @@ def unrelated_image(rng: Generator, size: int) -> Array:
     choice = rng.random()
     if choice < 0.35:
         pixels = as_rgb(views.grey(pixels))
-    elif choice < 0.55:  # neither a retina's colour nor its round field makes a retina
+    elif choice < 0.55:  # so that the colour alone does not identify a retina
         pixels = cv2.transform(as_rgb(views.grey(pixels)), np.diag(rng.uniform((0.9, 0.35, 0.1), (1.3, 0.7, 0.4))))
     elif choice < 0.7:
         pixels = np.ascontiguousarray(pixels[..., rng.permutation(3)])

@@ -43,7 +43,7 @@ class Source:
 
 
 class Task(ABC):
-    """Draws training images. Each set counts by the square root of its size, so small sets have an effect."""
+    """Draws training images. Each set is weighted by the square root of its size, so small sets have an effect."""
 
     classes: ClassVar[int]
     meanings: ClassVar[Mapping[int, tuple[int, ...]]]

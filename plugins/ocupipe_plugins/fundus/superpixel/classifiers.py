@@ -1,4 +1,4 @@
-"""Fits scikit-learn's classifiers and takes them apart into arrays, so that no model is ever a pickle."""
+"""Fits scikit-learn's classifiers and converts them to plain arrays, so that no model is ever a pickle."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ def fit_rbf_svm(features: Array, is_cup: Array, costs: Sequence[float], samples:
 
 
 def fit_random_forest(features: Array, is_cup: Array, trees: int, smallest_leaf: int, seed: int) -> Weights:
-    """All trees' nodes in one list. A leaf is its own child, so walking on past it does no harm."""
+    """Return the nodes of all trees in one list. A leaf is its own child, so all trees can be walked equally deep."""
     forest = RandomForestClassifier(trees, min_samples_leaf=smallest_leaf, random_state=seed).fit(features, is_cup)
     grown = [estimator.tree_ for estimator in forest.estimators_]
     roots = np.cumsum([0] + [tree.node_count for tree in grown[:-1]])

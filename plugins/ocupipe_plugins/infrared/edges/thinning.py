@@ -13,14 +13,14 @@ _MOST_FOR_REMAP = 32_000
 
 
 def thin(maps: EdgeMaps) -> EdgeMaps:
-    """Each map's crests. The combined map also takes in the other three, which are surer of their own boundary."""
+    """Each map's crests. The combined map also includes the other three, which find their own boundaries better."""
     pupil, limbus, eyelid = crests(maps.pupil), crests(maps.limbus), crests(maps.eyelid)
     combined = (_COMBINED_WEIGHT * crests(maps.combined)).astype(np.uint8)
     return EdgeMaps(pupil, limbus, eyelid, np.maximum.reduce([pupil, limbus, eyelid, combined]))
 
 
 def crests(strength: Array) -> Array:
-    """Zero but along ridges. Heights are square-rooted, so that the faint ones keep their order in a byte."""
+    """Keep only the ridges. The square root of each height is stored, so that faint ridges still differ in a byte."""
     smooth = cv2.GaussianBlur(strength.astype(np.float32), (0, 0), 0.7)
     broad = cv2.GaussianBlur(smooth, (0, 0), 2.7)
     xx, xy, yy = (cv2.Sobel(broad, cv2.CV_32F, dx, 2 - dx) for dx in (2, 1, 0))
