@@ -179,9 +179,9 @@ def _inside_ellipse(ellipse: Ellipse, across: Array, down: Array) -> Array:
     turn, height = math.radians(ellipse.angle), ellipse.height
     slant = math.sin(turn) * math.cos(turn) * (ellipse.major**2 - ellipse.minor**2) / height**2
     room = 1 - (2 * down / height) ** 2
-    reach = np.where(room >= 0, ellipse.major * ellipse.minor / height / 2 * np.sqrt(np.abs(room)) + 1e-6, -1)
-    first, last = ((slant * down + side * reach).astype(np.float32)[:, None] for side in (-1, 1))
-    across = across.astype(np.float32)
+    half_chord = np.where(room >= 0, ellipse.major * ellipse.minor / height / 2 * np.sqrt(np.abs(room)) + 1e-6, -1)
+    middle, across = slant * down, across.astype(np.float32)
+    first, last = np.array([middle - half_chord, middle + half_chord], np.float32)[..., None]
     return np.asarray((across >= first) & (across <= last))
 
 
@@ -226,7 +226,7 @@ def largest_component(mask: Array) -> Array:
     component = np.zeros(mask.shape, np.uint8)
     if contours:
         cv2.drawContours(component, [max(contours, key=cv2.contourArea)], -1, 1, cv2.FILLED)
-    return component.astype(bool)
+    return component.view(bool)
 
 
 def border_points(inside: Array, outside: Array, level: Array | None = None) -> Array:
@@ -243,18 +243,16 @@ def border_points(inside: Array, outside: Array, level: Array | None = None) -> 
     (n, 2) ndarray of float
         x and y, in pixels.
     """
-    found = []
-    for dy, dx in ((0, 1), (1, 0)):
-        first = (slice(0, inside.shape[0] - dy), slice(0, inside.shape[1] - dx))
-        second = (slice(dy, None), slice(dx, None))
-        crossing = (inside[first] & outside[second]) | (outside[first] & inside[second])
-        y, x = np.divmod(np.flatnonzero(crossing), max(crossing.shape[1], 1))
-        share = np.full(len(x), 0.5)
-        if level is not None:
-            near, far = np.abs(level[y, x]), np.abs(level[y + dy, x + dx])
-            share = (near + 1e-6) / (near + far + 2e-6)
-        found.append(np.column_stack([x + dx * share, y + dy * share]))
-    return np.concatenate(found)
+    # Whether each pixel is across the border from its right neighbour, and then from its lower neighbour.
+    crossings = np.zeros((2, *inside.shape), bool)
+    crossings[0, :, :-1] = (inside[:, :-1] & outside[:, 1:]) | (outside[:, :-1] & inside[:, 1:])
+    crossings[1, :-1] = (inside[:-1] & outside[1:]) | (outside[:-1] & inside[1:])
+    dy, y, x = np.unravel_index(np.flatnonzero(crossings), crossings.shape)
+    dx, share = 1 - dy, 0.5
+    if level is not None:
+        near, far = np.abs(level[y, x]), np.abs(level[y + dy, x + dx])
+        share = (near + 1e-6) / (near + far + 2e-6)
+    return np.column_stack([x + dx * share, y + dy * share])
 
 
 def moment_ellipse(mask: Array) -> Ellipse | None:

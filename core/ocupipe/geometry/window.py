@@ -54,9 +54,9 @@ class Window:
         return Window(left, top, self.step, max(1, width), max(1, height))
 
     @property
-    def _origin(self) -> Array:
+    def _origin(self) -> tuple[float, float]:
         """The image coordinates of the window's pixel (0, 0)."""
-        return np.array([self.left + self.step / 2 - 0.5, self.top + self.step / 2 - 0.5])
+        return float(self.left + self.step / 2 - 0.5), float(self.top + self.step / 2 - 0.5)
 
     def points_to_image(self, points: Array) -> Array:
         """Convert (n, 2) points from the window's pixels to the image's."""
@@ -68,12 +68,13 @@ class Window:
 
     def to_image(self, shape: _Shape) -> _Shape:
         """Convert a shape from the window's pixels to the image's."""
-        return cast("_Shape", shape.moved(self.step, *self._origin.tolist()))
+        return cast("_Shape", shape.moved(self.step, *self._origin))
 
     def from_image(self, shape: _Shape) -> _Shape:
         """Convert a shape from the image's pixels to the window's."""
         # In two steps, so that the centre of a window around the shape comes out exact.
-        return cast("_Shape", shape.moved(1, *(-self._origin).tolist()).moved(1 / self.step, 0, 0))
+        x, y = self._origin
+        return cast("_Shape", shape.moved(1, -x, -y).moved(1 / self.step, 0, 0))
 
     def shapes_from_image(self, shapes: Mapping[str, Shape | None]) -> dict[str, Shape]:
         """Convert named shapes to the window's pixels, and leave out those that are None."""
@@ -88,25 +89,25 @@ class Window:
     def cut(self, image: Array) -> Array:
         """The window's pixels, averaged where it shrinks the image. Edge pixels repeat past the frame."""
         margin = 2 * self.step + 2
-        x, y = self._origin.tolist()
+        x, y = self._origin
         x0 = int(min(max(x - self.step / 2 - margin, 0), image.shape[1] - 1))
         y0 = int(min(max(y - self.step / 2 - margin, 0), image.shape[0] - 1))
         x1, y1 = x + self.width * self.step + margin, y + self.height * self.step + margin
         part = image[y0 : max(int(y1), y0 + 1), x0 : max(int(x1), x0 + 1)]
-        step, corner = self.step, np.array([self.left - x0, self.top - y0])
+        step, left, top = self.step, self.left - x0, self.top - y0
         if step >= 16 and min(part.shape[:2]) >= step:
             # Every fifth pixel each way still leaves ten or more to average into each one.
             rows, columns = part.shape[0] // 5, part.shape[1] // 5
             part = cv2.resize(part[: 5 * rows, : 5 * columns], (columns, rows), interpolation=cv2.INTER_NEAREST_EXACT)
-            step, corner = step / 5, corner / 5
+            step, left, top = step / 5, left / 5, top / 5
         # Halving is OpenCV's fast path, and leaves the general averaging little to do.
         while step >= 2 and min(part.shape[:2]) >= 2:
             rows, columns = part.shape[0] // 2, part.shape[1] // 2
             part = cv2.resize(part[: 2 * rows, : 2 * columns], (columns, rows), interpolation=cv2.INTER_AREA)
-            step, corner = step / 2, corner / 2
+            step, left, top = step / 2, left / 2, top / 2
         if step > 1.2:
             part = cv2.GaussianBlur(part, (3, 3), 0.3 * step)
-        return self._sample(part, step, corner + step / 2 - 0.5, cv2.INTER_LINEAR)
+        return self._sample(part, step, (left + step / 2 - 0.5, top + step / 2 - 0.5), cv2.INTER_LINEAR)
 
     def cut_labels(self, mask: Array) -> Array:
         """As `cut`, for values that must not be mixed."""
@@ -115,12 +116,12 @@ class Window:
     def paste(self, values: Array, shape: tuple[int, ...], *, smooth: bool = True) -> Array:
         """The window's `values` on an image of `shape` that is zero elsewhere. If `smooth`, they are interpolated."""
         padded = cv2.copyMakeBorder(values, 1, 1, 1, 1, cv2.BORDER_REPLICATE)
-        x, y = self._origin - self.step
+        x, y = (origin - self.step for origin in self._origin)
         matrix = np.array([[self.step, 0, x], [0, self.step, y]])
         flags = cv2.INTER_LINEAR if smooth else cv2.INTER_NEAREST
         return cv2.warpAffine(padded, matrix, (shape[1], shape[0]), flags=flags)
 
-    def _sample(self, image: Array, step: float, origin: Array, interpolation: int) -> Array:
+    def _sample(self, image: Array, step: float, origin: tuple[float, float], interpolation: int) -> Array:
         matrix = np.array([[step, 0, origin[0]], [0, step, origin[1]]])
         flags = interpolation | cv2.WARP_INVERSE_MAP
         return cv2.warpAffine(image, matrix, (self.width, self.height), flags=flags, borderMode=cv2.BORDER_REPLICATE)

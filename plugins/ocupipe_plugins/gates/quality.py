@@ -44,7 +44,7 @@ def judge(rgb: Array, region: Ellipse) -> Quality:
     # The edge of a camera's black surround, or of a glint, stays sharp when the eye is not.
     lit = cv2.erode((level > 0.08 * brightness).astype(np.uint8), np.ones((13, 13), np.uint8)) > 0
     fine, coarse = (_strong_gradient(grey, sigma, lit) for sigma in (0.8, 4))
-    burnt = float((view[..., 1][inside] >= 250).mean()) if inside.any() else 0.0
+    burnt = int(np.count_nonzero(inside & (view[..., 1] >= 250))) / max(int(np.count_nonzero(inside)), 1)
     return Quality(brightness, float((high - low) / max(high, 1)), burnt, fine / max(coarse, 1e-6))
 
 

@@ -114,11 +114,11 @@ def fit_margin(points: Array, iris: Ellipse, weights: Array | None = None) -> Ma
     x, y = points.T
     # The margin is read above and below the pupil, so it must fit best there.
     prior = (1 if weights is None else weights) / (1 + ((x - iris.x) / (0.6 * iris.major)) ** 4)
-    trust, rows = prior, np.array([(x - iris.x) ** 2, x - iris.x, np.ones(len(x)), y])
-    for _ in range(5):
-        sums = (rows[:3] * trust) @ rows.T + _STEADYING
-        centred = _solved(sums)
+    rows = np.array([(x - iris.x) ** 2, x - iris.x, np.ones(len(x)), y])
+    centred = _solved((rows[:3] * prior) @ rows.T + _STEADYING)
+    for _ in range(4):
         trust = prior / (1 + ((centred @ rows[:3] - y) / (0.015 * iris.major)) ** 2)
+        centred = _solved((rows[:3] * trust) @ rows.T + _STEADYING)
     bend, slope, height = centred.tolist()
     coefficients = bend, slope - 2 * bend * iris.x, height - slope * iris.x + bend * iris.x**2
     return Margin(np.array(coefficients), float(x.min()), float(x.max()))
@@ -136,7 +136,7 @@ def between_lids(upper: Margin, lower: Margin, window: Window) -> Array:
 
 
 def finding_of(eye: Anatomy, photo: Photo, confidence: float, edges: EdgeMaps | None = None) -> Finding:
-    opening = eye.window.paste(eye.opening.astype(np.float32), photo.pixels.shape) > 0
+    opening = eye.window.paste(eye.opening.astype(np.float32, copy=False), photo.pixels.shape) > 0
     pupil, iris = eye.window.to_image(eye.pupil), eye.window.to_image(eye.iris)
     lids = _lid(eye.upper, eye), _lid(eye.lower, eye)
     return infrared_finding(photo, opening, pupil, iris, lids, confidence, edges)
@@ -146,11 +146,11 @@ def _lid(margin: Margin | None, eye: Anatomy) -> Lid | None:
     """The margin in the image, if it was seen on both sides of the pupil and stays in the frame all the way."""
     if margin is None or not margin.left < eye.pupil.x < margin.right:
         return None
-    x = np.array(sorted({eye.pupil.x, *(margin.left + (margin.right - margin.left) * step / 23 for step in range(24))}))
-    y = margin.at(x)
-    outside, middle = np.flatnonzero((y < 1) | (y > eye.window.height - 2)), np.searchsorted(x, eye.pupil.x)
-    start, stop = outside[outside <= middle].max(initial=-1) + 1, outside[outside >= middle].min(initial=len(x))
+    x = sorted({eye.pupil.x, *(margin.left + (margin.right - margin.left) * step / 23 for step in range(24))})
+    y, middle = margin.at(np.array(x)).tolist(), x.index(eye.pupil.x)
+    outside = [index for index, row in enumerate(y) if not 1 <= row <= eye.window.height - 2]
+    start = max((index + 1 for index in outside if index <= middle), default=0)
+    stop = min((index for index in outside if index >= middle), default=len(x))
     if not start < middle < stop - 1:
         return None
-    points = eye.window.points_to_image(np.column_stack([x, y])[start:stop])
-    return Lid(points.tolist())
+    return Lid(eye.window.points_to_image(np.array([x, y]).T[start:stop]).tolist())

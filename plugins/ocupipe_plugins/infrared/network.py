@@ -91,19 +91,15 @@ def read_eye(predictions: list[Array], window: Window, fitter: EllipseFitter) ->
     extra = _CORNER_COLUMNS
     wide = replace(window, left=window.left - extra * window.step, width=window.width + 2 * extra)
     pupil, iris = (replace(ring, x=ring.x + extra) for ring in (pupil, iris))
-    opening, over_iris, level = (_widened(plane, extra) for plane in (opening, over_iris, level))
-    upper, lower = _margins(opening, iris)
-    # Over the iris the network is sure of the lids. Towards the corners, the fitted curves are better.
+    upper, lower = _margins(opening, iris, extra)
     seen = np.copysign(level, opening - np.float32(0.5))
-    beside = np.clip(anatomy.between_lids(upper, lower, wide), -0.5, 0.5) if upper and lower else seen
-    np.copyto(beside, seen, where=over_iris)
-    return Anatomy(wide, pupil, iris, upper, lower, beside), confidence
-
-
-def _widened(plane: Array, columns: int) -> Array:
-    wide = np.zeros((plane.shape[0], plane.shape[1] + 2 * columns), plane.dtype)
-    wide[:, columns:-columns] = plane
-    return wide
+    if upper and lower:
+        # Over the iris the network is sure of the lids. Towards the corners, the fitted curves are better.
+        between_lids = anatomy.between_lids(upper, lower, wide).clip(-0.5, 0.5)
+        np.copyto(between_lids[:, extra:-extra], seen, where=over_iris)
+    else:
+        between_lids = np.pad(seen, ((0, 0), (extra, extra)))
+    return Anatomy(wide, pupil, iris, upper, lower, between_lids), confidence
 
 
 def fit_rings(probabilities: Array, fitter: EllipseFitter) -> tuple[Ellipse, Ellipse]:
@@ -120,11 +116,12 @@ def fit_rings(probabilities: Array, fitter: EllipseFitter) -> tuple[Ellipse, Ell
     return inner, anatomy.fit_ring(limbus + corner, fitter, NO_IRIS, near=inner)
 
 
-def _margins(opening: Array, iris: Ellipse) -> tuple[Margin | None, Margin | None]:
-    x = np.flatnonzero(opening.any(axis=0))
-    x = x[np.abs(x - iris.x) < 0.9 * iris.major]
-    above, below = opening[:, x].argmax(axis=0), opening[::-1, x].argmax(axis=0)
-    # Where the opening reaches the frame, the lid lies beyond it.
-    upper = np.column_stack([x, above - 0.5])[above > 0]
-    lower = np.column_stack([x, len(opening) - 0.5 - below])[below > 0]
+def _margins(opening: Array, iris: Ellipse, left: int) -> tuple[Margin | None, Margin | None]:
+    """Fit the upper and the lower lid, in a window in which `opening` starts at the column `left`."""
+    x = np.arange(left, left + opening.shape[1])
+    is_near = np.abs(x - iris.x) < 0.9 * iris.major
+    # These are 0 in a column without an opening, and where the opening reaches the frame, so that no lid is seen.
+    above, below = opening.argmax(axis=0), opening[::-1].argmax(axis=0)
+    upper = np.column_stack([x, above - 0.5])[is_near & (above > 0)]
+    lower = np.column_stack([x, len(opening) - 0.5 - below])[is_near & (below > 0)]
     return anatomy.fit_margin(upper, iris), anatomy.fit_margin(lower, iris)

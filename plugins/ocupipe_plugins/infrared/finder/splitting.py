@@ -16,6 +16,8 @@ _BLACK, _WHITE = 16, 248
 _WIDE_WITH_A_GUTTER, _WIDE, _TOO_WIDE_FOR_ONE = 1.6, 1.9, 2.3
 _EYES_APART = 5.4
 """In iris widths: 63 mm over 11.7."""
+_BLANK_COLUMN = 0.75
+"""The blank share of a column between two images. It is less than 1, because two round fields may touch."""
 _NARROWEST_PART = 48
 _CONFIDENT = 0.88
 
@@ -98,7 +100,7 @@ def _cuts(photo: Photo, finder: Finder, sheet: Box, blank: Array, *, across: boo
     width, height = sheet.right - sheet.left, sheet.bottom - sheet.top
     start, length, aspect = (sheet.left, width, width / height) if across else (sheet.top, height, height / width)
     middle = start + length // 2
-    if (share := _gutter(blank.mean(axis=0 if across else 1))) is not None:
+    if (share := _gutter(blank if across else blank.T)) is not None:
         yield _Cut(start + round(share * length), between_images=aspect >= _WIDE_WITH_A_GUTTER)
     detections = None if _is_colour_fundus(photo, finder) else finder.detect(photo)
     if detections:
@@ -138,7 +140,7 @@ def _is_colour_fundus(photo: Photo, finder: Finder) -> bool:
 def _layout(pixels: Array) -> tuple[Box, Array]:
     """Return the box within any blank margins, and a coarse map of where that is black or white."""
     stride = max(1, max(pixels.shape) // _THUMBNAIL)
-    red, green, blue = np.moveaxis(pixels[::stride, ::stride], 2, 0)
+    red, green, blue = (pixels[::stride, ::stride, channel].copy() for channel in range(3))  # copies are faster to read
     blank = (np.minimum(np.minimum(red, green), blue) > _WHITE) | (np.maximum(np.maximum(red, green), blue) < _BLACK)
     # An overexposed cheek is white too, but does not frame the image.
     if not (blank[[0, -1]].all() and blank[:, [0, -1]].all()) or blank.all():
@@ -156,12 +158,14 @@ def _is_seam(pixels: Array, column: int) -> bool:
     return len(steps) == 9 and bool(steps[3:6].max() > 3 * sorted(steps.tolist())[4] + 2)
 
 
-def _gutter(blank_shares: Array) -> float | None:
-    """Return the relative position of the middle of a blank band with content on both sides, if there is one."""
-    count = len(blank_shares)
+def _gutter(blank: Array) -> float | None:
+    """Return the relative position of the middle of a blank column with content on both sides, if there is one."""
+    rows, count = blank.shape
     first, last = int(0.3 * count), int(0.7 * count)
-    middle = blank_shares[first:last]
-    # Two round fields may touch, and leave only a waist.
-    if not first or middle.max() < 0.75 or max(blank_shares[:first].min(), blank_shares[last:].min()) > 0.6:
+    if not first or np.count_nonzero(blank[:, first:last]) < _BLANK_COLUMN * rows:  # the usual case, and a fast test
         return None
-    return float(first + np.median(np.flatnonzero(middle >= middle.max() - 0.02)) + 0.5) / count
+    shares = blank.mean(axis=0)
+    middle = shares[first:last]
+    if middle.max() < _BLANK_COLUMN or max(shares[:first].min(), shares[last:].min()) > 0.6:
+        return None
+    return float((first + np.median(np.flatnonzero(middle >= middle.max() - 0.02)) + 0.5) / count)
