@@ -1,5 +1,6 @@
 """--scheduler, against a real Dask cluster on loopback."""
 
+import pickle
 import socket
 import subprocess
 import sys
@@ -7,6 +8,7 @@ import sys
 import pytest
 
 from ocupipe import measure_many
+from ocupipe.engine.outcome import Job
 from ocupipe_plugins.infrared.synthetic import synthetic_eye
 from support.clinic import eventually, json_lines
 from support.cluster import Cluster
@@ -164,3 +166,11 @@ def test_a_scheduler_that_dies_ends_the_run_with_a_message(clinic, tmp_path_fact
         ended.stderr
     )
     assert all(record["status"] == "measured" for record in json_lines(ended))
+
+
+def test_a_jobs_file_is_given_to_dask_without_a_copy():
+    job, buffers = Job(b"the file's content", "fundus", draw=True), []
+    pickled = pickle.dumps(job, 5, buffer_callback=buffers.append)
+    assert job.data not in pickled
+    received = pickle.loads(pickled, buffers=[bytearray(each) for each in buffers])
+    assert (received, type(received.data)) == (job, bytes)

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from pickle import PickleBuffer
+from typing import Any, SupportsIndex
 
 from ocupipe.engine.reading import Streamed
 from ocupipe.errors import RefusalCause, Skipped, Ungradable, Unreadable
@@ -24,6 +25,17 @@ class Job:
     setup: Setup = field(default_factory=Setup)
     streamed: Streamed | None = field(default=None, repr=False)
     """If given, `data` is only the file's start."""
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple[Any, ...]:
+        """Let Dask send `data` from where it is in memory. Otherwise Dask would copy it, and then search the copy."""
+        if int(protocol) < 5:
+            return super().__reduce_ex__(protocol)
+        others = {name: value for name, value in vars(self).items() if name != "data"}
+        return _unpickle_job, (PickleBuffer(self.data), others)
+
+
+def _unpickle_job(data: bytes | memoryview, others: dict[str, Any]) -> Job:
+    return Job(bytes(data), **others)
 
 
 @dataclass(frozen=True)
