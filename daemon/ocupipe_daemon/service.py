@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import signal
 import time
 from collections.abc import Callable
@@ -88,6 +89,7 @@ def _work(
             return stopping()
 
         try:
+            gc.freeze()  # the garbage collector need not search the libraries and pipelines again and again
             if not once:
                 loop.listen(insist=starting)
             log.info("watching %d folder(s)", len(config.folders))
@@ -99,5 +101,6 @@ def _work(
             crashed = not isinstance(error, Outdated | DatabaseUnavailable | OSError)  # it recovers from those
             raise
         finally:
+            gc.unfreeze()
             loop.stop_listening()
             deliveries.stop(crashed=crashed)
