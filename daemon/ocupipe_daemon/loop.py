@@ -70,25 +70,32 @@ class _Lane:
 
     def dispatch(self, on_settled: Callable[[Task, str | None], None]) -> bool:
         """Give the idle workers their tasks. Return whether any task was settled without a worker."""
-        settled = False
         if not self.backlog or self.pool.room <= 0 or len(self.outcomes) >= _MOST_OUTCOMES_TOGETHER:
             return False  # the last: recording has fallen behind, or the disk is full
-        for task in self._ingest.next_tasks(2 * len(self.in_progress) + self.pool.room, shadow=self._shadow):
-            if (task.sha256, task.pipeline) in self.in_progress:  # a copy waits for that one
-                continue
-            if self.pool.room <= 0:
-                break
-            if status := self._ingest.settle_from_earlier(task):
-                on_settled(task, status)
-                settled = True
-                continue
-            job = self._ingest.job_for(task)
-            if isinstance(job, Outcome):
-                self.outcomes.append((task, job))
-            else:
-                self.pool.submit(task, job)
-            self.in_progress.add((task.sha256, task.pipeline))
-        return settled
+        tasks = self._next_tasks()
+        settled = self._ingest.settle_from_earlier(tasks)
+        for task in tasks:
+            if task in settled:
+                on_settled(task, settled[task])
+            elif self.pool.room > 0:
+                self._start(task)
+        return bool(settled)
+
+    def _start(self, task: Task) -> None:
+        job = self._ingest.job_for(task)
+        if isinstance(job, Outcome):
+            self.outcomes.append((task, job))
+        else:
+            self.pool.submit(task, job)
+        self.in_progress.add((task.sha256, task.pipeline))
+
+    def _next_tasks(self) -> list[Task]:
+        """Return no more tasks than the pool has room for. A copy of a file that is in progress waits for that file."""
+        room, tasks = self.pool.room, dict[tuple[str, str], Task]()
+        for task in self._ingest.next_tasks(2 * len(self.in_progress) + room, shadow=self._shadow):
+            if (task.sha256, task.pipeline) not in self.in_progress:
+                tasks.setdefault((task.sha256, task.pipeline), task)
+        return list(tasks.values())[:room]
 
     def is_finished(self) -> bool:
         self.count_backlog()

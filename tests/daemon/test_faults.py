@@ -105,15 +105,15 @@ def test_a_database_that_fails_within_a_query_raises_what_the_daemon_waits_out(t
 
 FULL_WHILE_FLAGGED = """
 import errno, os
-from ocupipe.store.file_store import FileStore
-write = FileStore._write
+from ocupipe.store import file_store
+write = file_store._write_durably
 def until_full(chunks):
     for chunk in chunks:
         if os.path.exists("full") and chunk.startswith({start!r}):
             yield chunk[:10]
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
         yield chunk
-FileStore._write = lambda files, target, chunks: write(files, target, until_full(chunks))
+file_store._write_durably = lambda files: write({{file: until_full(chunks) for file, chunks in files.items()}})
 """
 
 

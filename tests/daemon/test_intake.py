@@ -1,15 +1,18 @@
 """The daemon's main loop in this process: archives, long videos, shadow pipelines and refused configs."""
 
 import hashlib
+import os
 import tracemalloc
 
 import pytest
 
 from ocupipe import UsageError
+from ocupipe.clinic.ingest import Arrival
 from ocupipe.clinic.reprocessing import reprocess
 from ocupipe.engine.outcome import Outcome
 from ocupipe.engine.reading import sha256_of_whole
 from ocupipe.errors import Outdated, Unreadable
+from ocupipe.store import file_store
 from ocupipe_daemon import loop, reloading
 from ocupipe_daemon.health import read_problems
 from ocupipe_daemon.sources import folder
@@ -219,3 +222,27 @@ def test_outcomes_that_are_recorded_together_give_the_record_that_one_by_one_giv
         office.stop()
     assert tables[0] == tables[1]
     assert len(tables[0][2]) == 2
+
+
+def test_the_files_of_a_batch_are_on_the_disk_before_its_rows_are_committed(tmp_path, monkeypatch):
+    office, synced, fsync = Office(tmp_path), [], os.fsync
+
+    def note_what_is_committed(descriptor):
+        synced.append([len(office.rows(f"SELECT 1 FROM {table}")) for table in ("captures", "analyses")])
+        fsync(descriptor)
+
+    monkeypatch.setattr(os, "fsync", note_what_is_committed)
+    monkeypatch.setattr(file_store, "_MOST_OPEN_FILES", 2)
+    with office.ingest.batch() as batch:
+        for serial in range(3):
+            content = cup_file(serial, 0.3 + serial / 10)
+            file = Arrival(f"{serial}_OD.png", "there", "", content, hashlib.sha256(content).hexdigest())
+            office.ingest.arrive(batch, office.source, file)
+    assert synced == [[0, 0]] * 3
+    for task in office.ingest.next_tasks(3):
+        office.pool.submit(task, office.ingest.job_for(task))
+    office.ingest.settle(office.pool.collect(0))
+    stored = stored_files(office.clinic.files)
+    assert len(stored) > 3
+    assert synced[3:] == [[3, 0]] * (len(stored) - 3)
+    office.stop()

@@ -95,7 +95,7 @@ class Bench:
 
     def work(self):
         while tasks := self.ingest.next_tasks(1):
-            if not self.ingest.settle_from_earlier(tasks[0]):
+            if not self.ingest.settle_from_earlier(tasks):
                 self.pool.submit(tasks[0], self.ingest.job_for(tasks[0]))
                 self.ingest.settle(self.pool.collect(0))
         while self.ingest.derive_some():

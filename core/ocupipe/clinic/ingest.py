@@ -32,7 +32,7 @@ from ocupipe.store.captures import (
 )
 from ocupipe.store.deliveries import end_pauses
 from ocupipe.store.derived import derive_first_identities, derive_some, is_deriving, refresh, refresh_analysed
-from ocupipe.store.file_store import StagedFile, name_of, sync_folder_of
+from ocupipe.store.file_store import BufferedFileStore, StagedFile, name_of, sync_folder_of
 from ocupipe.store.health import record_heartbeat
 from ocupipe.store.job_queue import Conditions, Task
 from ocupipe.store.namings import apply_naming
@@ -51,6 +51,7 @@ class Batch:
     """A transaction that records files. Their captures are derived together at its end, which is much faster."""
 
     transaction: Transaction
+    files: BufferedFileStore
     unanalysed: set[int] = field(default_factory=set)
     """The captures that have no result yet."""
     changed: set[int] = field(default_factory=set)
@@ -153,8 +154,9 @@ class Ingest:
     def batch(self) -> Iterator[Batch]:
         """Open a transaction in which to record several arrivals and departures."""
         with self.database.writing() as transaction:
-            batch = Batch(transaction)
+            batch = Batch(transaction, BufferedFileStore(self.files.root))
             yield batch
+            batch.files.flush()
             batch.derive()
 
     def arrive(self, batch: Batch, source_id: int, file: Arrival) -> tuple[int | None, bool]:
@@ -194,6 +196,7 @@ class Ingest:
                 batch.changed.add(capture_id)
             if capture_id and place.sha256 in (None, sha256):
                 # Ours may be the only copy of a received file, so it is kept whatever its outcome will be.
+                batch.files.flush()
                 self.files.keep(sha256)
                 sync_folder_of(self.files.original(sha256))
         return capture_id, is_new
@@ -205,7 +208,7 @@ class Ingest:
                 batch.transaction, capture_id, source_id, file.priority, file.refusal, is_new=is_new
             )
             if waits and file.sha256:
-                self.files.hold(file.sha256, file.staged or file.content or b"")
+                batch.files.hold(file.sha256, file.staged or file.content or b"")
             if was_known or file.refusal:
                 batch.changed.add(capture_id)
             else:
@@ -215,6 +218,9 @@ class Ingest:
     def _conditions(self, pipeline: str, source_id: int) -> Conditions:
         runnable = self._pipelines.get(pipeline)
         return Conditions(runnable.under(self.cameras[source_id].setup).fingerprint if runnable else None, self._limits)
+
+    def _fingerprint(self, task: Task) -> str:
+        return self._conditions(task.pipeline, task.source_id).fingerprint or ""
 
     def _enqueue(
         self,
@@ -276,15 +282,16 @@ class Ingest:
             streamed=streamed,
         )
 
-    def settle_from_earlier(self, task: Task) -> str | None:
-        """If the same content was analysed with this fingerprint, use that analysis and return its status."""
-        fingerprint = self._conditions(task.pipeline, task.source_id).fingerprint or ""
+    def settle_from_earlier(self, tasks: Sequence[Task]) -> dict[Task, str]:
+        """Settle each task whose content was already analysed with its fingerprint. Return those tasks' statuses."""
         with self.database.reading() as transaction:
-            if find_outcome(transaction, task.sha256, fingerprint) is None:
-                return None
+            analysed = [task for task in tasks if find_outcome(transaction, task.sha256, self._fingerprint(task))]
+        return {task: status for task in analysed if (status := self._use_earlier_analysis(task))}
+
+    def _use_earlier_analysis(self, task: Task) -> str | None:
         original = None
         with self.database.writing() as transaction:
-            earlier = find_outcome(transaction, task.sha256, fingerprint)
+            earlier = find_outcome(transaction, task.sha256, self._fingerprint(task))
             if earlier and job_queue.tries_of(transaction, task) is not None:  # unless it was erased meanwhile
                 original = self._keep(task, earlier.status)
                 self._finish(transaction, {task: earlier})
@@ -299,6 +306,7 @@ class Ingest:
         """
         finished: dict[Task, StoredOutcome] = {}
         not_kept = {task.sha256 for task, _ in outcomes}
+        files = BufferedFileStore(self.files.root)
         with self.database.writing() as transaction:
             for task, outcome in outcomes:
                 if (tries := job_queue.tries_of(transaction, task)) is None:
@@ -308,8 +316,9 @@ class Ingest:
                     continue
                 if original := self._keep(task, outcome.status):
                     not_kept.discard(task.sha256)
-                fingerprint = self._conditions(task.pipeline, task.source_id).fingerprint or ""
-                finished[task] = add_outcome(transaction, self.files, task.sha256, fingerprint, outcome, original)
+                fingerprint = self._fingerprint(task)
+                finished[task] = add_outcome(transaction, files, task.sha256, fingerprint, outcome, original)
+            files.flush()
             self._finish(transaction, finished)
         if not_kept:
             self._release(not_kept)

@@ -7,8 +7,9 @@ import hashlib
 import json
 import os
 import re
-from collections.abc import Container, Iterable, Iterator
-from contextlib import suppress
+import sys
+from collections.abc import Container, Iterable, Iterator, Mapping
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import NamedTuple
 from uuid import uuid4
@@ -20,6 +21,7 @@ from ocupipe.imaging import HEADER_BYTES
 
 _OWNER = "owner.json"
 _CHUNK_BYTES = 4_000_000
+_MOST_OPEN_FILES = 64
 _HASH = re.compile("[0-9a-f]{64}")
 STORED_FILES = """
 SELECT original AS name, sha256 FROM images WHERE original IS NOT NULL
@@ -189,20 +191,23 @@ class FileStore:
             raise OSError(errno.ENODEV, "the store is missing")
 
     def _write(self, target: Path, chunks: Iterable[bytes]) -> None:
-        if target.exists():
-            return
-        if not self._held.is_dir():
+        self._write_all({target: chunks})
+
+    def _write_all(self, contents: Mapping[Path, Iterable[bytes]]) -> None:
+        """Write those that do not exist yet. Each gets its name only when its content is on the disk."""
+        batch = uuid4().hex
+        new = [target for target in contents if not target.exists()]
+        partials = {target: self._held / f".{batch}-{number}.part" for number, target in enumerate(new)}
+        if partials and not self._held.is_dir():
             self._expect_present()  # files below a bare mount point would be hidden once the disk is back
             self._held.mkdir(0o700, exist_ok=True)
-        partial = self._held / f".{uuid4().hex}.part"
         try:
-            with open(partial, "wb", opener=open_private) as stream:
-                stream.writelines(chunks)
-                stream.flush()
-                os.fsync(stream.fileno())
-            self._move(partial, target)
+            _write_durably({partial: contents[target] for target, partial in partials.items()})
+            for target, partial in partials.items():
+                self._move(partial, target)
         except BaseException:
-            partial.unlink(missing_ok=True)
+            for partial in partials.values():
+                partial.unlink(missing_ok=True)
             raise
 
     def _move(self, file: Path, target: Path) -> None:
@@ -213,6 +218,42 @@ class FileStore:
                 raise
             target.parent.mkdir(0o700, exist_ok=True)
             os.replace(file, target)
+
+
+class BufferedFileStore(FileStore):
+    """Collects what `hold` and `put` would write, because it is much faster to write many files together.
+
+    Call `flush` before a file is used, and before committing a row that names it.
+    """
+
+    def __init__(self, root: Path) -> None:
+        super().__init__(root)
+        self._unwritten: dict[Path, Iterable[bytes]] = {}
+
+    def flush(self) -> None:
+        self._write_all(self._unwritten)
+        self._unwritten = {}
+
+    def _write(self, target: Path, chunks: Iterable[bytes]) -> None:
+        self._unwritten[target] = chunks
+        if len(self._unwritten) >= _MOST_OPEN_FILES:
+            self.flush()
+
+
+def _write_durably(contents: Mapping[Path, Iterable[bytes]]) -> None:
+    """Write all the files before waiting for any, so that the disk can work on them together."""
+    with ExitStack() as stack:
+        descriptors = []
+        for file, chunks in contents.items():
+            stream = stack.enter_context(open(file, "wb", opener=open_private))
+            stream.writelines(chunks)
+            stream.flush()
+            descriptors.append(stream.fileno())
+        if sys.platform == "linux":
+            for descriptor in descriptors:  # this advice makes Linux start writing at once
+                os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
+        for descriptor in descriptors:
+            os.fsync(descriptor)
 
 
 def hash_in(name: str) -> str:

@@ -262,7 +262,7 @@ class SimulatedClinic:
 
     def work(self):
         while tasks := self.ingest.next_tasks(8):
-            for task in (each for each in tasks if not self.ingest.settle_from_earlier(each)):
+            for task in (each for each in tasks if not self.ingest.settle_from_earlier([each])):
                 self.pool.submit(task, self.ingest.job_for(task))
                 if not self.settles_together:
                     self.ingest.settle(self.pool.collect(0))
