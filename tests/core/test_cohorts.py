@@ -10,7 +10,6 @@ import pytest
 import ocupipe
 from ocupipe import Quantity, UsageError
 from ocupipe.cli import build_app
-from ocupipe.cli.repeated_options import refuse_repeated_options
 from ocupipe.console import say_result
 from ocupipe.engine.batch import Listing
 from ocupipe.engine.scales import scales_by_file
@@ -136,9 +135,10 @@ def test_measure_names_measure_many_for_a_folder_several_files_or_several_pipeli
 
 def test_an_option_that_takes_one_value_is_refused_when_it_is_repeated():
     app = build_app()
-    refuse_repeated_options(app)
-    with pytest.raises(UsageError, match="--table is given 2 times"):
-        app(
-            ["run", "in", "--pipeline", "a", "--pipeline", "b", "--table=a.csv", "--table", "b.csv"],
-            standalone_mode=False,
-        )
+    for option, arguments in {
+        "--table": "run in --pipeline a --pipeline b --table=a.csv --table b.csv",
+        "--patient": "forget --patient 0819 --patient 0820 --yes",
+        "--role": "users add Ada --role viewer --role admin",
+    }.items():
+        with pytest.raises(UsageError, match=f"{option} is given 2 times"):
+            app(arguments.split(), standalone_mode=False)

@@ -11,6 +11,7 @@ from typing import Annotated
 import typer
 
 from ocupipe.cli import maintenance, measuring, queries, register, reviewing, setup, training
+from ocupipe.cli.repeated_options import refuse_repeated_options
 from ocupipe.errors import UsageError
 from ocupipe.plugin.registry import Registry
 
@@ -49,6 +50,7 @@ def build_app() -> typer.Typer:
     app.add_typer(reviewing.followup, name="followup")
     app.add_typer(register.importing, name="import")
     Registry().add_commands(app)
+    refuse_repeated_options(app)
     return app
 
 
