@@ -275,6 +275,14 @@ def test_a_sidecars_day_and_month_are_never_guessed(tmp_path):
     assert beside(tmp_path, "a.xml", timed).instant == "2026-03-01T14:22:33+01:00"
 
 
+@pytest.mark.parametrize(("written", "day"), [("01032026", "2026-03-01"), ("1032026", None)])
+def test_a_date_that_has_lost_its_leading_zero_is_not_read_as_another_day(written, day):
+    assert read(f"{written}.jpg", name_pattern=r"(?P<date>\d+)", date_format="%d%m%Y")[2] == day
+    folder = Folder(path="in", sidecar={"suffix": ".json", "date": "Day"}, date_format="%d%m%Y")
+    found = settle(read_values(json.dumps({"Day": written}).encode(), folder))
+    assert (found.captured_at, bool(found.conflicts)) == (day, day is None)
+
+
 def test_a_sidecars_path_may_name_a_place_in_a_list_and_a_time_apart():
     folder = Folder(path="in", sidecar={"suffix": ".json", "patient": "IDs/1", "date": "Day", "time": "Clock"})
     found = settle(read_values(b'{"IDs": ["7", "0819"], "Day": "2026-03-01", "Clock": "14:22:33"}', folder))

@@ -5,11 +5,10 @@ from __future__ import annotations
 import re
 import unicodedata
 from collections.abc import Iterator
-from datetime import datetime
 
 from ocupipe import Claim, identity
 from ocupipe.config import Folder
-from ocupipe_plugins.identity.times import capture_time
+from ocupipe_plugins.identity.times import capture_time, parse_time
 
 _PLAIN_EYE_WORDS = {"od", "os", "right", "left"}  # R or LE may well stand for something else
 
@@ -64,7 +63,7 @@ def _capture_time(folder: Folder, found: dict[str, str]) -> dict[str, str]:
     if "time" in found:
         text, form = f"{text} {found['time']}", f"{form} {folder.time_format}"
     try:
-        moment = datetime.strptime(text, form)
+        moment = parse_time(text, form)
     except (ValueError, re.error):
         return {}
     return capture_time(moment, with_time="%H" in form or "%I" in form)

@@ -16,7 +16,7 @@ from defusedxml import DefusedXmlException, ElementTree
 
 from ocupipe import Claim, identity
 from ocupipe.config import Folder
-from ocupipe_plugins.identity.times import capture_time
+from ocupipe_plugins.identity.times import capture_time, parse_time
 
 _MOST_VALUES, _LONGEST_ID = 4, 128
 _ADVICE = {
@@ -180,7 +180,7 @@ def _capture_time(text: str, times: list[str], folder: Folder) -> dict[str, str]
 def _day(text: str, form: str | None) -> tuple[datetime, bool] | None:
     for whole in (day + clock for day in filter(None, (form, *_NAMED_MONTHS)) for clock in _CLOCKS):
         with suppress(ValueError, re.error):  # the latter if `form` has a clock already
-            return datetime.strptime(text, whole), "%H" in whole or "%I" in whole
+            return parse_time(text, whole), "%H" in whole or "%I" in whole
     if written := re.fullmatch(r"((?:19|2\d)\d\d|0001)([-/.:]?)(\d\d)\2(\d\d)(?:[T _]?(\d.*)|Z|[+-]\d\d:\d\d)?", text):
         year, _, month, day, clock = written.groups()
         with suppress(ValueError):

@@ -19,6 +19,14 @@ def capture_time(moment: datetime, *, with_time: bool) -> dict[str, str]:
     return values
 
 
+def parse_time(text: str, form: str) -> datetime:
+    """Like `strptime`, but a date without separators needs all its digits: 1032026 may be 1 March or 10 March."""
+    moment = datetime.strptime(text, form)
+    if any(moment.strftime(codes) not in text for codes in re.findall("(?:%[Yymd]){2,}", form)):
+        raise ValueError("the date lacks a leading zero")
+    return moment
+
+
 def parse_utc_offset(text: str) -> str | None:
     """Return an offset such as +0200, +02:00 or Z in the form +02:00, or None if it is not one."""
     text = text.strip(" \0")
