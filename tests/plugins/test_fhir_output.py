@@ -397,3 +397,9 @@ def test_a_busy_server_gets_no_transaction_and_no_pdf_is_drawn():
         with pytest.raises(Unreachable) as caught:
             FhirServer(url=server.url).deliver(report(pdf=lambda: pytest.fail("the PDF was drawn")))
     assert (caught.value.retry_after, server.posts) == (60, [])
+
+
+@pytest.mark.parametrize("body", [b"", b'{"resourceType": "Bun'], ids=["before the body", "in the body"])
+def test_an_answer_that_is_cut_short_is_neither_a_success_nor_a_refusal(body):
+    with ScriptedServer(Answer(200, body, {"Content-Length": "500"})) as server, pytest.raises(TryLater):
+        FhirServer(url=server.url).deliver(report())

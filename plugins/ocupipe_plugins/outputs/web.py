@@ -58,7 +58,7 @@ class Response:
 def request(url: str, headers: Mapping[str, str], body: bytes | None, tls: Tls, seconds: float) -> Response:
     """POST `body`, or GET if it is None. No redirect is followed, and no proxy is taken from the environment.
 
-    Raises Unreachable if there was no connection, and TryLater if there was no response.
+    Raises Unreachable if there was no connection, and TryLater if there was no complete response.
     """
     import http.client
 
@@ -79,7 +79,10 @@ def request(url: str, headers: Mapping[str, str], body: bytes | None, tls: Tls, 
         connection.request("GET" if body is None else "POST", target, body, headers)
         response = connection.getresponse()
         retry_after = _seconds_to_wait(response.getheader("Retry-After", ""), response.getheader("Date", ""))
-        return Response(response.status, response.read(_LARGEST_RESPONSE_BYTES), retry_after)
+        content = response.read(_LARGEST_RESPONSE_BYTES)
+        if response.length and len(content) < _LARGEST_RESPONSE_BYTES:  # `length` counts the bytes still to come
+            raise http.client.IncompleteRead(content)
+        return Response(response.status, content, retry_after)
     except (OSError, http.client.HTTPException) as error:
         raise TryLater(f"{address.netloc} did not answer ({type(error).__name__})") from None
     finally:
