@@ -6,6 +6,7 @@ import re
 
 import pytest
 
+from ocupipe.clinic.worklists import VISIT_LISTS
 from ocupipe.model.audit import Concerning
 from ocupipe.model.people import Actor
 from ocupipe_daemon.web.app import build_app
@@ -195,3 +196,10 @@ def test_every_kind_of_result_has_a_page_and_a_bad_form_gets_a_message(ann, ward
     ):
         refused = submit(ann, ward.address(GROWN), **fields)
         assert (refused.status_code, "Nothing of yours was saved" in refused.text) == (400, True), fields
+
+
+@pytest.mark.parametrize("name", VISIT_LISTS)
+def test_a_result_leads_back_to_its_visit_and_keeps_the_place_in_any_list_of_visits(ann, ward, name):
+    ward.drop("9_20260305_OD.png", cup_file(30, 0.4))
+    page = ann.get(f"{ward.address('9_20260305_OD.png')}?list={name}")
+    assert links(page, "Next") == [f"/visit?id=9&day=2026-03-05&list={name}"]

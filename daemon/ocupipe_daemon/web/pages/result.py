@@ -11,6 +11,7 @@ from flask import Blueprint, abort, redirect, render_template, request, url_for
 from flask.typing import ResponseReturnValue
 
 from ocupipe.clinic.reviewing import Reviewer, before_rejection, scale_for
+from ocupipe.clinic.worklists import VISIT_LISTS
 from ocupipe.errors import Stale, UsageError
 from ocupipe.model.accounts import GRADER, VIEWER
 from ocupipe.model.audit import Concerning
@@ -207,7 +208,7 @@ def _was_just_done(entry: HistoryEntry | None) -> bool:
 
 
 def _came_from_visits() -> bool:
-    return request.args.get("list", "queue") in ("queue", "finished")
+    return request.args.get("list", "queue") in VISIT_LISTS
 
 
 def _place() -> dict[str, Any]:
