@@ -92,6 +92,7 @@ class Trial:
                         for part in (part for part in parts if part.done()):
                             part.result()
                         assert daemon.poll() is None, self.clinic.logged()
+                    print(f"{step / (kills + 1):.0%} done", file=sys.stderr, flush=True)
                     if step <= kills:
                         daemon.kill()
                         daemon.wait()
