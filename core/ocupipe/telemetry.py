@@ -6,5 +6,5 @@ _SWITCHES = ("ORT_DISABLE_TELEMETRY", "HF_HUB_DISABLE_TELEMETRY")
 
 
 def turn_off() -> None:
-    """For this process, and for every process that it starts."""
+    """This applies to this process and to every process that it starts."""
     os.environ.update(dict.fromkeys(_SWITCHES, "1"))

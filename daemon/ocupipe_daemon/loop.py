@@ -70,8 +70,9 @@ class _Lane:
 
     def dispatch(self, on_settled: Callable[[Task, str | None], None]) -> bool:
         """Give the idle workers their tasks. Return whether any task was settled without a worker."""
-        if not self.backlog or self.pool.room <= 0 or len(self.outcomes) >= _MOST_OUTCOMES_TOGETHER:
-            return False  # the last: recording has fallen behind, or the disk is full
+        recording_is_behind = len(self.outcomes) >= _MOST_OUTCOMES_TOGETHER  # for example, because the disk is full
+        if not self.backlog or self.pool.room <= 0 or recording_is_behind:
+            return False
         tasks = self._next_tasks()
         settled = self._ingest.settle_from_earlier(tasks)
         for task in tasks:
@@ -100,6 +101,11 @@ class _Lane:
     def is_finished(self) -> bool:
         self.count_backlog()
         return not self.in_progress and not self.backlog
+
+
+def _rank(group: list[Change]) -> float:
+    """The lowest rank is recorded first: departures, and then the arrivals with the highest priority."""
+    return -group[0].priority if isinstance(group[0], Arrival) else -math.inf
 
 
 class Loop:
@@ -252,7 +258,7 @@ class Loop:
                 raise source.crash
         # Each source's own order is kept, because a departure must come before the arrival that it explains.
         queues = [zip(repeat(source), source.ready.copy()) for source in self._sources.values()]
-        groups = list(islice(heapq.merge(*queues, key=lambda each: -getattr(each[1][0], "priority", math.inf)), most))
+        groups = list(islice(heapq.merge(*queues, key=lambda each: _rank(each[1])), most))
         if not groups:
             return 0
         taken, deadline = [], time.monotonic() + _SECONDS_PER_INTAKE

@@ -94,12 +94,14 @@ def _propose_templates(folder: Folder, nameless: Sequence[str], readers: Identit
 def _show_proposal(folder: Folder, proposal: Proposal, readers: IdentityReaders) -> None:
     if len(proposal.templates) == 1:
         say("  Some names are not read. If this reads them correctly, put it under the folder in the config:")
+        comments = [""]
     else:
+        comments = ["  # day first", "  # month first"]
         say(
             "  Some names are not read, and only you know whether their dates are day-first or month-first. Choose one:"
         )
-    for text, order in zip(proposal.templates, ("  # day first", "  # month first"), strict=False):
-        say(f"    name_template: '{text}'{order * (len(proposal.templates) > 1)}")
+    for text, comment in zip(proposal.templates, comments, strict=True):
+        say(f"    name_template: '{text}'{comment}")
         trial = folder.model_copy(update={"name_template": (text,), "name_pattern": None})
         for path in proposal.paths[:_EXAMPLES]:
             say(f"      would read {_line(path, _reconciled(readers.from_name(path, trial)))}")

@@ -26,7 +26,7 @@ _FOREIGN_EYES = dict.fromkeys(("dx", "ra", "derecho", "direito", "droit", "destr
 
 class Proposal(NamedTuple):
     templates: tuple[str, ...]
-    """One; or, where the date may be either, the day-first and the month-first, of which a person must choose."""
+    """One template or, if the order of the date is unknown, a day-first and a month-first one to choose from."""
     paths: list[str]
 
 
@@ -62,7 +62,7 @@ def suggest_eye_names(paths: Sequence[str], eyes: Mapping[str, str]) -> dict[str
 
 
 def propose(paths: Sequence[str], eyes: Mapping[str, str]) -> list[Proposal]:
-    """For the commonest shapes of name. Each template reads its paths in one way only."""
+    """Propose templates for the most common forms of name. Each template reads its paths in one way only."""
     groups: dict[tuple[str, ...], list[str]] = {}
     for path in paths:
         if templates := _templates_for(path, eyes):
@@ -89,7 +89,8 @@ def _templates_for(path: str, eyes: Mapping[str, str]) -> tuple[str, ...]:
         return ()
     last = max(index for index, part in enumerate(parts) if part.startswith("{") or part == "/")
     brief = "".join(parts[: last + 1]) + ("*" if parts[last] in ("{eye}", "/") else "".join(parts[last + 1 :]) + ending)
-    for text in (re.sub(r"(?<!\*)\*([-_ ]\*)+(?=.*\{eye)", "*", brief), brief, "".join(parts) + ending):
+    stars_merged = re.sub(r"(?<!\*)\*([-_ ]\*)+(?=.*\{eye)", "*", brief)
+    for text in (stars_merged, brief, "".join(parts) + ending):  # the shortest that has only one reading
         templates = tuple(text.replace("{date}", f"{{date:{form}}}") for form in forms or [""])
         with suppress(ValueError):
             if max(len(NameTemplate(each).readings(path, eyes)) for each in templates) == 1:
@@ -98,10 +99,15 @@ def _templates_for(path: str, eyes: Mapping[str, str]) -> tuple[str, ...]:
 
 
 def _pieces(stem: str) -> list[str]:
-    """Words at the even places, and what parts them at the odd. A hyphen parts only names that have nothing else."""
+    """Return the words at even indices, and their separators at odd ones. `-` separates only if `_` and ` ` do not."""
     if joined := re.fullmatch(r"(\d+)(O[DS]|[RL]E?)", stem, re.IGNORECASE):
         return [joined[1], "", joined[2]]
-    marks = "_ " if re.search("[_ ]", stem) else "-" if re.fullmatch(r"[\d.]+|.*-.*", stem) else "."
+    if re.search("[_ ]", stem):
+        marks = "_ "
+    elif re.fullmatch(r"[\d.]+|.*-.*", stem):
+        marks = "-"
+    else:
+        marks = "."
     word = rf"(?<![^{marks}]){_DATE}(?![^{marks}])|(?<![^{marks}])\d\d-\d\d-\d\d(?![^{marks}])|[^{marks}]+"
     pieces, end = [], 0
     for found in re.finditer(word, stem):
@@ -111,6 +117,7 @@ def _pieces(stem: str) -> list[str]:
 
 
 def _label(pieces: list[str], eyes: Mapping[str, str]) -> tuple[list[str], tuple[str, ...]]:
+    """Replace each word with a field or a star. Return these parts, and the formats that the date may have."""
     words = dict(list(enumerate(pieces))[::2])
     parts = [("*" if piece else "") if index in words else piece for index, piece in enumerate(pieces)]
     dates = {index: found for index, word in words.items() if (found := _date(word))}
@@ -136,15 +143,19 @@ def _may_be_id(pieces: list[str], index: int) -> bool:
         return False
     if after == "/" and re.fullmatch(r"20[0-3]\d", word):
         return False
-    return len(re.findall(r"\d", word)) > (3 if index and word.isdecimal() else 0 if after else 2)
+    digits = len(re.findall(r"\d", word))
+    if index and word.isdecimal():  # a short number after the first word is probably a counter
+        return digits >= 4
+    return digits >= (1 if after else 3)
 
 
 def _date(word: str) -> _Date | None:
     if not (found := re.fullmatch(_DATE, word)):
         return None
-    mark, clock = found[1] or found[2] or "", "%H%M%S" * (len(word) > 10)
+    separator = found[1] or found[2] or ""
+    clock = "%H%M%S" if len(word) > 10 else ""
     for orders in ([_YEAR_FIRST], [_DAY_FIRST, _MONTH_FIRST]):
-        forms = tuple(order.format(mark) + clock for order in orders)
+        forms = tuple(order.format(separator) + clock for order in orders)
         for form in forms:
             with suppress(ValueError):
                 if 1900 < (day := read_moment(word, form).date()).year <= date.today().year + 1:

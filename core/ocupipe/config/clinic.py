@@ -77,7 +77,7 @@ class Config(Settings):
 
     @property
     def sources(self) -> dict[str, Camera]:
-        """Every folder and caller, by the name that the database knows it by."""
+        """Every folder and caller, by its name in the database."""
         callers = {caller_name(title): camera for title, camera in self.callers.items()}
         return {self.source_name(folder): folder for folder in self.folders} | callers
 
@@ -87,7 +87,7 @@ class Config(Settings):
         return list(dict.fromkeys(name for source in self.sources.values() for name in source.pipeline + source.shadow))
 
     def source_name(self, folder: Folder) -> str:
-        """What the database knows a folder by. It holds nothing of where the clinic's own folder lies."""
+        """Return the name of a folder in the database. It stays the same when the clinic's folder is moved."""
         inside = folder.path.is_relative_to(self.base)
         return folder.name or printable((folder.path.relative_to(self.base) if inside else folder.path).as_posix())
 
@@ -100,7 +100,7 @@ class Config(Settings):
             raise UsageError(self.source.complaint(*overlap))
 
     @model_validator(mode="after")
-    def _keep_apart(self) -> Self:
+    def _folders_are_distinct(self) -> Self:
         if overlap := self._overlap(Path.is_relative_to):
             refuse(*overlap)
         for index, folder in enumerate(self.folders):
@@ -109,7 +109,7 @@ class Config(Settings):
         return self
 
     @model_validator(mode="after")
-    def _tell_connections_apart(self) -> Self:
+    def _connections_are_distinct(self) -> Self:
         for index, receiver in enumerate(self.receivers):
             for other in self.receivers[:index]:
                 if (other.host, other.port) == (receiver.host, receiver.port):

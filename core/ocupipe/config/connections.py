@@ -28,14 +28,14 @@ _Pipelines = Annotated[tuple[str, ...], BeforeValidator(as_list), Field(min_leng
 
 
 class Secret(Settings):
-    """Where a password, token or private address is kept. It is read anew each time, so it may be renewed."""
+    """Where a password, token or private address is kept. It is read for each use, so it can be changed."""
 
     env: str | None = None
     file: ConfigPath | None = None
 
     @model_validator(mode="before")
     @classmethod
-    def _is_not_written_out(cls, given: Any) -> Any:
+    def _refuse_literal_secret(cls, given: Any) -> Any:
         if not isinstance(given, Secret) and not (isinstance(given, dict) and sum(map(bool, given.values())) == 1):
             raise ValueError("a secret does not belong in the config; write {env: VARIABLE} or {file: PATH}")
         return given
@@ -61,7 +61,7 @@ class Tls(Settings):
 
     @model_validator(mode="before")
     @classmethod
-    def _may_be_just_on(cls, given: Any) -> Any:
+    def _accept_true(cls, given: Any) -> Any:
         return {} if str(given).lower() in ("true", "yes", "on") else given
 
     def context(self, *, server: bool = False) -> ssl.SSLContext:
@@ -84,18 +84,18 @@ class Tls(Settings):
 
 
 def caller_name(title: str) -> str:
-    """What the database knows a caller by."""
+    """Return the name of a caller in the database."""
     return f"dicom:{title}"
 
 
-def _may_be_just_a_name(given: Any) -> Any:
+def _accept_camera_name(given: Any) -> Any:
     return {"camera": given} if given is None or isinstance(given, str) else given
 
 
 class Receiver(Settings):
     """A DICOM receiver, as under `receivers` in the config."""
 
-    callers: dict[AeTitle, Annotated[Camera, BeforeValidator(_may_be_just_a_name)]] = Field(min_length=1)
+    callers: dict[AeTitle, Annotated[Camera, BeforeValidator(_accept_camera_name)]] = Field(min_length=1)
     host: str = Field(default="127.0.0.1", min_length=1)
     port: Port = 11112
     ae_title: AeTitle = "OCUPIPE"
@@ -105,13 +105,13 @@ class Receiver(Settings):
     idle_seconds: float = Field(default=60, gt=0)
 
     @model_validator(mode="after")
-    def _can_prove_itself(self) -> Self:
+    def _tls_needs_a_certificate(self) -> Self:
         if self.tls and not self.tls.certificate:
             refuse(("tls",), "a receiver needs its own certificate: {certificate: FILE, key: FILE}")
         return self
 
     def cameras(self) -> dict[str, Camera]:
-        """By AE title, with what each leaves to the receiver filled in."""
+        """Return each caller's settings by its AE title, with the receiver's defaults filled in."""
         cameras = {}
         for title, each in self.callers.items():
             pipeline = each.pipeline if "pipeline" in each.model_fields_set else self.pipeline

@@ -85,7 +85,7 @@ class NameTemplate:
     def _fits(self, index: int, name: str, start: int, eyes: Mapping[str, str]) -> Iterator[tuple[int, str | None]]:
         """Yield each position at which this part can end, with its value."""
         kind, detail = self.parts[index]
-        slash = name.find("/", start) % (len(name) + 1)
+        slash = f"{name}/".index("/", start)
         if kind == _TEXT:
             if name[start : start + len(detail)].casefold() == detail.casefold():
                 yield start + len(detail), None
@@ -198,7 +198,10 @@ def _parse(text: str, formats: Mapping[str, str | None]) -> Iterator[Part]:
         raise ValueError("its braces do not pair up; a brace that is in the name is written twice") from None
     for plain, field, form, conversion in pieces:
         for piece in filter(None, re.split(r"(\*\*/|\*+)", plain)):
-            yield Part(_FOLDERS) if piece == _FOLDERS else Part(_STAR) if piece[0] == "*" else Part(_TEXT, piece)
+            if piece == _FOLDERS:
+                yield Part(_FOLDERS)
+            else:
+                yield Part(_STAR) if piece[0] == "*" else Part(_TEXT, piece)
         if field is None:
             continue
         if (kind := field.strip().lower()) not in FIELDS or conversion:

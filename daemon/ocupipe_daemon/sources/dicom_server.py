@@ -84,9 +84,8 @@ class _BoundedSocket(AssociationSocket):
 
     def recv(self, nr_bytes: int) -> bytearray:
         message = self.assoc.dimse.message
-        if nr_bytes > _LONGEST_REQUEST + self._most_bytes * self.assoc.is_established or (
-            message and message.encoded_command_set.tell() > _LONGEST_REQUEST
-        ):
+        longest = _LONGEST_REQUEST + self._most_bytes if self.assoc.is_established else _LONGEST_REQUEST
+        if nr_bytes > longest or (message and message.encoded_command_set.tell() > _LONGEST_REQUEST):
             raise OSError("the caller sends more than the limit")
         if message and message.data_set and message.data_set.tell() > self._most_bytes:
             self._discarded.add(message.data_set)

@@ -33,8 +33,8 @@ class _Server(Server):
 
     @staticmethod
     def bind_socket(socket_: socket.socket, bind_addr: Any) -> socket.socket:
-        """So that a restart can take the same port at once, even one that was first got with `--port 0`."""
-        if sys.platform != "win32":  # where this would let two servers share it
+        """Let a restarted server use the same port at once, even if `--port 0` chose that port."""
+        if sys.platform != "win32":  # on Windows, this option would let two servers share the port
             socket_.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         socket_.bind(bind_addr)
         return socket_
@@ -101,8 +101,9 @@ def listening(clinic: Clinic, token: str | None, exposure: Exposure, port: int) 
 
 
 def _tls(certificate: Path, key: Path) -> _Tls:
-    for file in (file for file in (certificate, key) if not file.is_file()):
-        raise UsageError(f"there is no file {file}; TLS needs the certificate and its key")
+    for file in (certificate, key):
+        if not file.is_file():
+            raise UsageError(f"there is no file {file}; TLS needs the certificate and its key")
     try:
         return _Tls(str(certificate), str(key), private_key_password="")  # or it would wait for one to be typed
     except ssl.SSLError:

@@ -1,4 +1,4 @@
-"""What one server knows beside the database, and who is asking."""
+"""The server's state outside the database, and the user who made the current request."""
 
 from __future__ import annotations
 
@@ -67,7 +67,7 @@ class Site:
             self._config_stamp, self._checked_at = stamp, float("-inf")
 
     def problems(self, *, afresh: bool) -> list[str]:
-        """Those of `ocupipe status`. Checking a folder may take seconds, so a page does not wait for it."""
+        """Return the problems that `ocupipe status` shows. A check may take seconds, so only `afresh` makes one."""
         if afresh and time.monotonic() - self._checked_at > _SECONDS_BETWEEN_HEALTH_CHECKS:
             self._checked_at = time.monotonic()
             self._problems = read_problems(self.clinic.config)
@@ -102,7 +102,7 @@ def actor() -> Actor:
 
 
 def reviewing_actor() -> Actor:
-    """Whoever sends this form. A typed name cannot stand in for an account's."""
+    """Return the person who sent this form. With accounts, a typed name is ignored."""
     if not g.get("account"):
         name = request.form.get("reviewer", "").strip()
         if len(name) > _LONGEST_NAME:

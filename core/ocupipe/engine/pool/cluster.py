@@ -33,7 +33,7 @@ _SECONDS_FOR_FIRST_WORKER, _SECONDS_WITHOUT_WORKERS = 30, 600
 _SECONDS_BETWEEN_COUNTS = 1
 # Dask spends about as much on a task as a tenth of an analysis takes, so a task carries several images.
 _BATCH_JOBS, _BATCH_BYTES = 8, 8e6
-_BATCHES_PER_THREAD = 2  # one at work, and one on its way
+_BATCHES_PER_THREAD = 2  # one is running, and one is being sent
 _MOST_ATTEMPTS = 4
 
 
@@ -77,8 +77,8 @@ class ClusterPool(Pool[Key]):
         self._ended: SimpleQueue[Future[Any]] = SimpleQueue()
         self._threads: dict[str, int] = {}
         self._counted_at, self._give_up_at = 0.0, time.monotonic() + _SECONDS_FOR_FIRST_WORKER
-        logging.getLogger("distributed.client").setLevel(logging.CRITICAL)  # what matters is raised here, in a sentence
-        # Images are meant to travel in the tasks; and a scheduler that has gone is not worth half a minute's wait.
+        logging.getLogger("distributed.client").setLevel(logging.CRITICAL)  # this module reports its errors
+        # Large tasks are intended, because they contain the images. Dask's own timeout is 30 seconds.
         dask.config.set(
             {
                 "distributed.admin.large-graph-warning-threshold": "2GB",
@@ -166,9 +166,10 @@ class ClusterPool(Pool[Key]):
         return finished
 
     def _receive(self, future: Future[Any], batch: _Batch) -> None:
+        """A task returns its outcomes, an error message, True if it stored a chunk, or False if it must be repeated."""
         try:
             answer = future.result(timeout=_SECONDS_TO_CONNECT)
-        except (KilledWorker, TimeoutError):  # the second: its worker died while it held the result
+        except (KilledWorker, TimeoutError):  # a timeout means that the worker died while it held the result
             answer = False
         if isinstance(answer, str):
             raise UsageError(

@@ -94,7 +94,8 @@ class LocalPool(Pool[Key]):
             worker.process.join(1)
             code = worker.process.exitcode
             self._discard(worker)
-            self._failed_starts += not worker.ready
+            if not worker.ready:
+                self._failed_starts += 1
             if self._failed_starts >= _MOST_FAILED_STARTS:
                 raise UsageError(f"the worker processes crash when they start (exit code {code})") from None
             return Outcome.failure(f"The worker process crashed during the analysis (exit code {code}).")

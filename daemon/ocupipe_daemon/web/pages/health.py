@@ -1,4 +1,4 @@
-"""The daemon's health, and the heartbeat by which every open page keeps up."""
+"""The daemon's health, and the heartbeat that keeps each open page up to date."""
 
 from __future__ import annotations
 
