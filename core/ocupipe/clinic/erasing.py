@@ -17,6 +17,8 @@ from ocupipe.model.people import Actor
 from ocupipe.store import Transaction, erased_files, erasure
 from ocupipe.store.audit import add_entries
 from ocupipe.store.deliveries import versions_of
+from ocupipe.store.file_store import FileStore, hash_in, name_of
+from ocupipe.store.integrity import unknown_files, unknown_images
 from ocupipe.store.job_queue import ask_for_rescan
 from ocupipe.store.opening import claim_store
 from ocupipe.store.outbox import entries_of_patient
@@ -81,6 +83,7 @@ def forget(clinic: Clinic, patient: str, also: Iterable[int] = (), actor: Actor 
             erased_files.add_hashes(transaction, [erased_files.next_erasure_hash(transaction, patient)])
             # The files go before the commit. If this is interrupted, the rows are still there to be found again.
             clinic.files.delete(erasure.delete_patients(transaction, [patient], capture_ids))
+            _delete_leftovers(transaction, clinic.files)
             add_entries(transaction, actor or Actor.at_terminal(), "changed", "erased a patient")
     if outstanding:
         raise UsageError(
@@ -108,6 +111,17 @@ def readmit_file(clinic: Clinic, file: Path) -> bool:
         if was_banned:
             ask_for_rescan(transaction)
     return was_banned
+
+
+def _delete_leftovers(transaction: Transaction, files: FileStore) -> None:
+    """Delete the drawings and held files that no row names, because any of them may show the erased patient.
+
+    An interrupted analysis leaves such files, and so does a file that was read before it was complete. A kept original
+    that no row names stays, because a restore may need it.
+    """
+    files.delete(name for name in unknown_files(transaction, files.kept_names()) if name != name_of(hash_in(name)))
+    for sha256 in unknown_images(transaction, files.hashes_of_originals()):
+        files.release(sha256)
 
 
 def _given_id(patient: str) -> str:

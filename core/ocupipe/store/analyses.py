@@ -17,9 +17,7 @@ from ocupipe.plugin.pipelines import Pipeline
 from ocupipe.store.database import execute_many, fetch, fetch_for, fetch_value, insert_row, now
 from ocupipe.store.file_store import FileStore
 
-_INSERT_IMAGE = """
-INSERT OR IGNORE INTO images (sha256, pixel_hash, width, height, original, preview) VALUES (?, ?, ?, ?, ?, ?)
-"""
+_INSERT_IMAGE = "INSERT INTO images (sha256, pixel_hash, width, height, original, preview) VALUES (?, ?, ?, ?, ?, ?)"
 _INSERT_MEASUREMENT = "INSERT INTO measurements (analysis_id, name, value, category) VALUES (?, ?, ?, ?)"
 
 
@@ -65,7 +63,8 @@ def add_outcome(
     connection: Connection, files: FileStore, sha256: str, fingerprint: str, outcome: Outcome, original: str | None
 ) -> StoredOutcome:
     """Store what a worker found, unless the image already has an analysis under this fingerprint."""
-    if image := outcome.image:
+    image = outcome.image
+    if image and find_image(connection, sha256) is None:
         preview = files.put(image.preview) if image.preview else None
         fetch(connection, _INSERT_IMAGE, sha256, image.pixel_hash, image.width, image.height, original, preview)
     if not image or outcome.status not in ("measured", "ungradable"):

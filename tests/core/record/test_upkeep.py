@@ -10,6 +10,7 @@ import sys
 import threading
 from contextlib import closing
 from dataclasses import replace
+from unittest import mock
 
 import pytest
 
@@ -27,7 +28,7 @@ from support.bench import InlinePool
 from support.clinic import ocupipe
 from support.images import HALF, cup_file, dicom, probe_file, probe_pixels
 from support.plugins.probe import RAISE
-from support.record_checks import stored_files
+from support.record_checks import check_store, stored_files
 
 ALL = "SELECT * FROM results ORDER BY capture_id"
 
@@ -57,6 +58,21 @@ def test_forget_finds_a_failed_dicom_and_an_id_with_decomposed_accents(bench):
     tags = {"SpecificCharacterSet": "ISO_IR 192", "PatientID": "Mu\u0308ller"}
     bench.drop_all({"a.dcm": dicom(probe_pixels(1, RAISE), **tags), "b.dcm": dicom(probe_pixels(2), **tags)})
     assert (forget(bench.clinic, "M\u00fcller"), stored(bench), traces(bench, "ller")) == (2, [], [])
+
+
+def test_forget_erases_the_files_that_no_row_names_and_keeps_those_of_other_patients(bench):
+    bench.drop_all({"1_OD.png": cup_file(1, 0.3), "2_OD.png": cup_file(2, 0.3)})
+    bench.configure(keep_originals=False, pipelines={"quick": {"method": "probe", "offset": 1}})
+    bench.reprocess(patient="1")
+    bench.arrive("1_OS.png", cup_file(3, 0.5)[:-20])
+    bench.arrive("1_OS.png", cup_file(3, 0.5))
+    with mock.patch.object(Ingest, "_finish", side_effect=InterruptedError), pytest.raises(InterruptedError):
+        bench.work()
+    bench.arrive("2_OS.png", cup_file(4, 0.3))
+    forget(bench.clinic, "1")
+    bench.work()
+    check_store(bench)
+    assert bench.rows("SELECT patient, status FROM results") == [("2", "measured")] * 2
 
 
 def test_forget_erases_a_patient_whose_images_were_all_given_to_another(bench):
