@@ -35,7 +35,7 @@ def close_follow_up(
 
 
 def reopen_follow_up(clinic: Clinic, follow_up_id: int, who: str | Actor) -> FollowUp:
-    """Undo the last time that a person closed it."""
+    """Undo its closures, the last one first, until it is open. The last one may have been for a cause that is gone."""
     actor = named_actor(who)
     with _acting_on(clinic, follow_up_id, actor, "reopened") as (transaction, follow_up):
         status = follow_up.status
@@ -43,7 +43,11 @@ def reopen_follow_up(clinic: Clinic, follow_up_id: int, who: str | Actor) -> Fol
             raise UsageError(
                 f"follow-up {follow_up_id} is {status.state}; only one that a person closed can be reopened"
             )
-        undo_closure(transaction, follow_up.closures[-1], actor)
+        for closure in reversed(follow_up.closures):
+            undo_closure(transaction, closure, actor)
+            refresh_patients(transaction, [follow_up.patient])
+            if follow_ups_with_ids(transaction, [follow_up_id])[follow_up_id].status.state == "open":
+                break
     return follow_up
 
 

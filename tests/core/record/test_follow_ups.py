@@ -140,6 +140,16 @@ def test_closing_can_be_undone_and_hides_no_later_image(bench):
         close_follow_up(bench.clinic, 1, "Dr A", " ")
 
 
+def test_reopening_works_if_the_cause_of_the_last_closure_is_gone(bench):
+    both_eyes(bench)
+    for decision in ("refer", "refer urgently"):
+        bench.sign(decision=decision)
+        close_follow_up(bench.clinic, 1, "Dr A", "letter sent")
+    Grader(bench.clinic, "Dr A").undo("0819", DAY)
+    reopen_follow_up(bench.clinic, 1, "Dr A")
+    assert owed(bench, "decision") == [("refer",)]
+
+
 def test_a_referral_is_replaced_only_explicitly_and_stays_open_even_then(bench):
     both_eyes(bench)
     bench.sign(decision="refer", note="thin rim", by="Ann")

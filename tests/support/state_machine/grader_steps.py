@@ -190,14 +190,21 @@ def close(world):
 
 
 def reopen(world):
-    closures = {owed: found[-1] for owed, found in world.gradings.closures.items() if found}
-    closed = [owed for owed, last in closures.items() if last.examinations <= _rows(world, owed, "closed").keys()]
+    closed = [
+        owed
+        for owed, found in world.gradings.closures.items()
+        if found and all(each.examinations == _rows(world, owed, "closed").keys() for each in found)
+    ]
     if not closed:
         return False
     owed = world.pick(closed)
     world.note(owed)
-    for examination in world.gradings.closures[owed].pop().examinations:
-        reopen_follow_up(world.clinic.clinic, _rows(world, owed, "closed")[examination], "Ann")
+    for follow_up_id in _rows(world, owed, "closed").values():
+        reopen_follow_up(world.clinic.clinic, follow_up_id, "Ann")
+    closures = world.gradings.closures[owed]
+    closures.pop()
+    while closures and not any(cause.owed == owed for cause in world.gradings.open_causes(world.results)):
+        closures.pop()
     return None
 
 
