@@ -112,13 +112,21 @@ class Remark(NamedTuple):
     tier: Tier
 
 
+class WaitingImage(NamedTuple):
+    """A capture that one of its pipelines has not analysed yet. It may have no result at all."""
+
+    capture_id: int
+    day: str
+    eye: str | None
+
+
 def status_of(
-    visit: Visit, comparisons: Sequence[Comparison], unfinished: Collection[int], settings: ClinicSettings
+    visit: Visit, comparisons: Sequence[Comparison], waiting: Sequence[WaitingImage], settings: ClinicSettings
 ) -> VisitStatus:
-    """`comparisons` are those of the visit's patient. `unfinished` are the captures that still wait for a pipeline."""
+    """`comparisons` and `waiting` are all those of the visit's patient."""
     decision, results = visit.decision, visit.results
     grading = decision.grading
-    remarks = list(_remarks(visit, [each for each in comparisons if each.day == visit.day], unfinished, settings))
+    remarks = list(_remarks(visit, [each for each in comparisons if each.day == visit.day], waiting, settings))
     reopened = in_words(dict.fromkeys(change.description for change in visit.changes)) if grading else None
     lead = min(results, key=lambda each: (_rank_of(each), not each.selected, not each.machine), default=None)
     return VisitStatus(
@@ -193,7 +201,7 @@ def _revision(visit: Visit) -> str:
 
 
 def _remarks(
-    visit: Visit, comparisons: Sequence[Comparison], unfinished: Collection[int], settings: ClinicSettings
+    visit: Visit, comparisons: Sequence[Comparison], waiting: Sequence[WaitingImage], settings: ClinicSettings
 ) -> Iterator[Remark]:
     yield from _uncertainties(visit.results)
     gaps = gaps_of(visit.results, settings)
@@ -201,7 +209,8 @@ def _remarks(
         needs_grader = gap.result is not None and gap.result.refusal_cause == "unmeasurable"
         yield Remark(describe_gap(gap, settings), Tier.UNCERTAIN if needs_grader else Tier.INCOMPLETE)
     yield from _untested_rules(visit.results, settings)
-    yield from _missing_pipelines(visit.results, {gap.target.eye for gap in gaps}, unfinished)
+    yield from _missing_pipelines(visit.results, {gap.target.eye for gap in gaps})
+    yield from _waiting_images(visit, waiting)
     yield from _unknown_modalities(visit.results, {gap.target.eye for gap in gaps})
     for comparison in (each for each in comparisons if each.obstacle and not each.is_of_unplaced_image):
         what = f"{comparison.eye} cannot be compared with an earlier image" if comparison.eye else None
@@ -232,16 +241,20 @@ def _untested_rules(results: Sequence[Result], settings: ClinicSettings) -> Iter
                 yield Remark(f"{eye} has no value for the flag '{rule.label}'", Tier.INCOMPLETE)
 
 
-def _missing_pipelines(
-    results: Sequence[Result], unmeasured_eyes: Collection[str | None], unfinished: Collection[int]
-) -> Iterator[Remark]:
+def _missing_pipelines(results: Sequence[Result], unmeasured_eyes: Collection[str | None]) -> Iterator[Remark]:
     """A second pipeline may have flag rules of its own, so the lack of its result is worth a remark too."""
     measured = {(result.eye, result.pipeline) for result in results if result.measured}
     for result in (each for each in results if each.eye and each.eye not in unmeasured_eyes):
         if (result.eye, result.pipeline) not in measured and result.refusal_cause != "modality":
             yield Remark(f"{result.eye} has no result under the pipeline {result.pipeline}", Tier.INCOMPLETE)
-        if result.capture.id in unfinished:
-            yield Remark(f"an image of {result.eye} still waits for a pipeline", Tier.INCOMPLETE)
+
+
+def _waiting_images(visit: Visit, waiting: Sequence[WaitingImage]) -> Iterator[Remark]:
+    """An image joins its visit only with its first result. Until then, its day shows where it is likely to belong."""
+    members = {result.capture.id for result in visit.results}
+    for image in (each for each in waiting if each.day == visit.day or each.capture_id in members):
+        of_eye = f" of {image.eye}" if image.eye else ""
+        yield Remark(f"an image{of_eye} still waits for a pipeline", Tier.INCOMPLETE)
 
 
 def _unknown_modalities(results: Sequence[Result], unmeasured_eyes: Collection[str | None]) -> Iterator[Remark]:

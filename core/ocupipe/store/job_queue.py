@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection
 
+from ocupipe.model.visits import WaitingImage
 from ocupipe.store.analyses import StoredOutcome
 from ocupipe.store.database import fetch, fetch_for, fetch_value, keys
 
@@ -151,6 +152,20 @@ def is_waited_for(connection: Connection, sha256: str) -> bool:
         WHERE c.sha256 = ? AND +o.status = 'pending' LIMIT 1
     """
     return bool(fetch(connection, sql, sha256))
+
+
+def waiting_images(connection: Connection, patients: Collection[str]) -> dict[str, list[WaitingImage]]:
+    """Return each patient's captures that wait for a pipeline other than a shadow pipeline."""
+    sql = """
+        SELECT patient, id, substr(coalesce(captured_at, arrived_local), 1, 10) AS day, eye FROM captures c
+        WHERE patient IN KEYS
+        AND EXISTS (SELECT 1 FROM outcomes o WHERE o.capture_id = c.id AND +o.status = 'pending' AND NOT o.shadow)
+        ORDER BY +id
+    """
+    waiting: dict[str, list[WaitingImage]] = {patient: [] for patient in patients}
+    for row in fetch_for(connection, sql, patients):
+        waiting[row.patient].append(WaitingImage(row.id, row.day, row.eye))
+    return waiting
 
 
 def known_files(connection: Connection, source_id: int, conditions: Mapping[str, Conditions]) -> dict[str, str]:

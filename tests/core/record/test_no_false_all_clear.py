@@ -40,6 +40,18 @@ def test_a_second_image_that_agrees_does_not_hide_one_that_a_comparison_flags(of
     assert office.rows(VISIT)[0][0] is None
 
 
+def test_a_visit_is_not_all_clear_while_one_of_its_images_waits_for_analysis(office):
+    office.drop_all({RIGHT: cup_file(1, 0.3), LEFT: cup_file(2, 0.3)})
+    office.arrive("0819_20250301_OS.png", cup_file(3, 0.3))
+    office.arrive("1_20260301_OD.png", cup_file(4, 0.3))
+    assert office.rows(VISIT) == [(None, None)]
+    office.arrive("0819_20260301_OD_2.png", cup_file(5, 0.3))
+    assert office.rows(VISIT) == [(None, "an image of OD still waits for a pipeline")]
+    assert not derived_faults(office.clinic.database, repair=False)
+    office.work()
+    assert office.rows("SELECT remarks FROM visits WHERE pictures = 3") == [(None,)]
+
+
 def test_flags_stay_when_the_new_pipeline_does_not_measure_their_quantity(office):
     office.drop_all({RIGHT: cup_file(1, 0.8), LEFT: cup_file(2, 0.3)})
     office.configure(pipelines={"quick": {"method": "constant"}})

@@ -29,6 +29,11 @@ SELECT DISTINCT r.capture_id, p.patient FROM signed_results r CROSS JOIN signatu
 CROSS JOIN visit_index v ON v.id = s.visit_id CROSS JOIN patient_index p ON p.id = v.patient_id
 WHERE r.capture_id IN KEYS
 """
+_WITH_VISIT_ON_THAT_DAY = """
+SELECT DISTINCT c.patient FROM captures c
+CROSS JOIN current_visits v ON v.patient = c.patient AND v.day = substr(coalesce(c.captured_at, c.arrived_local), 1, 10)
+WHERE c.id IN KEYS
+"""
 
 
 class _Filed(NamedTuple):
@@ -57,7 +62,7 @@ def refresh(connection: Connection, capture_ids: Iterable[int], former: Collecti
         return changed | changed_copies | refresh(connection, pixel_hashes, [*former, *before, *copies_before])
     identities |= of_copies
     patients, changed_results = derive_results(connection, identities, pixel_hashes, settings.catalogue)
-    patients |= {each.patient for each in (*former, *before) if each.patient}
+    patients |= {each.patient for each in (*former, *before, *after) if each.patient}
     unnamed = [capture_id for capture_id, identity in identities.items() if identity.patient is None]
     return changed | changed_results | derive_patients(connection, patients, unnamed, settings)
 
@@ -70,6 +75,9 @@ def refresh_patients(connection: Connection, patients: Collection[str]) -> set[o
 def derive_first_identities(connection: Connection, capture_ids: Collection[int]) -> set[int]:
     """For new captures that wait for analysis. Return those whose image is known, so that they affect others."""
     derive_identities(connection, capture_ids)
+    # A visit must say that one of its images waits, so that it is not taken to be all clear.
+    if patients := [row.patient for row in fetch_for(connection, _WITH_VISIT_ON_THAT_DAY, capture_ids)]:
+        refresh_patients(connection, patients)
     return {each.capture_id for each in _filed(connection, capture_ids) if each.pixel_hash}
 
 

@@ -20,6 +20,7 @@ from ocupipe.store.database import fetch_for
 from ocupipe.store.derived.lists import derive_lists
 from ocupipe.store.derived.placing import place_results
 from ocupipe.store.follow_ups import follow_ups_of_patients, open_follow_up, write_follow_up_statuses
+from ocupipe.store.job_queue import waiting_images
 from ocupipe.store.outbox import note_changed_visits
 from ocupipe.store.results import results_of_captures, results_of_patients, write_flags
 from ocupipe.store.visits import visits_by_patient, write_comparisons, write_statuses
@@ -31,7 +32,6 @@ UPDATE current_results SET {", ".join(f"{name} = ?" for name in _COLUMNS)}
 WHERE capture_id = ? AND pipeline = ? AND position = ?
 """
 _EARLIER_FINGERPRINTS = "SELECT capture_id, pipeline, fingerprint FROM earlier_fingerprints WHERE capture_id IN KEYS"
-_UNFINISHED = "SELECT capture_id FROM outcomes WHERE capture_id IN KEYS AND +status = 'pending' AND NOT shadow"
 
 
 def derive_patients(
@@ -53,9 +53,9 @@ def derive_patients(
     results = [result for group in groups.values() for result in group]
     captures = {*unnamed, *(result.capture.id for result in results)}
     visits = visits_by_patient(connection, patients, results)
-    unfinished = {row.capture_id for row in fetch_for(connection, _UNFINISHED, captures)}
+    waiting = waiting_images(connection, patients)
     statuses = [
-        status_of(visit, comparisons[patient], unfinished, settings)
+        status_of(visit, comparisons[patient], waiting[patient], settings)
         for patient in patients
         for visit in visits[patient]
     ]
