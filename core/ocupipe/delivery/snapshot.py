@@ -17,8 +17,8 @@ from ocupipe.model.messages import Figure, Filing, Reading, Signature, Unmeasure
 from ocupipe.model.patient_record import PatientRecord
 from ocupipe.model.people import Patient
 from ocupipe.model.results import CategoryObservation, Observation, Result
-from ocupipe.model.retakes import gaps_of
 from ocupipe.model.visits import Visit
+from ocupipe.reports.wording import unmeasured_eyes
 from ocupipe.store import Transaction
 from ocupipe.store.claims import claims_in_force
 from ocupipe.store.patients import contradicting_headers, load_record
@@ -99,16 +99,8 @@ class Snapshot:
 
     @cached_property
     def unmeasured(self) -> tuple[UnmeasuredEye, ...]:
-        found = []
-        for gap in gaps_of(
-            [each for each in self.visit.results if each.eye and not each.conflict], self.record.settings
-        ):
-            reason = "No image was taken."
-            if gap.result:
-                flags = f" Flagged for review: {', '.join(gap.result.flag_labels)}." if gap.result.flagged else ""
-                reason = f"{gap.result.reason}{flags}"
-            found.append(UnmeasuredEye(gap.target.eye or "", gap.modality, reason))
-        return tuple(found)
+        certain = [each for each in self.visit.results if each.eye and not each.conflict]
+        return unmeasured_eyes(certain, self.record.settings)
 
     @cached_property
     def sent_results(self) -> tuple[SentResult, ...]:

@@ -16,7 +16,7 @@ from ocupipe.model.comparisons import (
     tested_difference,
 )
 from ocupipe.model.flags import FlagRule
-from ocupipe.model.quantities import with_millimetres
+from ocupipe.model.quantities import px_name, with_millimetres
 from ocupipe.model.results import IDENTITY_IN_CONFLICT, Analysis, Flag, Result, ResultKey
 
 NO_LONGER_MEASURED = "an image can no longer be measured"
@@ -91,10 +91,18 @@ def eye_image(result: Result, settings: ClinicSettings, analyses: Sequence[Analy
     )
 
 
-def obstacle_to_change(before: Result, after: Result, settings: ClinicSettings) -> str | None:
-    """Return why the difference between the values shown for two visits is not a change, or None if it is one."""
+def obstacle_to_change(
+    before: Result, after: Result, settings: ClinicSettings, quantity: str | None = None
+) -> str | None:
+    """Return why the difference between the values shown for two visits is not a change, or None if it is one.
+
+    Without a `quantity`, it is enough that some of the values can be compared.
+    """
     earlier, later = eye_image(before, settings), eye_image(after, settings)
-    comparable = before.fingerprint == after.fingerprint or earlier.drawn_by_hand or later.drawn_by_hand
+    drawn_by_hand = {*earlier.drawn_by_hand, *later.drawn_by_hand}
+    if quantity:
+        drawn_by_hand &= {quantity, px_name(quantity)}
+    comparable = before.fingerprint == after.fingerprint or drawn_by_hand
     return obstacle_between(earlier, later, over_time=True) or (None if comparable else ANOTHER_FINGERPRINT)
 
 

@@ -58,13 +58,19 @@ def pixels_of(result: Result, files: FileStore) -> Array:
         raise UsageError("the store has lost this video's frame; `ocupipe verify` can draw it again") from None
 
 
+def drawing(result: Result, name: str, files: FileStore) -> Image.Image | None:
+    """Return a result's `overlay` or `plot`, or None if it has none or the store has no valid copy."""
+    stored = result.analysis.artifacts.get(name) if result.analysis else None
+    content = files.read(stored) if stored else None
+    return Image.open(io.BytesIO(content)) if content else None
+
+
 def close_up(result: Result, files: FileStore) -> Image.Image | None:
     """Return the square half of a result's overlay that shows the outlines."""
-    if (file := artifact_file(result, "overlay", files)) is None:
+    if (overlay := drawing(result, "overlay", files)) is None:
         return None
-    with Image.open(file) as overlay:
-        side = overlay.width // 2
-        return overlay.crop((side, 0, 2 * side, side))
+    side = overlay.width // 2
+    return overlay.crop((side, 0, 2 * side, side))
 
 
 def without_side_margins(pixels: Array) -> Array:

@@ -19,7 +19,7 @@ from ocupipe.model.patient_record import PatientRecord
 from ocupipe.model.results import Result
 from ocupipe.model.visits import Visit
 from ocupipe.reports.figures import INTERVAL_NOTE, FigureText, figures_of, has_interval
-from ocupipe.reports.images import artifact_file, close_up, small_jpeg, whole_image
+from ocupipe.reports.images import close_up, drawing, small_jpeg, whole_image
 from ocupipe.reports.side_by_side import SideBySide
 from ocupipe.reports.trends import trends_of
 from ocupipe.reports.unicode_pdf import UnicodePdf
@@ -89,13 +89,13 @@ class _Document:
             return
         examinations = examinations_of(page.results, self._settings)
         examined = [result for examination in examinations for result in examination.eyes.values()]
-        plots = [result for result in examined if artifact_file(result, "plot", self._files)]
+        plots = [(result, plot) for result in examined if (plot := drawing(result, "plot", self._files))]
         captures = {result.capture.id for result in page.results}
         self._bytes_per_image = image_bytes // (len(captures) + len(examined) + len(plots))
         for examination in examinations:
             self._examination(examination, is_signed=page.is_signed)
-        for result in plots:
-            self._trace(result)
+        for result, plot in plots:
+            self._trace(result, plot)
         for result in (each for each in page.results if each not in examined):
             self._further_image(result, is_signed=page.is_signed)
         self._notes(page.results)
@@ -146,8 +146,7 @@ class _Document:
         y = self._write(patient.name or f"Patient ID {patient.id}", _LEFT, top, 125, _Style(14, bold=True))
         if details:
             y = self._write("    ".join(details), _LEFT, y, 125, _Style(10))
-        is_day = len(self._title) == len("2026-03-01")
-        self._write(f"Visit {self._title}" if is_day else self._title, 140, top + 1, 56, _Style(10, True, align="R"))
+        self._write(self._title, 140, top + 1, 56, _Style(10, True, align="R"))
         self._y = y + 2
         self._rule()
         self._write(f"{DISCLAIMER} A flag asks for review, and is not a diagnosis.", _LEFT, 286, 135, _NOTE)
@@ -223,12 +222,10 @@ class _Document:
         value_style = style._replace(bold=True, align="R")
         return max(label_end, self._write(figure.text, x + width - of_value, y, of_value, value_style))
 
-    def _trace(self, result: Result) -> None:
-        if file := artifact_file(result, "plot", self._files):
-            self._make_room(_PLOT_HEIGHT + 6)
-            self._paragraph(EYE_NAMES[result.eye or ""], _Style(9, bold=True))
-            with Image.open(file) as plot:
-                self._y = self._image(plot, _LEFT, self._y, _WIDTH, _PLOT_HEIGHT) + 2
+    def _trace(self, result: Result, plot: Image.Image) -> None:
+        self._make_room(_PLOT_HEIGHT + 6)
+        self._paragraph(EYE_NAMES[result.eye or ""], _Style(9, bold=True))
+        self._y = self._image(plot, _LEFT, self._y, _WIDTH, _PLOT_HEIGHT) + 2
 
     def _further_image(self, result: Result, *, is_signed: bool) -> None:
         """A second image of an eye, an image of an unknown eye, or another pipeline's refusal."""

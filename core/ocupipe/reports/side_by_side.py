@@ -21,7 +21,7 @@ class ChangeRow(NamedTuple):
     before: str
     after: str
     change: str
-    """Empty for a category, for a missing value, and if the two results cannot be compared."""
+    """Empty for a category, for a missing value, and if the two values cannot be compared."""
 
 
 @dataclass(frozen=True)
@@ -91,16 +91,17 @@ def _results_by_day(
 
 def _eye_change(examination: _Examination, before: Result, after: Result, settings: ClinicSettings) -> EyeChange:
     catalogue = settings.catalogue
-    obstacle = obstacle_to_change(before, after, settings)
     rows = []
     for name, label, text in figures_of(after, catalogue):
         old, new = before.values.get(name), after.values.get(name)
         is_in_both = name in before.values and (old is not None or new is not None)
         if is_in_both or name in before.categories:
-            change = "" if obstacle else _change_text(catalogue.quantity(name), old, new)
+            is_comparable = obstacle_to_change(before, after, settings, name) is None
+            change = _change_text(catalogue.quantity(name), old, new) if is_comparable else ""
             rows.append(ChangeRow(label, figure_text(before, name, catalogue), text, change))
     modality = catalogue.subject(examination.modality).label.lower()
-    return EyeChange(f"{EYE_NAMES[examination.eye]}: {modality} ({after.pipeline})", before, after, rows, obstacle)
+    title = f"{EYE_NAMES[examination.eye]}: {modality} ({after.pipeline})"
+    return EyeChange(title, before, after, rows, obstacle_to_change(before, after, settings))
 
 
 def _change_text(quantity: Quantity, old: float | None, new: float | None) -> str:

@@ -21,6 +21,7 @@ from ocupipe.reports.wording import (
     findings_in_words,
     follow_up_in_words,
     local_day,
+    unmeasured_eyes,
 )
 
 
@@ -35,11 +36,12 @@ class Statement(NamedTuple):
 @dataclass(frozen=True)
 class VisitPage:
     title: str
-    """The day, or what stands for it."""
+    """Such as `Visit 2026-03-01`."""
     headline: str
     """The decision, or why there is none."""
     caution: str = ""
     is_signed: bool = False
+    """Whether a signature covers all of the results."""
     needs_attention: bool = False
     statements: Sequence[Statement] = ()
     results: Sequence[Result] = ()
@@ -64,7 +66,7 @@ def pages_of_patient(record: PatientRecord) -> list[VisitPage]:
         headline = "This image is in no visit, because its capture time is unknown"
         statements = [_flags(results), *([] if pages else [_follow_ups(record)])]
         pages.append(VisitPage(f"Undated, arrived {results[0].day}", headline, statements=statements, results=results))
-    pages = pages or [VisitPage("None", "No image is certainly of this patient")]
+    pages = pages or [VisitPage("No visit", "No image is certainly of this patient")]
     disputed = dict.fromkeys(
         f"Capture {each.capture.id} ({each.day}) is left out, because its sources disagree on whose image it is."
         for each in record.disputed
@@ -75,8 +77,9 @@ def pages_of_patient(record: PatientRecord) -> list[VisitPage]:
 
 def page_of_report(report: Report, record: PatientRecord, visit: Visit) -> VisitPage:
     """`visit` has only the results that the report holds."""
+    title = f"Visit {report.day}"
     if report.standing == "withdrawn":
-        return VisitPage(report.day, "This report is withdrawn", report.caution, needs_attention=True)
+        return VisitPage(title, "This report is withdrawn", report.caution, needs_attention=True)
     signature, status = report.signature, record.statuses.get(visit.id)
     statements = [
         *_signature(signature),
@@ -84,9 +87,7 @@ def page_of_report(report: Report, record: PatientRecord, visit: Visit) -> Visit
         *_assessment(record, visit, status, report.unmeasured, is_complete=not report.under_review),
     ]
     headline = f"Decision: {signature.decision}" if signature else "Not signed yet"
-    return VisitPage(
-        report.day, headline, report.caution, signature is not None, _refers(visit), statements, visit.results
-    )
+    return VisitPage(title, headline, report.caution, signature is not None, _refers(visit), statements, visit.results)
 
 
 def examinations_of(results: Sequence[Result], settings: ClinicSettings) -> list[Examination]:
@@ -116,11 +117,6 @@ def examinations_of(results: Sequence[Result], settings: ClinicSettings) -> list
 def _visit_page(record: PatientRecord, visit: Visit, *, is_latest: bool) -> VisitPage:
     status, decision = record.statuses.get(visit.id), visit.decision
     grading = decision.grading
-    unmeasured = [
-        UnmeasuredEye(gap.target.eye, gap.target.modality, (gap.result and gap.result.reason) or "No image was taken.")
-        for gap in gaps_of(visit.results, record.settings)
-        if gap.target.eye
-    ]
     signature, caution = None, ""
     headline = decision_in_words(status) if status else "Not signed yet"
     if grading:
@@ -134,9 +130,10 @@ def _visit_page(record: PatientRecord, visit: Visit, *, is_latest: bool) -> Visi
     statements = [
         *_signature(signature),
         *([_follow_ups(record)] if is_latest else []),
-        *_assessment(record, visit, status, unmeasured),
+        *_assessment(record, visit, status, unmeasured_eyes(visit.results, record.settings)),
     ]
-    return VisitPage(visit.day, headline, caution, grading is not None, _refers(visit), statements, visit.results)
+    is_signed = grading is not None and not visit.changes
+    return VisitPage(f"Visit {visit.day}", headline, caution, is_signed, _refers(visit), statements, visit.results)
 
 
 def _refers(visit: Visit) -> bool:

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from datetime import date, datetime
 from typing import Literal, NamedTuple
 
 from ocupipe.model.catalogue import QuantityCatalogue
+from ocupipe.model.clinic_settings import ClinicSettings
 from ocupipe.model.follow_ups import FollowUp
 from ocupipe.model.identity import EYE_NAMES
-from ocupipe.model.messages import GraderFinding
+from ocupipe.model.messages import GraderFinding, UnmeasuredEye
 from ocupipe.model.patient_record import PatientRecord
 from ocupipe.model.people import Patient
 from ocupipe.model.results import Result
+from ocupipe.model.retakes import gaps_of
 from ocupipe.model.visits import VisitStatus
 
 _AWAITED = {"second reading": "a second reading", "arbitration": "a third grader, because two readings differ"}
@@ -52,6 +54,19 @@ def comparison_remarks(record: PatientRecord) -> list[ComparisonRemark]:
             # The comparisons are in order of size, so the largest rise is kept.
             remarks[each.day, each.eye, each.quantity, each.pipeline] = ComparisonRemark(each.day, "rise", sentence)
     return list(remarks.values())
+
+
+def unmeasured_eyes(results: Sequence[Result], settings: ClinicSettings) -> tuple[UnmeasuredEye, ...]:
+    """Return each eye and modality of a visit that has no measurement, with the reason."""
+    found = []
+    for gap in gaps_of(results, settings):
+        reason = "No image was taken."
+        if gap.result:
+            flags = f" Flagged for review: {', '.join(gap.result.flag_labels)}." if gap.result.flagged else ""
+            reason = f"{gap.result.reason}{flags}"
+        if gap.target.eye:
+            found.append(UnmeasuredEye(gap.target.eye, gap.modality, reason))
+    return tuple(found)
 
 
 def review_in_words(result: Result) -> str:

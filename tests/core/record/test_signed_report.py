@@ -12,8 +12,9 @@ from ocupipe.clinic.register import import_patients
 from ocupipe.clinic.reporting import patient_report
 from ocupipe.model.messages import SCOPE, GraderFinding
 from ocupipe.model.people import Actor
+from ocupipe.reports.side_by_side import side_by_side
 from support.bench import DAY, Bench
-from support.images import cup_file, cup_pixels, encoded
+from support.images import HALF, cup_file, cup_pixels, encoded
 
 
 def grainy_photograph(serial, vcdr):
@@ -51,6 +52,36 @@ def test_the_decision_and_findings_come_first_and_two_eyes_stay_under_600_kb(ben
         sum(image.image.width / image.image.height == pytest.approx(1.3, abs=0.01) for image in latest[0].images) == 2
     )
     assert len(pdf) < 600_000
+
+
+def report_text(bench):
+    pdf = patient_report(bench.clinic, bench.clinic.record_of("0819"), Actor("the test"))
+    return " ".join(" ".join(page.extract_text() for page in PdfReader(io.BytesIO(pdf)).pages).split())
+
+
+def test_a_damaged_overlay_does_not_stop_the_report(bench):
+    bench.drop("0819_20260301_OD.png", cup_file(1, 0.7))
+    (bench.clinic.files.root / bench.result("OD.png").analysis.artifacts["overlay"]).write_bytes(b"damaged")
+    assert "Vertical cup/disc 0.70" in report_text(bench)
+
+
+def test_a_reopened_visit_says_that_its_new_image_was_not_reviewed(bench):
+    bench.drop("0819_20260301_OD.png", cup_file(1, 0.4))
+    bench.sign()
+    bench.drop("0819_20260301_OS.png", cup_file(2, 0.4))
+    assert "Not reviewed" in report_text(bench)
+
+
+def test_a_graders_outlines_make_only_their_own_figures_comparable_across_fingerprints(bench):
+    bench.drop("0819_20250301_OD.png", cup_file(1, 0.4))
+    bench.configure(pipelines={"quick": {"method": "probe", "offset": 1}})
+    bench.drop("0819_20260301_OD.png", cup_file(2, 0.4))
+    bench.review("correct", "20260301_OD.png", HALF)
+    with bench.clinic.writing() as transaction:
+        transaction.exec_driver_sql("INSERT INTO measurements SELECT id, 'swelling_score', id, NULL FROM analyses")
+    (eye,) = side_by_side(bench.clinic.record_of("0819")).eyes
+    changes = {row.label: row.change for row in eye.rows}
+    assert (changes["Vertical cup/disc"], changes["Disc swelling score"]) == ("+0.10", "")
 
 
 @pytest.mark.parametrize("has_image", [True, False])
