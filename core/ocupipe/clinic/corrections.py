@@ -24,7 +24,7 @@ from ocupipe.plugin.pipelines import PipelineCatalogue
 from ocupipe.plugin.subject import Structure, Subject, measured
 from ocupipe.reports.images import pixels_of, stored_finding
 from ocupipe.store.analyses import setup_under
-from ocupipe.store.corrections import modality_of_neighbours
+from ocupipe.store.results import modality_of_neighbours
 
 _MOST_SPILL = 0.06
 _MOST_POINTS = 2000

@@ -181,9 +181,8 @@ class Ingest:
                 file = Arrival(
                     place.path,
                     place.signature,
-                    "",
-                    instance.content,
-                    sha256,
+                    content=instance.content,
+                    sha256=sha256,
                     content_claims=claims,
                     priority=time.time(),
                 )
@@ -236,11 +235,8 @@ class Ingest:
         camera, earlier = self.cameras[source_id], job_queue.outcomes_of(transaction, capture_id)
         waits = False
         for name in dict.fromkeys(camera.pipeline + camera.shadow):
-            conditions, shadow, outcome = (
-                self._conditions(name, source_id),
-                name not in camera.pipeline,
-                earlier.get(name),
-            )
+            conditions, outcome = self._conditions(name, source_id), earlier.get(name)
+            shadow = name not in camera.pipeline
             if refusal:
                 refused = StoredOutcome(None, refusal.status, refusal.reason)
                 job_queue.set_outcome(transaction, capture_id, name, refused, conditions, shadow=shadow)

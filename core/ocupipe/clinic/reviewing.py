@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any, Literal
 
 from ocupipe.clinic.session import Clinic
@@ -20,8 +21,7 @@ from ocupipe.model.reviews import Review, ReviewAction, correction_that_made, in
 from ocupipe.store import Transaction, reviews
 from ocupipe.store.analyses import add_correction, load_analyses
 from ocupipe.store.audit import add_entries
-from ocupipe.store.claims import add_claims
-from ocupipe.store.corrections import given_scales
+from ocupipe.store.claims import add_claims, given_scales
 from ocupipe.store.database import now
 from ocupipe.store.derived import is_deriving, refresh
 from ocupipe.store.patients import load_record
@@ -259,9 +259,5 @@ def _compete(one: Result, other: Result) -> bool:
     """Whether both are measured images of one eye in one visit, under one pipeline."""
     if not (one.measured and other.measured and one.counts and one.visit_id and one.eye):
         return False
-    return (one.visit_id, one.pipeline, one.modality, one.eye) == (
-        other.visit_id,
-        other.pipeline,
-        other.modality,
-        other.eye,
-    )
+    examination = attrgetter("visit_id", "pipeline", "modality", "eye")
+    return bool(examination(one) == examination(other))

@@ -153,13 +153,9 @@ class Snapshot:
 
 
 def _is_unchanged(result: Result, signed: SignedResult | None) -> bool:
-    if signed is None:
+    if signed is None or signed.eye != result.eye:
         return False
-    return (signed.eye, signed.analysis_id, signed.mm_per_pixel) == (
-        result.eye,
-        result.analysis_id,
-        result.mm_per_pixel,
-    )
+    return signed.analysis_id == result.analysis_id and signed.mm_per_pixel == result.mm_per_pixel
 
 
 def _sent_result(result: Result) -> SentResult:

@@ -31,7 +31,7 @@ _OF_THE_IMAGE: dict[str, type] = {
     **dict.fromkeys(("visit_state", "decision", "decision_note", "findings", "signed_by", "signed_at"), str),
 }
 """In a wide table, these have one column, and not one for each pipeline."""
-_EVERY_NTH_PERSON_TESTS = 5
+_PATIENTS_PER_TEST_PATIENT = 5
 
 
 @dataclass(frozen=True)
@@ -111,7 +111,7 @@ def write_labelled(
             names = f"images/{len(done):06}.png", f"masks/{len(done):06}.png"
             for name, content in zip(names, _upright_pngs(result, files, setup_under(result.fingerprint)), strict=True):
                 write_private(folder / name, content)
-            table.writerow([*names, "train" if person % _EVERY_NTH_PERSON_TESTS else "test", person, result.eye])
+            table.writerow([*names, "train" if person % _PATIENTS_PER_TEST_PATIENT else "test", person, result.eye])
     (folder / "labels.csv").chmod(0o600)
     if not done:
         raise UsageError("no accepted or corrected result passes the filters; review some with `ocupipe serve`")

@@ -29,7 +29,8 @@ class UnicodePdf(FPDF):
     ) -> float:
         """Write wrapped text, and return the height at which it ends."""
         text = "".join(c if c.isprintable() or c in "\u200c\u200d" else ascii(c)[1:-1] for c in text)
-        self._find_fonts({c for c in text if ord(c) not in self._drawable} - self.without_font)
+        if wanted := {c for c in text if ord(c) not in self._drawable} - self.without_font:
+            self._find_fonts(wanted)
         text += "".join(f" U+{ord(c):04X}" for c in text if c in self.without_font)
         self.set_font("text", style, size)
         self.set_xy(x, y)
@@ -43,10 +44,10 @@ class UnicodePdf(FPDF):
 
     def _find_fonts(self, wanted: set[str]) -> None:
         # The last of them has a placeholder for every character, which keeps the text there to be copied.
-        installed = sorted(font_manager.findSystemFonts(), key=_plainness) if wanted else []
+        installed = sorted(font_manager.findSystemFonts(), key=_plainness)
         for file in [*map(Path, installed), *_BUNDLED.glob("LastResort*.ttf")]:
             with suppress(Exception):  # a font that cannot be read or embedded is passed over
-                offered = ft2font.FT2Font(str(file)).get_charmap() if wanted else {}
+                offered = ft2font.FT2Font(str(file)).get_charmap()
                 if found := {c for c in wanted if ord(c) in offered}:
                     self.add_font(name := f"fallback{len(self._fallbacks)}", "", file)
                     self._fallbacks.append(name)
@@ -55,6 +56,8 @@ class UnicodePdf(FPDF):
                         break
                     self._drawable.update(offered)
                     wanted -= found
+            if not wanted:
+                return
         self.without_font |= wanted
 
 

@@ -10,7 +10,7 @@ from sqlalchemy import Connection
 
 from ocupipe.model.audit import IN_A_LIST, AuditAction, AuditEntry, AuditFilter, Concerning
 from ocupipe.model.people import Actor, folded
-from ocupipe.store.database import fetch, keys, now
+from ocupipe.store.database import execute_many, fetch, keys, now
 
 # A read is entered in a later transaction, and must not bring back the ID of a patient who was erased in between.
 _ADD = """
@@ -43,8 +43,7 @@ def add_entries(
     """`what` must hold no patient data, because it remains after the patient is erased."""
     entry = now(), actor.name, actor.account_id, actor.address, action, what
     subjects = dict.fromkeys([Concerning()] if concerning is None else concerning)
-    if rows := [(*entry, each.patient, each.visit_day, each.capture_id) for each in subjects]:
-        connection.exec_driver_sql(_ADD, rows)
+    execute_many(connection, _ADD, [(*entry, each.patient, each.visit_day, each.capture_id) for each in subjects])
 
 
 def find_entries(

@@ -7,9 +7,8 @@ import time
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
-from typing import Any
 
-from sqlalchemy import Connection, exists, select, update
+from sqlalchemy import Connection
 
 from ocupipe.engine.outcome import Outcome
 from ocupipe.errors import Skipped
@@ -20,7 +19,6 @@ from ocupipe.store.database import Row, fetch, fetch_value, insert_row, now
 from ocupipe.store.derived import remove_captures
 from ocupipe.store.erased_files import ERASED, ban_on
 from ocupipe.store.file_store import StagedFile
-from ocupipe.store.schema.images import captures, outcomes, reviews
 from ocupipe.store.sidecars import pair_sidecar
 
 NOT_AN_IMAGE = ("rejected", "skipped")
@@ -107,11 +105,11 @@ def _record_file(
         set_content_claims(connection, previous.id, file.content_claims)
         return previous.id, False, file
     if previous:
-        replaced = _completes(file, previous) or connection.scalar(select(_is_not_an_image(previous.id)))
-        if replaced and not connection.scalar(select(exists().where(reviews.c.capture_id == previous.id))):
+        replaced = _completes(file, previous) or _has_outcome(connection, previous.id, NOT_AN_IMAGE)
+        if replaced and not fetch(connection, "SELECT 1 FROM reviews WHERE capture_id = ?", previous.id):
             remove_captures(connection, [previous.id])
         else:
-            connection.execute(_mark_absent(previous.id))
+            _mark_absent(connection, previous.id)
     patients = [claim.value for claim in file.name_claims if claim.field == "patient" and claim.value]
     ban = ban_on(connection, file.path, file.sha256, patients)
     if ban == "wholly":
@@ -185,31 +183,29 @@ def _completes(file: Arrival, capture: Row) -> bool:
     return file.content is not None and hashlib.sha256(start).hexdigest() == capture.written_sha256
 
 
-def _is_not_an_image(capture_id: int) -> Any:
-    return exists().where(outcomes.c.capture_id == capture_id, outcomes.c.status.in_(NOT_AN_IMAGE))
+def _has_outcome(connection: Connection, capture_id: int, statuses: Collection[str]) -> bool:
+    rows = fetch(connection, "SELECT status FROM outcomes WHERE capture_id = ?", capture_id)
+    return any(row.status in statuses for row in rows)
 
 
-def _mark_absent(capture_id: int) -> Any:
-    return update(captures).where(captures.c.id == capture_id).values(signature=None)
+def _mark_absent(connection: Connection, capture_id: int) -> None:
+    fetch(connection, "UPDATE captures SET signature = NULL WHERE id = ?", capture_id)
 
 
 def record_departure(connection: Connection, source_id: int, path: str) -> None:
     """Record that a file has gone. Its capture stays, unless the file was skipped without being read."""
     if capture := _first(fetch(connection, _AT_PATH, source_id, path)):
-        skipped = exists().where(outcomes.c.capture_id == capture.id, outcomes.c.status == "skipped")
-        if capture.sha256 is None and connection.scalar(select(skipped)):
+        if capture.sha256 is None and _has_outcome(connection, capture.id, ["skipped"]):
             remove_captures(connection, [capture.id])
         else:
-            connection.execute(_mark_absent(capture.id))
+            _mark_absent(connection, capture.id)
 
 
 def drop_if_overwritten(connection: Connection, capture_id: int) -> None:
     """Remove the capture of a file that proved not to be an image, if another file has been written over it."""
-    later = captures.alias()
-    overwritten = exists().where(
-        later.c.source_id == captures.c.source_id,
-        later.c.path == captures.c.path,
-        (later.c.id > captures.c.id) | later.c.signature.is_not(None),
-    )
-    replaced = select(captures.c.id).where(captures.c.id == capture_id, captures.c.signature.is_(None), overwritten)
-    remove_captures(connection, connection.scalars(replaced).all())
+    sql = """
+        SELECT 1 FROM captures c JOIN captures other ON other.source_id = c.source_id AND other.path = c.path
+        WHERE c.id = ? AND c.signature IS NULL AND (other.id > c.id OR other.signature IS NOT NULL) LIMIT 1
+    """
+    if fetch(connection, sql, capture_id):
+        remove_captures(connection, [capture_id])

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from datetime import date
 
 from sqlalchemy import Connection
 
-from ocupipe.model.identity import AMBIGUITY, EARLIER_NAME, EXIF, HEADER, NAME, PERSON_FIELDS, Claim
+from ocupipe.model.identity import AMBIGUITY, EARLIER_NAME, EXIF, HEADER, NAME, PERSON_FIELDS, Claim, reconcile
 from ocupipe.store.database import execute_many, fetch, fetch_for, keys
 from ocupipe.store.settings import keyed_hash
 
@@ -43,8 +44,7 @@ def add_claims(
         (capture_id, claim.field, stored_value(connection, claim), claim.origin, claim.position, path, naming, review)
         for claim in claims
     ]
-    if rows:
-        execute_many(connection, _INSERT, rows)
+    execute_many(connection, _INSERT, rows)
 
 
 def stored_value(connection: Connection, claim: Claim) -> str | None:
@@ -81,6 +81,15 @@ def claims_in_force(connection: Connection, capture_ids: Iterable[int]) -> dict[
         elif row.field == "eye":
             claims[row.capture_id].append(Claim(row.field, row.value, EARLIER_NAME))
     return claims
+
+
+def given_scales(connection: Connection, capture_id: int) -> tuple[float | None, float | None]:
+    """Return the millimetres per pixel that a capture's source gives, and those that its claims give."""
+    sql = "SELECT s.mm_per_pixel, c.arrived_local FROM captures c JOIN sources s ON s.id = c.source_id WHERE c.id = ?"
+    for row in fetch(connection, sql, capture_id):
+        claims = claims_in_force(connection, [capture_id])[capture_id]
+        return row.mm_per_pixel, reconcile(claims, date.fromisoformat(row.arrived_local[:10])).mm_per_pixel
+    return None, None
 
 
 def person_claims(connection: Connection, capture_ids: Iterable[int]) -> dict[int, dict[str, list[str]]]:

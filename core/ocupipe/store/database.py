@@ -6,7 +6,7 @@ import json
 import os
 import sqlite3
 from collections import namedtuple
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from functools import cache
@@ -65,10 +65,11 @@ def fetch(connection: Connection, sql: str, *parameters: object) -> list[Row]:
         raise exc.DBAPIError.instance(None, None, error, sqlite3.Error) from error
 
 
-def execute_many(connection: Connection, sql: str, rows: Sequence[Sequence[object]]) -> None:
+def execute_many(connection: Connection, sql: str, rows: Collection[Sequence[object]]) -> None:
     """Run a statement once for each row of parameters."""
     try:
-        connection.connection.cursor().executemany(sql, rows)
+        if rows:
+            connection.connection.cursor().executemany(sql, list(rows))
     except sqlite3.Error as error:
         raise exc.DBAPIError.instance(None, None, error, sqlite3.Error) from error
 
@@ -99,6 +100,14 @@ def keys(values: Iterable[object]) -> str:
 def _row_maker(columns: tuple[tuple[Any, ...], ...]) -> Callable[[Iterable[Any]], Row]:
     row_type: Any = namedtuple("row_type", [name for name, *_ in columns], rename=True)  # type: ignore[misc]
     return row_type._make
+
+
+def run_migrations(connection: Connection, revision: str) -> None:
+    from alembic import command, config
+
+    settings = config.Config(attributes={"connection": connection})
+    settings.set_main_option("script_location", "ocupipe.store:migrations")
+    command.upgrade(settings, revision)
 
 
 class Database:
@@ -182,7 +191,7 @@ class Database:
         return connection.exec_driver_sql("SELECT version_num FROM alembic_version").scalar() if tables else None
 
     def _upgrade(self, then: Callable[[Connection, str | None], None]) -> None:
-        from alembic import command, config, util
+        from alembic import util
 
         try:
             with self.sole_writer(), self._engine.connect() as connection:
@@ -193,9 +202,7 @@ class Database:
                 former = self._revision(connection)
                 if former == REVISION:  # another process was first
                     return
-                settings = config.Config(attributes={"connection": connection})
-                settings.set_main_option("script_location", "ocupipe.store:migrations")
-                command.upgrade(settings, "head")
+                run_migrations(connection, "head")
                 then(connection, former)
                 connection.commit()
         except util.CommandError:

@@ -10,14 +10,13 @@ from sqlalchemy import Connection
 
 from ocupipe.model.deliveries import (
     Delivery,
-    DeliveryKind,
     DeliveryState,
     OutboxItem,
     OutputSummary,
     ReportContents,
     ReportVersion,
 )
-from ocupipe.store.database import Row, fetch, fetch_for, keys, now
+from ocupipe.store.database import Row, fetch, fetch_for, insert_row, keys, now
 
 # A time far ahead counts as due too, because the clock may have been put back.
 _DUE = """
@@ -98,24 +97,17 @@ def add_version(
     problem: str | None,
 ) -> None:
     """Queue a report or a withdrawal. With a `problem` it is stored as failed, for a person to decide on."""
-    sql = """
-        INSERT INTO deliveries (output_id, outbox_id, kind, identifier, contents, state, problem, made_at)
-        VALUES (?, ?, ?, ?, ?, ?, ?, ?)
-    """
-    kind: DeliveryKind = "withdrawal" if contents.status == "withdrawn" else "report"
-    as_json = _contents_adapter().dump_json(contents).decode()
-    fetch(
-        connection,
-        sql,
-        output_id,
-        outbox_id,
-        kind,
-        identifier,
-        as_json,
-        "failed" if problem else "waiting",
-        problem,
-        now(),
-    )
+    row = {
+        "output_id": output_id,
+        "outbox_id": outbox_id,
+        "kind": "withdrawal" if contents.status == "withdrawn" else "report",
+        "identifier": identifier,
+        "contents": _contents_adapter().dump_json(contents).decode(),
+        "state": "failed" if problem else "waiting",
+        "problem": problem,
+        "made_at": now(),
+    }
+    insert_row(connection, "deliveries", row)
 
 
 def delete_delivery(connection: Connection, delivery_id: int) -> None:
@@ -149,14 +141,8 @@ def record_try(connection: Connection, ids: Collection[int], delivery: Delivery,
 
 
 def record_outage(connection: Connection, output_id: int, outages: int, due_at: float, problem: str | None) -> None:
-    fetch(
-        connection,
-        "UPDATE outputs SET outages = ?, due_at = ?, problem = ? WHERE id = ?",
-        outages,
-        due_at,
-        problem,
-        output_id,
-    )
+    sql = "UPDATE outputs SET outages = ?, due_at = ?, problem = ? WHERE id = ?"
+    fetch(connection, sql, outages, due_at, problem, output_id)
 
 
 def end_pauses(connection: Connection) -> None:

@@ -11,7 +11,7 @@ from sqlalchemy import Connection
 from ocupipe.model.follow_ups import Closure, FollowUp, FollowUpKey, FollowUpStatus
 from ocupipe.model.people import Actor
 from ocupipe.model.results import ResultKey
-from ocupipe.store.database import Row, fetch, fetch_for, fetch_value, now
+from ocupipe.store.database import Row, fetch, fetch_for, insert_row, now
 from ocupipe.store.rows import replace_rows
 from ocupipe.store.schema.visits import current_follow_ups
 from ocupipe.store.visits import ensure_patient
@@ -36,13 +36,9 @@ def follow_ups_with_ids(connection: Connection, ids: Iterable[int]) -> dict[int,
 
 
 def open_follow_up(connection: Connection, patient: str, key: FollowUpKey) -> FollowUp:
-    sql = """
-        INSERT INTO follow_up_index (patient_id, kind, day, eye, examination, opened_at) VALUES (?, ?, ?, ?, ?, ?)
-        RETURNING id
-    """
     opened_at = now()
-    follow_up_id = fetch_value(connection, sql, ensure_patient(connection, patient), *key, opened_at)
-    return FollowUp(follow_up_id, patient, key, opened_at, FollowUpStatus("open"))
+    row = {"patient_id": ensure_patient(connection, patient), **key._asdict(), "opened_at": opened_at}
+    return FollowUp(insert_row(connection, "follow_up_index", row), patient, key, opened_at, FollowUpStatus("open"))
 
 
 def write_follow_up_statuses(

@@ -16,12 +16,8 @@ class Heartbeat(NamedTuple):
 
 
 def record_heartbeat(connection: Connection, unread_files: int) -> None:
-    fetch(
-        connection,
-        "INSERT OR REPLACE INTO daemon (id, heartbeat_at, unread_files) VALUES (1, ?, ?)",
-        now(),
-        unread_files,
-    )
+    sql = "INSERT OR REPLACE INTO daemon (id, heartbeat_at, unread_files) VALUES (1, ?, ?)"
+    fetch(connection, sql, now(), unread_files)
 
 
 def last_heartbeat(connection: Connection) -> Heartbeat | None:
@@ -37,8 +33,5 @@ def count_outcomes(connection: Connection, most: int | None) -> dict[str, int]:
 
 
 def has_present_files(connection: Connection, source_id: int) -> bool:
-    return bool(
-        fetch_value(
-            connection, "SELECT 1 FROM captures WHERE source_id = ? AND signature IS NOT NULL LIMIT 1", source_id
-        )
-    )
+    sql = "SELECT 1 FROM captures WHERE source_id = ? AND signature IS NOT NULL LIMIT 1"
+    return bool(fetch(connection, sql, source_id))

@@ -100,11 +100,9 @@ def ready_entries(
 
 
 def entries_of_patient(connection: Connection, output_id: int, patient: str) -> list[OutboxEntry]:
-    sql = f"{_ENTRIES} WHERE x.output_id = ? AND x.visit_id IN (SELECT v.id FROM visit_index v JOIN patient_index p"
-    return [
-        OutboxEntry(*row)
-        for row in fetch(connection, f"{sql} ON p.id = v.patient_id WHERE p.patient = ?)", output_id, patient)
-    ]
+    visits = "SELECT v.id FROM visit_index v JOIN patient_index p ON p.id = v.patient_id WHERE p.patient = ?"
+    sql = f"{_ENTRIES} WHERE x.output_id = ? AND x.visit_id IN ({visits})"
+    return [OutboxEntry(*row) for row in fetch(connection, sql, output_id, patient)]
 
 
 def find_entry(connection: Connection, outbox_id: int | None) -> OutboxEntry | None:

@@ -6,6 +6,7 @@ import math
 import sqlite3
 from collections.abc import Iterator, Sequence
 from contextlib import closing
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from sqlalchemy import Connection
@@ -13,6 +14,8 @@ from sqlalchemy import Connection
 from ocupipe.config import Config
 from ocupipe.errors import UsageError, unknown
 from ocupipe.model.filters import Filters
+from ocupipe.model.identity import plain_text
+from ocupipe.store.claims import DISPUTED_CAPTURES
 from ocupipe.store.database import Database, fetch
 from ocupipe.store.filters import Condition, all_of, conditions_of
 
@@ -57,10 +60,13 @@ def list_rows(database: Database, config: Config, name: str, filters: Filters) -
         raise UsageError("the patients in this list have no visit, and so no day; leave out --since and --until")
     wanted = _LISTS[name]
     with database.reading() as connection:
-        conditions = conditions_of(connection, config, filters, with_disputed=False)
-        if wanted.of_captures and filters.patient is not None:
-            either = conditions[0], conditions_of(connection, config, Filters(patient=filters.patient))[0]
-            conditions[0] = Condition(f"({either[0].sql} OR {either[1].sql})", all_of(either).parameters)
+        conditions = conditions_of(connection, config, replace(filters, patient=None))
+    if filters.patient is not None:
+        patient = plain_text(filters.patient)
+        if wanted.of_captures:
+            conditions.append(Condition(f"(patient = ? OR capture_id IN ({DISPUTED_CAPTURES}))", (patient, patient)))
+        else:
+            conditions.append(Condition("patient = ?", (patient,)))
     where = all_of(conditions)
     if name != "cameras":
         return query_rows(

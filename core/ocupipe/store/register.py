@@ -10,7 +10,7 @@ from ocupipe.model.identity import PERSON_FIELDS
 from ocupipe.model.people import Patient
 from ocupipe.model.register import UNDATED, agreeing_claims, column_key, search_words
 from ocupipe.store.claims import stored_value
-from ocupipe.store.database import fetch, fetch_for, fetch_value, keys, now
+from ocupipe.store.database import execute_many, fetch, fetch_for, fetch_value, keys, now
 
 _UPSERT = """
 INSERT INTO patient_index (patient, name, birth_date, issuer, imported_at) VALUES (?1, ?2, ?3, ?4, ?5)
@@ -44,9 +44,7 @@ def store_patients(
     if not patients:
         return
     moment = now()
-    connection.exec_driver_sql(
-        _UPSERT, [(each.id, each.name, each.birth_date, each.issuer, moment) for each in patients]
-    )
+    execute_many(connection, _UPSERT, [(each.id, each.name, each.birth_date, each.issuer, moment) for each in patients])
     row_ids = dict(fetch_for(connection, "SELECT patient, id FROM patient_index WHERE patient IN KEYS", claims))
     rows: dict[str, list[tuple[object, ...]]] = {"patient_fields": [], "registered_claims": [], "patient_words": []}
     for patient in patients:
@@ -58,7 +56,7 @@ def store_patients(
     for table, new in rows.items():
         fetch_for(connection, f"DELETE FROM {table} WHERE patient_id IN KEYS", [row_ids[each.id] for each in patients])
         if new:
-            connection.exec_driver_sql(f"INSERT INTO {table} VALUES ({', '.join('?' * len(new[0]))})", sorted(new))
+            execute_many(connection, f"INSERT INTO {table} VALUES ({', '.join('?' * len(new[0]))})", sorted(new))
     make_register_views(connection)
 
 
@@ -80,8 +78,8 @@ def make_register_views(connection: Connection) -> None:
         """,
     }
     for name, sql in views.items():
-        connection.exec_driver_sql(f"DROP VIEW IF EXISTS {name}")
-        connection.exec_driver_sql(f"CREATE VIEW {name} AS {sql}")
+        fetch(connection, f"DROP VIEW IF EXISTS {name}")
+        fetch(connection, f"CREATE VIEW {name} AS {sql}")
 
 
 def patients_with_headers(connection: Connection, ids: Iterable[str]) -> list[str]:

@@ -13,7 +13,7 @@ from ocupipe.model.results import Analysis, Capture, Flag, Result, ResultKey, Se
 from ocupipe.model.reviews import Verdict
 from ocupipe.store.analyses import load_analyses
 from ocupipe.store.claims import DISPUTED_CAPTURES
-from ocupipe.store.database import Row, fetch, fetch_for, keys
+from ocupipe.store.database import Row, fetch, fetch_for
 from ocupipe.store.filters import Condition, all_of
 from ocupipe.store.rows import replace_rows
 from ocupipe.store.schema.images import flags
@@ -69,13 +69,14 @@ def find_results(connection: Connection, conditions: Iterable[Condition]) -> Ite
         yield list(results_with_keys(connection, {ResultKey(*row) for row in part}).values())
 
 
-def modalities_measured_nearby(connection: Connection, key: ResultKey) -> list[str]:
-    """Return what a result's pipeline measured in the captures that arrived just before and after it."""
+def modality_of_neighbours(connection: Connection, key: ResultKey) -> str | None:
+    """Return the modality that a pipeline found in the images before and after this one, if it was always the same."""
     sql = """
         SELECT DISTINCT subject FROM current_results
         WHERE capture_id BETWEEN ?1 - 100 AND ?1 + 100 AND pipeline = ?2 AND machine_status = 'measured'
     """
-    return [row.subject for row in fetch(connection, sql, key.capture_id, key.pipeline)]
+    rows = fetch(connection, sql, key.capture_id, key.pipeline)
+    return rows[0].subject if len(rows) == 1 else None
 
 
 def write_flags(connection: Connection, capture_ids: Collection[int], results: Iterable[Result]) -> set[int]:
@@ -94,9 +95,7 @@ def _results(connection: Connection, rows: Sequence[Row]) -> list[Result]:
         return []
     analyses = load_analyses(connection, [each for row in rows for each in (row.analysis_id, row.machine_analysis_id)])
     raised: dict[ResultKey, list[Flag]] = defaultdict(list)
-    for row in fetch(
-        connection, "SELECT * FROM flags WHERE capture_id IN KEYS", keys({row.capture_id for row in rows})
-    ):
+    for row in fetch_for(connection, "SELECT * FROM flags WHERE capture_id IN KEYS", {row.capture_id for row in rows}):
         raised[ResultKey(row.capture_id, row.pipeline, row.position)].append(_flag(row))
     return [_result(row, analyses, raised) for row in rows]
 

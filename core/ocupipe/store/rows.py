@@ -8,7 +8,7 @@ from typing import Any
 
 from sqlalchemy import Connection, Table
 
-from ocupipe.store.database import fetch_for
+from ocupipe.store.database import execute_many, fetch_for
 
 
 def replace_rows(
@@ -25,6 +25,6 @@ def replace_rows(
         stored[getattr(found, owner)][tuple(found)] += 1
     changed = {each for each in {*wanted, *stored} if wanted[each] != stored[each]}
     fetch_for(connection, f"DELETE FROM {table.name} WHERE {owner} IN KEYS", [each for each in changed if stored[each]])
-    if new := [values for each in changed for values in wanted[each].elements()]:
-        connection.exec_driver_sql(f"INSERT INTO {table.name} ({columns}) VALUES ({', '.join('?' * len(names))})", new)
+    new = [values for each in changed for values in wanted[each].elements()]
+    execute_many(connection, f"INSERT INTO {table.name} ({columns}) VALUES ({', '.join('?' * len(names))})", new)
     return changed

@@ -12,6 +12,7 @@ from sqlalchemy import URL, create_engine
 
 from ocupipe.errors import UsageError
 from ocupipe.files import write_private
+from ocupipe.store.database import run_migrations
 from ocupipe.store.schema import REVISION
 
 
@@ -87,16 +88,12 @@ def _first_value(connection: sqlite3.Connection, sql: str) -> str | None:
 
 
 def _create_empty(file: Path, revision: str) -> None:
-    from alembic import command, config
-
     write_private(file, b"")
     engine = create_engine(URL.create("sqlite", database=str(file)))
     with engine.connect() as connection:
         connection.exec_driver_sql("PRAGMA journal_mode = WAL")
         connection.exec_driver_sql("BEGIN")
-        settings = config.Config(attributes={"connection": connection})
-        settings.set_main_option("script_location", "ocupipe.store:migrations")
-        command.upgrade(settings, revision)
+        run_migrations(connection, revision)
         connection.commit()
     engine.dispose()
 

@@ -15,6 +15,7 @@ from sqlalchemy import Connection
 from ocupipe.model.identity import AMBIGUITY, SIDECAR, Claim
 from ocupipe.plugin.identity import SidecarReading
 from ocupipe.store.claims import add_claims
+from ocupipe.store.database import fetch
 from ocupipe.store.derived import refresh
 
 # These two are kept among a capture's claims, and say nothing of its identity.
@@ -63,8 +64,9 @@ def pair_sidecar(
         _store_claims(connection, capture_id, _after_reading_again(stored, own, present, sidecar))
     elif sidecar.says_something:
         patient = next((claim.value for claim in sidecar.claims if claim.field == "patient"), None)
-        earlier = connection.exec_driver_sql(_EARLIER, (source_id, path, patient, _OWN)).first()
-        claims = _assign(connection, earlier[0], _Pairing.read(earlier[1]), present) if earlier else None
+        claims = None
+        for earlier in fetch(connection, _EARLIER, source_id, path, patient, _OWN):
+            claims = _assign(connection, earlier.capture_id, _Pairing.read(earlier.value), present)
         _store_claims(connection, capture_id, claims or [present.claim, *sidecar.claims])
     else:
         _store_claims(connection, capture_id, sidecar.claims)
@@ -112,11 +114,11 @@ def _assign(connection: Connection, earlier_id: int, earlier: _Pairing, present:
 
 def _stored_claims(connection: Connection, capture_id: int) -> list[Claim]:
     sql = "SELECT field, value, origin FROM claims WHERE capture_id = ? AND origin = ? ORDER BY id"
-    return [Claim(*row) for row in connection.exec_driver_sql(sql, (capture_id, SIDECAR))]
+    return [Claim(*row) for row in fetch(connection, sql, capture_id, SIDECAR)]
 
 
 def _store_claims(connection: Connection, capture_id: int, claims: Sequence[Claim]) -> None:
-    connection.exec_driver_sql("DELETE FROM claims WHERE capture_id = ? AND origin = ?", (capture_id, SIDECAR))
+    fetch(connection, "DELETE FROM claims WHERE capture_id = ? AND origin = ?", capture_id, SIDECAR)
     add_claims(connection, capture_id, list(dict.fromkeys(claims)))
 
 
@@ -125,6 +127,5 @@ def read_sidecars_again(connection: Connection, source_id: int) -> None:
     ours = "SELECT id FROM captures WHERE source_id = ?"
     paired = "SELECT 1 FROM claims own WHERE own.capture_id = claims.capture_id AND own.field = ?"
     sql = f"DELETE FROM claims WHERE origin = ? AND capture_id IN ({ours}) AND NOT EXISTS ({paired})"
-    connection.exec_driver_sql(sql, (SIDECAR, source_id, _OWN))
-    sql = "UPDATE captures SET signature = '' WHERE source_id = ? AND signature IS NOT NULL"
-    connection.exec_driver_sql(sql, (source_id,))
+    fetch(connection, sql, SIDECAR, source_id, _OWN)
+    fetch(connection, "UPDATE captures SET signature = '' WHERE source_id = ? AND signature IS NOT NULL", source_id)

@@ -71,10 +71,6 @@ def optional_originals(snapshot: Path) -> Iterator[str]:
 
 def image_files(snapshot: Path) -> Iterator[str]:
     """Yield the name of each image's original or preview. Unlike a mask, no other clinic's store has such a file."""
+    sql = "SELECT coalesce(original, preview) AS name FROM images WHERE name NOT NULL"
     with _open_snapshot(snapshot) as connection:
-        yield from (
-            name
-            for (name,) in connection.execute(
-                "SELECT coalesce(original, preview) AS name FROM images WHERE name NOT NULL"
-            )
-        )
+        yield from (name for (name,) in connection.execute(sql))

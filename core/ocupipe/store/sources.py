@@ -184,13 +184,8 @@ def take_over(connection: Connection, source_id: int, predecessor: int) -> None:
         WHERE new.source_id = ? GROUP BY new.id
     """
     for row in fetch(connection, seen_again, predecessor, source_id):
-        fetch(
-            connection,
-            "UPDATE captures SET signature = ?, inode = ? WHERE id = ?",
-            row.signature,
-            row.inode,
-            row.old_id,
-        )
+        sql = "UPDATE captures SET signature = ?, inode = ? WHERE id = ?"
+        fetch(connection, sql, row.signature, row.inode, row.old_id)
         remove_captures(connection, [row.id])
     own, earlier = namings_of(connection, source_id), namings_of(connection, predecessor)
     number = len(earlier) - 1 if earlier[-1:] == own[-1:] else len(earlier)

@@ -12,7 +12,7 @@ from sqlalchemy import Connection
 from ocupipe.model.comparisons import Comparison
 from ocupipe.model.results import Result, ResultKey
 from ocupipe.model.visits import Visit, VisitStatus
-from ocupipe.store.database import Row, fetch, fetch_for, fetch_value
+from ocupipe.store.database import Row, fetch, fetch_for, fetch_value, insert_row
 from ocupipe.store.gradings import gradings_by_visit
 from ocupipe.store.rows import replace_rows
 from ocupipe.store.schema.images import comparisons
@@ -51,23 +51,21 @@ def placements_of(connection: Connection, capture_ids: Iterable[int]) -> dict[Pl
 
 def add_placement(connection: Connection, key: PlacementKey, visit_day: str | None) -> Placement:
     """Put a capture in its patient's visit of that day, or in no visit. The patient and the visit are made if new."""
-    patient_id, visit_id = ensure_patient(connection, key.patient), None
-    if visit_day:
-        visit_id = fetch_value(
-            connection, "SELECT id FROM visit_index WHERE patient_id = ? AND day = ?", patient_id, visit_day
-        ) or fetch_value(
-            connection, "INSERT INTO visit_index (patient_id, day) VALUES (?, ?) RETURNING id", patient_id, visit_day
-        )
-    sql = "INSERT INTO placements (capture_id, patient_id, captured_on, visit_id) VALUES (?, ?, ?, ?) RETURNING id"
-    return Placement(
-        fetch_value(connection, sql, key.capture_id, patient_id, key.captured_on, visit_id), visit_id, visit_day
-    )
+    patient_id = ensure_patient(connection, key.patient)
+    visit_id = _ensure_visit(connection, patient_id, visit_day) if visit_day else None
+    row = {"capture_id": key.capture_id, "patient_id": patient_id, "captured_on": key.captured_on, "visit_id": visit_id}
+    return Placement(insert_row(connection, "placements", row), visit_id, visit_day)
+
+
+def _ensure_visit(connection: Connection, patient_id: int, day: str) -> int:
+    known = fetch_value(connection, "SELECT id FROM visit_index WHERE patient_id = ? AND day = ?", patient_id, day)
+    return known or insert_row(connection, "visit_index", {"patient_id": patient_id, "day": day})
 
 
 def ensure_patient(connection: Connection, patient: str) -> int:
     """Return the key of the patient with this ID, who is added if new."""
     known = fetch_value(connection, "SELECT id FROM patient_index WHERE patient = ?", patient)
-    return int(known or fetch_value(connection, "INSERT INTO patient_index (patient) VALUES (?) RETURNING id", patient))
+    return known or insert_row(connection, "patient_index", {"patient": patient})
 
 
 def visits_by_patient(

@@ -16,7 +16,7 @@ from ocupipe.model.results import Analysis, Result, ResultKey
 from ocupipe.model.retakes import asks_for_retake, replacement_for
 from ocupipe.model.visits import Visit, status_of
 from ocupipe.store.analyses import analyses_of_images
-from ocupipe.store.database import fetch_for
+from ocupipe.store.database import execute_many, fetch_for
 from ocupipe.store.derived.lists import derive_lists
 from ocupipe.store.derived.placing import place_results
 from ocupipe.store.follow_ups import follow_ups_of_patients, open_follow_up, write_follow_up_statuses
@@ -119,8 +119,7 @@ def _write_results(
             row = (*(columns[name] for name in _COLUMNS), *result.key)
             if row not in stored:
                 updates[result.key] = row
-    if updates:
-        connection.exec_driver_sql(_UPDATE, list(updates.values()))
+    execute_many(connection, _UPDATE, list(updates.values()))
     return {key.capture_id for key in updates}
 
 

@@ -23,7 +23,7 @@ from ocupipe.model.reviews import (
     verdict_of,
 )
 from ocupipe.store.analyses import load_analyses
-from ocupipe.store.database import Row, fetch_for
+from ocupipe.store.database import Row, execute_many, fetch_for
 from ocupipe.store.reviews import reviews_by_capture
 from ocupipe.store.visits import PlacementKey, placements_of
 
@@ -108,10 +108,8 @@ def derive_results(
     stored = [_ResultRow(*row) for row in fetch_for(connection, _STORED, identities)]
     gone = {row.key for row in stored} - {row.key for row in wanted}
     new = set(wanted) - set(stored)
-    if gone:
-        connection.exec_driver_sql(_DELETE, [tuple(key) for key in gone])
-    if new:
-        connection.exec_driver_sql(_WRITE, [tuple(row) for row in new])
+    execute_many(connection, _DELETE, gone)
+    execute_many(connection, _WRITE, new)
     patients = {row.patient for row in (*stored, *wanted) if row.patient}
     return patients, {key.capture_id for key in gone} | {row.capture_id for row in new}
 
@@ -191,10 +189,7 @@ def _result_row(
     modality, apparent_eye = (analysis.modality, analysis.apparent_eye) if analysis else (None, None)
     identity = of_capture.of_finding(key.position or None, apparent_eye, outcome.left_of_frame)
     scale, scale_conflict = catalogue.scale(
-        modality,
-        shown.values if shown else {},
-        outcome.mm_per_pixel,
-        identity.mm_per_pixel,
+        modality, shown.values if shown else {}, outcome.mm_per_pixel, identity.mm_per_pixel
     )
     taken = identity.captured_at or copies.shared_time(key.capture_id)
     time = taken or outcome.arrived_local
