@@ -16,6 +16,7 @@ from ocupipe.store import erased_files
 from ocupipe.store.database import Database, fetch, fetch_for, fetch_value, keys
 from ocupipe.store.derived import refresh, refresh_patients, remove_captures
 from ocupipe.store.file_store import STORED_FILES, name_of
+from ocupipe.store.statistics import delete_stale_statistics
 
 # A capture without a patient is included if its name or header claims this patient, or if it shows the same image.
 _CAPTURES = """
@@ -81,6 +82,7 @@ def delete_patients(connection: Connection, patients: Collection[str], capture_i
     fetch_for(connection, "DELETE FROM patient_index WHERE patient IN KEYS", patients)
     refresh_patients(connection, patients)
     unneeded |= _delete_unused_images(connection, "SELECT sha256 FROM images")
+    delete_stale_statistics(connection)
     fetch(connection, "UPDATE clinic SET unscrubbed = 1")
     return unneeded
 

@@ -57,6 +57,12 @@ def discard_stored_statistics(connection: Connection) -> None:
     fetch(connection, "INSERT OR IGNORE INTO stale_days (day) SELECT DISTINCT substr(time, 1, 10) FROM current_results")
 
 
+def delete_stale_statistics(connection: Connection) -> None:
+    """No view reads what is stored for a stale day, but it may still hold the values of an erased patient."""
+    for kind in _KINDS:
+        fetch(connection, f"DELETE FROM stored_{kind} WHERE day IN (SELECT day FROM stale_days)")
+
+
 def _views_of_one_day(connection: Connection) -> str:
     """Return a WITH clause that repeats the views over `stale_days`, with its parameter as the only stale day.
 

@@ -75,6 +75,12 @@ def test_forget_erases_the_files_that_no_row_names_and_keeps_those_of_other_pati
     assert bench.rows("SELECT patient, status FROM results") == [("2", "measured")] * 2
 
 
+def test_forget_leaves_no_value_in_the_stored_statistics(bench):
+    bench.drop_all({"1_20260301_OD.png": cup_file(1, 0.3), "2_20260302_OD.png": cup_file(2, 0.4)})
+    forget(bench.clinic, "1")
+    assert bench.rows("SELECT day FROM stored_counts UNION SELECT day FROM stored_samples") == [("2026-03-02",)]
+
+
 def test_forget_erases_a_patient_whose_images_were_all_given_to_another(bench):
     bench.drop("A1234_20250301_OD.png", cup_file(1, 0.5))
     bench.sign("A1234", day="2025-03-01", accepts_missing=True)
