@@ -113,3 +113,20 @@ def test_the_config_at_the_root_is_the_one_that_init_writes_and_its_examples_are
     catalogue = load(before + "pipelines:" + examples.partition("\n\n")[0].replace("\n# ", "\n"))
     assert [folder.pipeline for folder in catalogue.config.folders] == [("fundus",), ("ir",)]
     assert catalogue.ready("my-cup").method.ellipse.name == "ransac"
+
+
+@pytest.mark.parametrize(
+    ("text", "phrase"),
+    [
+        ("folders: [{path: a, name: room}, {path: b, name: room}]", "another folder has this name"),
+        ("folders: [{path: store/in}]", "inside the store"),
+        ("receivers: [{callers: {A: }}, {port: 104, callers: {A: Room 2}}]", "another receiver has other settings"),
+        ("outputs: [{use: folder, path: out, decisions: [refr]}]", "did you mean 'refer'"),
+        ("flags: {vcdr: {above: 0.2, below: 0.8}}", "flags every value"),
+        ("flags: {vcdr: high}", "expected a valid number"),
+    ],
+)
+def test_settings_that_would_mix_cameras_or_lose_referrals_and_flags_are_refused(tmp_path, text, phrase):
+    (tmp_path / "config.yaml").write_text(text)
+    with pytest.raises(UsageError, match=phrase):
+        load_config(tmp_path / "config.yaml")
