@@ -13,7 +13,7 @@ HANGING = """
 import builtins, io, os, time
 def hanging(call, only=""):
     def waiting(path=".", *arguments, **named):
-        while f"/share{only}" in str(path) and os.access("hang", os.F_OK):
+        while f"{os.getcwd()}/share{only}" in str(path) and os.access("hang", os.F_OK):
             time.sleep(0.1)
         return call(path, *arguments, **named)
     return waiting

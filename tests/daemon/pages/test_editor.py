@@ -114,7 +114,13 @@ def test_two_graders_at_once_lose_nothing(office, ward):
     press(ann, "Enter")
     told(ann, "Identity saved")
 
+    held = []  # the save gets no answer until Bob has also asked for the next image
+    bob.route("**/*", lambda route: held.append(route) if route.request.method == "POST" else route.continue_())
     press(bob, "Escape", "s", "n")
+    while not held:
+        bob.wait_for_timeout(10)
+    held[0].continue_()
+    bob.unroute_all()
     told(bob, "Ann corrected the identity (patient 0042)")
     expect(bob.get_by_label("Patient", exact=True)).to_have_value("0042")
     assert (promised(bob), ward.result(GROWN).review) == (draft, None)
