@@ -10,13 +10,15 @@ import pytest
 
 from ocupipe import Ellipse, Photo, Point, Ungradable
 from ocupipe.config import Config
+from ocupipe.engine.analysis import analyse
+from ocupipe.engine.outcome import Job
 from ocupipe.imaging.decoding import read_pixels
 from ocupipe.plugin.pipelines import PipelineCatalogue
 from ocupipe_plugins.fundus.assessment import Assessment, completed
 from ocupipe_plugins.fundus.overview import Overview
 from ocupipe_plugins.fundus.subject import Fundus
 from ocupipe_plugins.infrared.synthetic import synthetic_eye
-from support.images import retina, rgb
+from support.images import encoded, retina, rgb
 from support.retinas import (
     ACROSS,
     DISC,
@@ -177,6 +179,19 @@ def test_the_fovea_checks_the_side(by_disc, fovea, side):
 def test_the_swollen_flag_is_urgent(shipped):
     raised = [rule for rule in shipped.quantity_catalogue.rules if rule.is_raised_by({"swelling_score": 0.6}, {})]
     assert [(rule.label, rule.urgent) for rule in raised] == [("swollen disc", True)]
+
+
+def test_the_overlay_warns_of_swelling_at_the_clinics_own_threshold():
+    def caption(**flags):
+        config = Config(flags=flags)
+        outcome = analyse(
+            Job(encoded(retina(700), "PNG"), "fundus", draw=True),
+            PipelineCatalogue(config).ready("fundus"),
+            config.limits,
+        )
+        return outcome.eyes[0].artifacts["overlay"].content
+
+    assert caption(swelling=1e-9) != caption() == caption(swelling=0.9)
 
 
 def real_images(data, folder, **labels):

@@ -34,7 +34,9 @@ _NEGLIGIBLE_AREA, _MOST_TWISTED_AREA = 0.004, 0.05  # shares of an outline's are
 
 def corrected_outlines(clinic: Clinic, result: Result, drawn: Mapping[str, Any], modality: str | None) -> EyeOutcome:
     pixels = pixels_of(result, clinic.files)
-    return eye_outcome(measure_outlines(clinic, result, drawn, pixels, modality), pixels, clinic.registry, draw=True)
+    return eye_outcome(
+        measure_outlines(clinic, result, drawn, pixels, modality), pixels, clinic.registry, clinic.catalogue, draw=True
+    )
 
 
 def corrected_categories(clinic: Clinic, result: Result, categories: Mapping[str, str]) -> EyeOutcome:
@@ -50,7 +52,7 @@ def corrected_categories(clinic: Clinic, result: Result, categories: Mapping[str
     probabilities = tuple(f"{name}_probability" for name in categories)
     kept = [each for each in earlier.measurements if not each.name.startswith(probabilities)]
     finding = replace(earlier, categories={**earlier.categories, **categories}, measurements=kept, confidence=None)
-    return eye_outcome(finding, pixels_of(result, clinic.files), clinic.registry, draw=True)
+    return eye_outcome(finding, pixels_of(result, clinic.files), clinic.registry, clinic.catalogue, draw=True)
 
 
 def drawable_modalities(clinic: Clinic, result: Result) -> dict[str, Subject]:

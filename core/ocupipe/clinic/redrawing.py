@@ -65,7 +65,7 @@ def _from_shapes(clinic: Clinic, analysis: Analysis, pixels: Array) -> Mapping[s
     if finding.mask is None and finding.shapes:
         mask = modality.paint(upright.size(pixels.shape), upright.finding(finding, pixels.shape).shapes, None)
         finding = replace(finding, mask=None if mask is None else upright.inverse.pixels(mask))
-    return eye_outcome(finding, pixels, clinic.registry, draw=True).artifacts
+    return eye_outcome(finding, pixels, clinic.registry, clinic.catalogue, draw=True).artifacts
 
 
 def _ready_pipelines(clinic: Clinic) -> dict[str, Pipeline]:

@@ -20,6 +20,7 @@ from ocupipe.errors import Skipped, Ungradable, Unreadable, WrongAnswer
 from ocupipe.imaging.decoding import decode
 from ocupipe.imaging.pixels import pixel_hash
 from ocupipe.imaging.video import content_hash, is_video, open_video
+from ocupipe.model.catalogue import QuantityCatalogue
 from ocupipe.model.findings import Finding, Refusal
 from ocupipe.model.image import Array, Photo, Sketch
 from ocupipe.model.shapes import shape_to_json
@@ -81,7 +82,8 @@ def analyse(
     examination = Examination(job, pipeline, limits, sketches, allow_more_time)
     try:
         pixels, findings = examination.run()
-        outcome = Outcome([eye_outcome(finding, pixels, pipeline.registry, draw=job.draw) for finding in findings])
+        registry, quantities = pipeline.registry, pipeline.quantity_catalogue
+        outcome = Outcome([eye_outcome(finding, pixels, registry, quantities, draw=job.draw) for finding in findings])
     except (Unreadable, Skipped, Ungradable) as error:
         outcome = Outcome.refusal(error)
         if not isinstance(error, Ungradable):  # a video may prove damaged half way through
@@ -102,7 +104,10 @@ def analyse(
     return Outcome(outcome.eyes, examination.image, time.perf_counter() - started)
 
 
-def eye_outcome(finding: Finding | Refusal, pixels: Array, registry: Registry, *, draw: bool) -> EyeOutcome:
+def eye_outcome(
+    finding: Finding | Refusal, pixels: Array, registry: Registry, quantities: QuantityCatalogue, *, draw: bool
+) -> EyeOutcome:
+    """Return what is stored of a finding. Its drawings use the labels and the flag rules of `quantities`."""
     if isinstance(finding, Refusal):
         return EyeOutcome(
             "ungradable",
@@ -120,9 +125,9 @@ def eye_outcome(finding: Finding | Refusal, pixels: Array, registry: Registry, *
             artifacts["frame"] = Artifact(jpeg(pixels), ".jpg")
         if finding.trace:
             artifacts["trace"] = Artifact(trace_csv(finding.trace), ".csv")
-            artifacts["plot"] = Artifact(trace_plot(finding.trace, registry.quantity_catalogue), ".png")
+            artifacts["plot"] = Artifact(trace_plot(finding.trace, quantities), ".png")
         artifacts["overlay"] = Artifact(
-            overlay(pixels, finding, registry.subjects[finding.subject], registry.quantity_catalogue), ".jpg"
+            overlay(pixels, finding, registry.subjects[finding.subject], quantities), ".jpg"
         )
         planes = {"mask": finding.mask, "edges": finding.edges.combined if finding.edges else None}
         artifacts |= {name: Artifact(png(plane), ".png") for name, plane in planes.items() if plane is not None}

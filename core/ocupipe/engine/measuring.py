@@ -180,7 +180,13 @@ def measure(
             pixels = pixels_of(path_or_array)
             check_size(pixels.shape[1], pixels.shape[0], settings.limits)
             found = chosen.findings(Photo(pixels))
-        outcome = Outcome([eye_outcome(each, pixels, chosen.registry, draw=False) for each in found if each])
+        outcome = Outcome(
+            [
+                eye_outcome(each, pixels, chosen.registry, chosen.quantity_catalogue, draw=False)
+                for each in found
+                if each
+            ]
+        )
     except (Unreadable, Skipped, Ungradable) as error:
         found, outcome = [None], Outcome.refusal(error)
     eyes = []
