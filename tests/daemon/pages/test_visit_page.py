@@ -17,7 +17,7 @@ from ocupipe.reports.figures import figures_of_values
 from ocupipe.reports.images import without_side_margins
 from ocupipe_daemon.web.app import build_app
 from support.clinic import PLUGINS
-from support.images import cup_file
+from support.images import HALF, cup_file
 from support.pages import GROWN, VISIT, links, rows, signed_in, submit, words
 from support.screening import ODD_ID
 
@@ -55,6 +55,16 @@ def test_a_visit_shows_the_visit_before_and_another_image_can_be_selected(ann, w
     assert submit(ann, INCOMPLETE, page, select=image).status_code == 200
     assert ward.rows("SELECT vcdr FROM history WHERE patient = '77'") == [(0.5,)]
     assert submit(ann, INCOMPLETE, page, select=image).status_code == 409
+
+
+def test_a_graders_outlines_do_not_make_the_other_figures_comparable(ann, ward):
+    ward.configure(pipelines={"quick": {"method": "probe", "offset": 1}})
+    ward.drop("0819_20260901_OD.png", cup_file(20, 0.4))
+    ward.review("correct", "20260901_OD.png", HALF)
+    assert "a change in the eye" not in words(ann.get("/visit?id=0819&day=2026-09-01"))
+    with ward.clinic.writing() as transaction:
+        transaction.exec_driver_sql("INSERT INTO measurements SELECT id, 'swelling_score', 0.1, NULL FROM analyses")
+    assert "a change in the eye: another fingerprint" in words(ann.get("/visit?id=0819&day=2026-09-01"))
 
 
 def test_a_visit_does_not_set_figures_side_by_side_unremarked_if_their_identity_is_in_doubt(ann, ward):

@@ -6,10 +6,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from ocupipe.model.assessment import obstacle_to_change
+from ocupipe.model.clinic_settings import ClinicSettings
 from ocupipe.model.identity import EYES
 from ocupipe.model.patient_record import PatientRecord
 from ocupipe.model.results import Result
 from ocupipe.model.visits import Visit
+from ocupipe.reports.figures import figures_of
 from ocupipe.reports.wording import examination_label
 from ocupipe_daemon.web.wording import catalogue
 
@@ -100,8 +102,16 @@ def with_earlier_results(record: PatientRecord, visit: Visit) -> list[Examinatio
                 alike = [each for each in alike if _share_a_main_figure(each, shown.selected)]
             shown.earlier = max(alike, key=lambda each: (each.day, each.pipeline == examination.pipeline), default=None)
             if shown.earlier and shown.selected:
-                shown.obstacle = obstacle_to_change(shown.earlier, shown.selected, record.settings)
+                shown.obstacle = _obstacle_to_any_change(shown.earlier, shown.selected, record.settings)
     return examinations
+
+
+def _obstacle_to_any_change(earlier: Result, result: Result, settings: ClinicSettings) -> str | None:
+    """Return why at least one of the figures that the page shows cannot be compared, or None if all of them can."""
+    for name, _label, _text in figures_of(result, settings.catalogue):
+        if obstacle := obstacle_to_change(earlier, result, settings, name):
+            return obstacle
+    return None
 
 
 def _share_a_main_figure(one: Result, other: Result) -> bool:
