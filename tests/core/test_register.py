@@ -230,3 +230,21 @@ def test_the_command_works_before_the_first_image_and_warns_of_lost_zeros(bench,
     assert [row["patient"] for row in json_lines(ocupipe("list", "unseen", "--json", cwd=tmp_path / "new"))] == ["819"]
     bench.drop("0819_20260301_OD.png", cup_file(1, 0.4))
     assert register.import_patients(bench.clinic, tmp_path / "new/p.csv", Actor("Ann")).lost_zeros == {"819": "0819"}
+
+
+@pytest.mark.parametrize(
+    ("content", "encoding", "advice"),
+    [
+        (b"\xd0\xcf\x11\xe0" + bytes(600), None, "save it as xlsx or CSV"),
+        ("patient,name\n1,Zo\u00eb\n".encode("cp1252"), "utf-8", "cannot be read in the encoding"),
+        (b"patient\n1\n", "no such encoding", "cannot be read in the encoding"),
+        (None, None, "cannot be read: "),
+    ],
+    ids=["an old workbook", "the wrong encoding", "an unknown encoding", "no file"],
+)
+def test_a_file_that_cannot_be_read_is_refused_with_the_cause(bench, content, encoding, advice):
+    file = bench.root / "patients.csv"
+    if content:
+        file.write_bytes(content)
+    with pytest.raises(UsageError, match=advice):
+        register.import_patients(bench.clinic, file, Actor("Ann"), encoding=encoding)

@@ -179,6 +179,22 @@ def test_a_backup_names_what_is_missing_and_exits_with_1(bench, tmp_path):
     assert len(back_up(bench.clinic.config, tmp_path / "other")) == 3
 
 
+def test_a_backup_names_a_damaged_file(bench, tmp_path):
+    bench.drop("1_OD.png", cup_file(1, 0.3))
+    ((original,),) = bench.rows("SELECT original FROM images")
+    (bench.root / "store" / original).write_bytes(cup_file(2, 0.3))
+    (fault,) = back_up(bench.clinic.config, tmp_path / "copy")
+    assert fault.endswith("is damaged")
+
+
+@pytest.mark.parametrize("place", ["in", "store"])
+def test_a_backup_is_refused_inside_a_watched_folder_or_the_store(bench, place):
+    bench.drop("1_OD.png", cup_file(1, 0.3))
+    with pytest.raises(UsageError, match="put the backup elsewhere"):
+        back_up(bench.clinic.config, bench.root / place / "copy")
+    assert not (bench.root / place / "copy").exists()
+
+
 @pytest.mark.skipif(os.name != "posix", reason="needs SIGTERM")
 def test_a_backup_that_is_ended_or_meets_a_full_disk_leaves_nothing(bench, tmp_path, monkeypatch):
     bench.drop("1_OD.png", cup_file(1, 0.3))
@@ -238,6 +254,17 @@ def test_verify_says_what_is_wrong_and_repairs_what_the_cameras_files_allow(benc
     (bench.root / "store" / bench.rows("SELECT original FROM images")[0][0]).unlink()
     finished = ocupipe("verify", cwd=bench.root)
     assert (finished.returncode, "FAULT: the original of capture 1 is missing" in finished.stdout) == (1, True)
+
+
+def test_verify_replaces_a_lost_overlay_that_cannot_be_drawn_exactly_as_it_was(bench, monkeypatch):
+    on_camera(bench, "1_OD.png", cup_file(1, 0.75))
+    lost = bench.result("1_OD.png").analysis.artifacts["overlay"]
+    (bench.root / "store" / lost).unlink()
+    monkeypatch.setattr("ocupipe.drawing.overlay.DISCLAIMER", "The caption of a later release")
+    assert [fault.repaired for fault in verify(bench.clinic, repair=True)] == [True]
+    redrawn = bench.result("1_OD.png").analysis.artifacts["overlay"]
+    assert (redrawn != lost, (bench.root / "store" / redrawn).is_file()) == (True, True)
+    assert list(verify(bench.clinic, repair=False)) == []
 
 
 def test_verify_finds_a_damaged_database(bench):
