@@ -2,6 +2,7 @@
 
 import hashlib
 import itertools
+import os
 import shutil
 from dataclasses import replace
 
@@ -124,7 +125,8 @@ class Bench:
 
     def result(self, path, pipeline="quick", position=None):
         """The newest at this path."""
-        found = [each for each, _ in self.clinic.find(Filters(pipeline=pipeline)) if each.capture.file.endswith(path)]
+        results = [each for each, _ in self.clinic.find(Filters(pipeline=pipeline))]
+        found = [each for each in results if each.capture.file.endswith(path.replace("/", os.sep))]
         return [each for each in found if each.position == position][-1]
 
     def review(self, action, path, *arguments, by="Dr A", pipeline="quick", position=None, **named):

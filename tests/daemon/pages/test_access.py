@@ -350,7 +350,8 @@ def test_one_command_watches_and_serves_over_tls(ward):
         try:
             address = urlsplit(server.stdout.readline().split()[-1])
             assert (address.scheme, address.query) == ("https", "")
-            assert {each.laddr.ip for each in psutil.Process(server.pid).net_connections()} == {"127.0.0.1"}
+            if sys.platform != "win32":  # Wine does not list a process's sockets
+                assert {each.laddr.ip for each in psutil.Process(server.pid).net_connections()} == {"127.0.0.1"}
             with socket.create_connection((address.hostname, address.port)) as silent:
                 connection = http.client.HTTPSConnection(address.netloc, context=trust, timeout=60)
                 connection.request("GET", "/patient?id=SECRET")

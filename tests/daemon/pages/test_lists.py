@@ -128,8 +128,9 @@ def test_cameras_whose_folders_have_one_name_are_told_apart(ward):
     assert "Room 1/2 a/export b/export in" in " ".join(re.findall(r">([^<]*)</option>", ann.get("/").text))
     shown = words(ann.get("/health"))
     assert all(problem[1:].replace("`", "") in shown for problem in read_health(ward.clinic.config).problems)
-    assert "b/export: it cannot be read" in shown
-    assert "b/export: it cannot be read" in ann.get("/heartbeat").json["problems"]
+    problem = f"{ward.root / 'b/export'}: it cannot be read"
+    assert problem in shown
+    assert problem in ann.get("/heartbeat").json["problems"]
     assert all("The daemon is not running" in words(ann.get(path)) for path in ("/", VISIT, ward.address(GROWN)))
 
 
