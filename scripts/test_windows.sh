@@ -22,6 +22,7 @@ export WINEPREFIX=$folder/wine WINEDEBUG=-all LC_ALL=C.UTF-8
 export WINEDLLOVERRIDES='mscoree,mshtml=;ucrtbase=n,b;explorer.exe,winedbg.exe='
 export WINEPATH="Z:$python;Z:$python/Library/bin;Z:$python/Scripts"
 unset PYTHONPATH
+unset PYTHONDONTWRITEBYTECODE # the tests start hundreds of processes
 
 # Python cannot start under Wine if a standard stream is redirected to a file, so all three are pipes.
 windows_python() {
