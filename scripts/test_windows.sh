@@ -39,6 +39,8 @@ if [ ! -e "$folder/wine-ready" ]; then
     # Extensions that are written in Rust, such as pydantic's, need one function of a library that Wine 8 lacks.
     printf 'LIBRARY bcryptprimitives\nEXPORTS\nProcessPrng = advapi32.SystemFunction036\n' > "$folder/bcryptprimitives.def"
     x86_64-w64-mingw32-ld --shared --entry 0 -o "$python/bcryptprimitives.dll" "$folder/bcryptprimitives.def"
+    # Windows' clock advances 64 times a second. Dask waits until the clock repeats a value, which Wine's never does.
+    echo 'import time; time.time = lambda exact=time.time: int(exact() * 64) / 64' > "$python/Lib/site-packages/coarse_clock.pth"
     touch "$folder/wine-ready"
 fi
 
