@@ -121,7 +121,7 @@ class Grader:
             if not visit.decision.readings:
                 raise UsageError("this visit has no signature to undo")
             last = visit.decision.readings[-1]
-            if visit.decision.awaits and not last.is_by(self._actor.name):
+            if visit.awaits and not last.is_by(self._actor.name):
                 raise UsageError("this visit waits for another reading, so only its last grader can undo the signature")
             add_undo(transaction, visit.id, last, self._actor, one_line(note, "the note"))
         return last

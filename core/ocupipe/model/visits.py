@@ -11,7 +11,7 @@ from typing import Literal, NamedTuple
 
 from ocupipe.model.clinic_settings import ClinicSettings
 from ocupipe.model.comparisons import Comparison
-from ocupipe.model.gradings import Change, Decision, Grading, changes_since, decide
+from ocupipe.model.gradings import Change, Decision, Grading, Role, changes_since, decide
 from ocupipe.model.identity import EYES, in_words
 from ocupipe.model.people import folded
 from ocupipe.model.results import Result, ResultKey
@@ -59,16 +59,21 @@ class Visit:
         return bool(self.results or self.decision.readings)
 
     @property
+    def awaits(self) -> Role | None:
+        """The reading that is still needed. Once a visit's images have all moved away, nobody can read it again."""
+        return None if self.decision.readings and not self.results else self.decision.awaits
+
+    @property
     def state(self) -> VisitState:
-        if self.decision.awaits == "first":
+        if self.awaits == "first":
             return "open"
-        if self.decision.awaits is None:
+        if self.awaits is None:
             return "reopened" if self.changes else "signed"
-        return "second reading" if self.decision.awaits == "second" else "arbitration"
+        return "second reading" if self.awaits == "second" else "arbitration"
 
     def is_blind_to(self, name: str) -> bool:
         """Whether this grader may make the second reading, and so must not see the first."""
-        return self.decision.role_of(name) == "second"
+        return self.awaits == "second" and self.decision.role_of(name) == "second"
 
 
 @dataclass(frozen=True)
@@ -146,7 +151,7 @@ def status_of(
         findings=in_words(f"{finding.eye}: {finding.name}" for finding in decision.findings),
         signed_by=grading.grader if grading else None,
         signed_at=grading.signed_at if grading else None,
-        readers=tuple(folded(each.grader) for each in decision.readings) if decision.awaits else (),
+        readers=tuple(folded(each.grader) for each in decision.readings) if visit.awaits else (),
         lead=lead.key if lead else None,
         revision=_revision(visit),
     )
@@ -203,6 +208,8 @@ def _revision(visit: Visit) -> str:
 def _remarks(
     visit: Visit, comparisons: Sequence[Comparison], waiting: Sequence[WaitingImage], settings: ClinicSettings
 ) -> Iterator[Remark]:
+    if not visit.results:
+        yield Remark("no image is left", Tier.UNCERTAIN)
     yield from _uncertainties(visit.results)
     gaps = gaps_of(visit.results, settings)
     for gap in gaps:

@@ -76,3 +76,20 @@ def test_a_disagreement_goes_to_a_third_grader_who_sees_both_readings(app, ann, 
     assert re.search(r"Arbitration.*refer, signed by Ann.*\(OD\): other.*a notch.*routine, signed by Bob", shown), shown
     submit(ada, VISIT, action="sign", decision="refer")
     assert ward.rows("SELECT decision, signed_by FROM decisions") == [("refer", "Ada")]
+
+
+@pytest.mark.parametrize("decisions", [["refer"], ["refer urgently"], ["refer", "routine"]])
+def test_any_grader_can_clear_a_waiting_visit_whose_images_belong_to_another_patient(app, ward, decisions):
+    for grader, decision in zip(("Ann", "Bob"), decisions, strict=False):
+        ward.sign(decision=decision, by=grader)
+    for eye in ("OD", "OS"):
+        ward.review("correct_identity", f"0819_20260301_{eye}.png", patient="42")
+    this_visit = "SELECT state, remarks FROM visits WHERE patient = '0819' AND day = '2026-03-01'"
+    assert ward.rows(this_visit) == [("reopened", "no image is left")]
+    ada = signed_in(app, "Ada")
+    assert all("No image is left" in words(client.get("/")) for client in (ada, signed_in(app, "Ann")))
+    for decision in reversed(decisions):
+        assert f"Undo {decision}" in words(ada.get(VISIT))
+        submit(ada, VISIT, action="undo")
+    assert ward.rows(this_visit) == []
+    assert ward.rows("SELECT 1 FROM followups WHERE kind = 'referral'") == []

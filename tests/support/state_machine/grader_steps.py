@@ -162,7 +162,7 @@ def undo_signature(world):
     visit, by = world.pick(visits), world.pick(GRADERS)
     decision = world.gradings.decision(visit)
     world.note(visit, by)
-    if decision.awaits and decision.readings[-1].by != by:
+    if decision.awaits and world.members(visit) and decision.readings[-1].by != by:
         with world.refused():
             Grader(world.clinic.clinic, by).undo(*visit)
         by = decision.readings[-1].by

@@ -25,7 +25,7 @@ def _check_decision(gradings, visit, members, row):
     decision = gradings.decision(visit)
     last = decision.in_force[-1] if decision.in_force else None
     assert (row.decision, row.signed_by) == ((last.decision, last.by) if last else (None, None)), (row, decision)
-    if decision.awaits:
+    if decision.awaits and members:
         assert row.state == _STATES[decision.awaits], (row, decision)
     elif not is_covered(decision.readings[-1], members):
         assert row.state == "reopened", ("its signature did not see this", row, members)

@@ -133,7 +133,7 @@ def _next_url(visit: Visit, status: VisitStatus) -> str:
     """After signing, go to the most urgent visit, which may have arrived meanwhile. Otherwise skip this one."""
     position = list_position()
     if position.get("list", "queue") == "queue":
-        has_read = visit.decision.awaits and any(each.is_by(actor().name) for each in visit.decision.readings)
+        has_read = visit.awaits and any(each.is_by(actor().name) for each in visit.decision.readings)
         if status.state == "signed" or has_read:
             position.pop("after", None)
         else:
