@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -48,10 +49,15 @@ def demonstrate(out: Path | None) -> int:
     catalogue = PipelineCatalogue(config)
     modalities = catalogue.registry.subjects
     say(f"Starting the daemon on {file}")
-    with subprocess.Popen([*ocupipe, "watch", "--config", file], stderr=subprocess.PIPE, text=True) as daemon:
+    watch: list[str | Path] = [*ocupipe, "watch", "--config", file]
+    with (
+        subprocess.Popen(watch, stderr=subprocess.PIPE, encoding="utf-8", errors="replace") as daemon,
+        ThreadPoolExecutor(1) as reader,
+    ):
         assert daemon.stderr is not None
         try:
             say(daemon.stderr.readline().strip())
+            log = reader.submit(daemon.stderr.read)  # the daemon would stop as soon as the pipe was full
             say("Dropping in a fundus photograph (scikit-image's retina, CC0) and a synthetic infrared eye")
             retina, drawn_eye = (_sample(modalities[name]) for name in ("fundus", "ir"))
             retina.save(fundus / "0001_OS.jpg", quality=95)
@@ -68,9 +74,8 @@ def demonstrate(out: Path | None) -> int:
                 _wait_for_reports(config, daemon)
         finally:
             daemon.terminate()
-        log = daemon.stderr.read()
     if [line["status"] for line in lines] != ["measured"] * 2 or not filled:
-        print(f"The images were not all measured. The daemon's log:\n{log}", file=sys.stderr)
+        print(f"The images were not all measured. The daemon's log:\n{log.result()}", file=sys.stderr)
         return 1
     say("")
     say(f"All {2 + more} results are in the view `results` of {config.database}")
