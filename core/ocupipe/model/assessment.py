@@ -148,10 +148,12 @@ def _obstacle_to_checking(
         and each.eye in (None, result.eye)
         and each.quantity in rule.needs
     ]
-    if repeated:
-        return repeated[0].obstacle if all(each.obstacle for each in repeated) else None
-    if result.conflict or other.conflict:
+    if any(each.obstacle is None for each in repeated):
+        return None
+    if result.conflict or other.conflict:  # even if other images of these days were compared instead
         return IDENTITY_IN_CONFLICT
+    if repeated:
+        return repeated[0].obstacle
     is_lost = _has_lost_value(rule, result, flag.analysis_id) or _has_lost_value(rule, other, flag.other_analysis_id)
     return NO_LONGER_MEASURED if is_lost or not (result.measured and other.measured) else None
 

@@ -129,3 +129,12 @@ def test_a_signed_report_that_waits_keeps_its_signature_when_a_new_flag_reopens_
     office.configure(flags={"rim": None, "vcdr": 0.5})
     office.send(out)
     assert [(each.standing, each.signature.decision) for each in out.arrived] == [("final", "refer")]
+
+
+def test_a_flag_stays_suspended_by_a_conflict_when_another_image_of_that_eye_cannot_be_compared(office):
+    office.drop_all({RIGHT: cup_file(1, 0.62), LEFT: cup_file(2, 0.3)})
+    office.drop("77_20260301_OS.png", cup_file(2, 0.3))
+    office.configure(pipelines=PIPELINES | {"quick": {"method": "probe", "offset": 0.1}})
+    office.drop("0819_20260301_OS_2.png", cup_file(3, 0.5))
+    ((flags, remarks),) = office.rows("SELECT flags, remarks FROM queue WHERE patient = '0819'")
+    assert (flags, "which cannot be checked now (identity in conflict)" in remarks) == (None, True)
