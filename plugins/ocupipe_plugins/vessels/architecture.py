@@ -54,3 +54,9 @@ class VesselNet(nn.Module):
             values = up(functional.interpolate(narrow(values), scale_factor=2.0) + skip)
         scores = self.classify(values)
         return functional.pixel_shuffle(scores[:, :4], 2)[:, 0] - 2, scores[:, 4]  # most pixels are no vessel
+
+    @torch.no_grad()
+    def lower_vessel_odds(self, amount: float) -> None:
+        """Subtract `amount` from every pixel's log odds of being a vessel."""
+        assert self.classify.bias is not None
+        self.classify.bias[:4] -= amount

@@ -7,6 +7,7 @@ import numpy as np
 
 from ocupipe import Array
 
+LARGEST_CONTRAST = 8
 _SHRINK, _BACKGROUND_SIGMA = 8, 2.5
 _DARK_NOISE = 12  # grey levels added before the logarithm, so that shadows do not turn into loud noise
 _FAINTEST = 0.005
@@ -22,8 +23,14 @@ def local_contrast(rgb: Array, lit: Array) -> Array:
     weights = cv2.merge([weight] * 3)
     logarithm = cv2.LUT(rgb, _LOGARITHM) * weights
     background = _surroundings(logarithm) / (_surroundings(weight)[..., None] + 1e-6)
-    contrast = (logarithm - cv2.resize(background, lit.shape[::-1])) * weights
-    return np.asarray(np.clip(contrast * np.float32(2 / (_vessel_depth(contrast, lit) + _FAINTEST)), -8, 8))
+    contrast: Array = (logarithm - cv2.resize(background, lit.shape[::-1])) * weights
+    contrast *= np.float32(2 / (_vessel_depth(contrast, lit) + _FAINTEST))
+    return np.asarray(np.clip(contrast, -LARGEST_CONTRAST, LARGEST_CONTRAST))
+
+
+def less_surroundings(values: Array) -> Array:
+    """What a change to the logarithm of one colour becomes in the local contrast."""
+    return np.asarray(values - cv2.resize(_surroundings(values), values.shape[::-1]))
 
 
 def _vessel_depth(contrast: Array, lit: Array) -> float:

@@ -46,11 +46,11 @@ FORMULAS = ("knudtson", "hubbard")
 _SHOWN = {
     quantity.name: quantity
     for quantity in (
-        Quantity("vessel_density", "Vessel density", precision=3, noise=0.02, worse="lower"),
-        Quantity("fractal_dimension", "Fractal dimension", noise=0.042, worse="lower", prominence="headline"),
+        Quantity("vessel_density", "Vessel density", precision=3, noise=0.018, worse="lower"),
+        Quantity("fractal_dimension", "Fractal dimension", noise=0.045, worse="lower", prominence="headline"),
         Quantity("tortuosity", "Tortuosity", precision=3, noise=0.016, prominence="headline"),
-        Quantity("avr", "Artery/vein ratio", noise=0.14, worse="lower"),
-        Quantity("crae_disc_ratio", "Central artery/disc", "", 3, noise=0.011, worse="lower", prominence="listed"),
+        Quantity("avr", "Artery/vein ratio", noise=0.088, worse="lower"),
+        Quantity("crae_disc_ratio", "Central artery/disc", "", 3, noise=0.012, worse="lower", prominence="listed"),
         Quantity("crve_disc_ratio", "Central vein/disc", "", 3, noise=0.013, prominence="listed"),
     )
 }

@@ -28,7 +28,7 @@ from ocupipe_plugins.networks.method import need_pytorch
 from ocupipe_plugins.vessels.mask import RING
 from ocupipe_plugins.vessels.subject import Vessels
 
-_STEPS_FROM_SCRATCH, _FINE_TUNING_STEPS = 16_000, 1000
+_STEPS_FROM_SCRATCH, _FINE_TUNING_STEPS = 20_000, 1000
 
 
 class VesselNetwork(Method):
@@ -62,7 +62,9 @@ class VesselNetwork(Method):
 
         steps = run.steps or (_FINE_TUNING_STEPS if run.start else _STEPS_FROM_SCRATCH)
         start = run.start / NETWORK_FILE if run.start else None
-        network = training.fit(Patches(sets), steps, run.seed, start, run.checkpoint)
+        # Fine-tuning is for one clinic's camera, so it follows that clinic's labels as they were drawn.
+        patches = Patches(sets, standard_width=start is None)
+        network = training.fit(patches, steps, run.seed, start, run.checkpoint)
         training.export(network, run.folder / NETWORK_FILE)
         return {"steps": steps, "started_from": run.start and model_folder.digest(run.start)}
 

@@ -11,21 +11,25 @@ from numpy.random import Generator
 
 from ocupipe import Array, Example, LabelledSet, UsageError
 from ocupipe.progress import track
-from ocupipe_plugins.networks.augment import log_uniform, smooth_noise, soften
+from ocupipe_plugins.vessels.augment import another_camera, another_eye
+from ocupipe_plugins.vessels.centrelines import skeleton_of
 from ocupipe_plugins.vessels.contrast import local_contrast
 from ocupipe_plugins.vessels.field import find_field
 from ocupipe_plugins.vessels.mask import VesselClass
+from ocupipe_plugins.vessels.widths import excess_width, widened
 
 SIZE = 192
 _ON_A_VESSEL = 0.6  # the share of patches that are centred on one; thick vessels are drawn the most
-_COLOURLESS = 0.04
+_COLOURLESS, _CUT_BY_A_RIM = 0.04, 0.15
+_OWN_CAMERA = 0.45  # the share of patches that keep the look of their own camera
 
 
 @dataclass(frozen=True)
 class _Source:
     contrast: Array
     labels: Array
-    """The share of each pixel, out of 255, that is vessel, artery and vein."""
+    """The share of each pixel, out of 255, that is vessel, artery, vein and centreline."""
+    excess_width: float
     lit_points: Array
     vessel_points: Array
 
@@ -33,87 +37,62 @@ class _Source:
 def _prepare(example: Example) -> _Source:
     pixels, mask = example.load()
     field = find_field(pixels)
-    planes = (mask > 0, mask == VesselClass.ARTERY, mask == VesselClass.VEIN)
-    labels = cv2.merge([field.view(plane.astype(np.uint8) * 255) * field.lit for plane in planes])
-    lit, vessels = (4 * np.argwhere(where[::4, ::4])[:, ::-1] for where in (field.lit, labels[..., 0] > 127))
-    if not len(vessels):
+    kinds = (mask > 0, mask == VesselClass.ARTERY, mask == VesselClass.VEIN)
+    vessels, arteries, veins = (field.view(kind.astype(np.uint8) * 255) * field.lit for kind in kinds)
+    lit_points, vessel_points = (4 * np.argwhere(where[::4, ::4])[:, ::-1] for where in (field.lit, vessels > 127))
+    if not len(vessel_points):
         raise UsageError(f"{example.mask} marks no vessel in the lit part of its image")
-    return _Source(local_contrast(field.view(pixels), field.lit), labels, lit, vessels)
+    labels = cv2.merge([vessels, arteries, veins, skeleton_of(vessels > 80) * vessels])
+    contrast = local_contrast(field.view(pixels), field.lit)
+    return _Source(contrast, labels, excess_width(vessels, contrast), lit_points, vessel_points)
 
 
 class Patches:
-    """Draws training patches. Each set counts by the square root of its size, so small sets have an effect."""
+    """Draws training patches. Each set counts by the square root of its size, so small sets have an effect.
 
-    def __init__(self, sets: Sequence[LabelledSet]) -> None:
+    Labellers differ in how wide they draw a vessel, and a network learns to tell them apart by their cameras. For a
+    new camera it would then follow one labeller by accident. So with `standard_width`, a patch that is made to look
+    like a new camera's has its vessels redrawn at the width where they have half of their contrast.
+    """
+
+    def __init__(self, sets: Sequence[LabelledSet], standard_width: bool) -> None:
         self._sources = [_prepare(e) for each in sets for e in track(each.examples, f"Reading {each.name}")]
         weights = np.array([len(each.examples) ** -0.5 for each in sets for _ in each.examples])
         self._probabilities = weights / weights.sum()
+        self._standard_width = standard_width
 
     def draw(self, rng: Generator) -> tuple[Array, Array]:
-        """A float32 input and its uint8 labels, both (SIZE, SIZE, 3)."""
+        """A float32 input of shape (SIZE, SIZE, 3), and its uint8 labels of shape (SIZE, SIZE, 4)."""
         source = self._sources[rng.choice(len(self._sources), p=self._probabilities)]
+        is_own_camera = rng.random() < _OWN_CAMERA
         points = source.vessel_points if rng.random() < _ON_A_VESSEL else source.lit_points
-        matrix = _framing(rng, points[rng.integers(len(points))] + rng.uniform(-20, 20, 2))
+        zoom = np.exp(rng.uniform(-0.12, 0.12) if is_own_camera else rng.uniform(-0.3, 0.5))
+        matrix = _framing(rng, points[rng.integers(len(points))] + rng.uniform(-20, 20, 2), zoom)
         contrast = cv2.warpAffine(source.contrast, matrix, (SIZE, SIZE), flags=cv2.INTER_CUBIC)  # linear would blur
         labels = cv2.warpAffine(source.labels, matrix, (SIZE, SIZE))
+        if is_own_camera:
+            return contrast * np.exp(rng.normal(0, 0.15) + rng.normal(0, 0.08, 3)).astype(np.float32), labels
         if rng.random() < _COLOURLESS:
-            contrast, labels[..., 1:] = cv2.merge([contrast[..., 1]] * 3), 0
-        return _another_camera(rng, _another_eye(rng, contrast, labels)), labels
+            contrast, labels[..., 1:3] = cv2.merge([contrast[..., 1]] * 3), 0
+        shares = labels / np.float32(255)
+        contrast = another_camera(rng, another_eye(rng, contrast, shares[..., 0], shares[..., 2]))
+        if self._standard_width:
+            labels[..., 0] = widened(labels[..., 0], -zoom * source.excess_width)
+        if rng.random() < _CUT_BY_A_RIM:
+            outside = _beyond_a_rim(rng)
+            contrast[outside], labels[outside] = 0, 0
+        return contrast, labels
 
 
-def _framing(rng: Generator, centre: Array) -> Array:
-    """Any turn, either hand, and the zoom of a somewhat narrower or wider field."""
-    angle, zoom = (
-        rng.uniform(0, 2 * np.pi),
-        np.exp(rng.uniform(-0.2, 0.25) if rng.random() < 0.7 else rng.uniform(-0.4, 0.55)),
-    )
+def _beyond_a_rim(rng: Generator) -> Array:
+    """The part of a patch that lies outside an imagined field. Real labels often stop short of the field's rim."""
+    angle, offsets = rng.uniform(0, 2 * np.pi), np.arange(SIZE) - SIZE / 2
+    return np.asarray(np.cos(angle) * offsets + np.sin(angle) * offsets[:, None] > rng.uniform(10, SIZE / 2))
+
+
+def _framing(rng: Generator, centre: Array, zoom: float) -> Array:
+    """The affine matrix of a patch about `centre`, turned by any angle and mirrored half of the time."""
+    angle = rng.uniform(0, 2 * np.pi)
     linear = zoom * np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]])
     linear[:, 0] *= rng.choice([-1, 1])
     return np.column_stack([linear, (SIZE - 1) / 2 - linear @ centre])
-
-
-def _another_eye(rng: Generator, contrast: Array, labels: Array) -> Array:
-    """Sometimes adds a young eye's shine along its vessels, a mottled background, or bleeds and exudates."""
-    lit = contrast[..., 1] != 0
-    if rng.random() < 0.25:
-        vessels = (labels[..., 0] - np.float32(rng.uniform(0.2, 0.8)) * labels[..., 2]) / 255
-        depth = soften(cv2.distanceTransform((labels[..., 0] > 127).view("u1"), cv2.DIST_L2, 3), 0.8)
-        deepest = cv2.dilate(depth, np.ones((9, 9), "u1"))
-        ridge = (depth / (deepest + 0.1)) ** np.float32(rng.uniform(2, 6)) * np.clip(deepest - 2, 0, 1)
-        contrast = contrast * (1 - np.float32(rng.uniform(0.4, 1.3)) * ridge * vessels)[..., None]
-    if rng.random() < 0.25:
-        mottle = smooth_noise(rng, lit.shape, int(log_uniform(rng, 5, 40))) * lit
-        contrast = contrast + mottle[..., None] * (rng.uniform(0.1, 0.6) * rng.uniform((0.5, 0.7, 0), 1.3)).astype("f4")
-    if rng.random() < 0.15:
-        spots = np.zeros(lit.shape, np.uint8)
-        for centre in rng.uniform(0, SIZE, (rng.integers(1, 12), 2)):
-            axes = log_uniform(rng, 3, 24) * rng.uniform(0.6, 1.4, 2)
-            cv2.ellipse(spots, (tuple(centre), tuple(axes), rng.uniform(0, 180)), 1, cv2.FILLED)
-        shade = rng.choice([-1, 1]) * rng.uniform(1, 4) * np.array([rng.uniform(0.3, 0.7), 1, rng.uniform(0.3, 1)])
-        contrast = contrast + (soften(spots, rng.uniform(0.7, 3)) * lit)[..., None] * shade.astype("f4")
-    return contrast
-
-
-def _another_camera(rng: Generator, contrast: Array) -> Array:
-    gains = np.exp(rng.normal(-0.05, 0.25) + rng.normal(0, (0.22, 0.05, 0.35)))
-    contrast = cv2.transform(contrast, gains[:, None] * (np.eye(3) + rng.normal(0, 0.03, (3, 3))))
-    if rng.random() < 0.2:  # a dark eye returns too little blue to tell anything
-        grain = smooth_noise(rng, contrast.shape, int(log_uniform(rng, 10, SIZE))) * rng.uniform(0, 1.5)
-        contrast[..., 2] = contrast[..., 2] * rng.uniform(0, 0.7) + grain * (contrast[..., 1] != 0)
-    if rng.random() < 0.35:  # haze, flare and shadow fade the vessels in part of the field, most of all at its edge
-        fading = np.minimum(rng.uniform(0.3, 0.9) * (smooth_noise(rng, contrast.shape, 3) - 0.5), 0.2)
-        contrast *= np.exp(np.maximum(fading, -1.4))[..., None]
-    choice = rng.random()
-    if choice > 0.8:  # a camera with fewer pixels
-        side = int(SIZE * rng.uniform(0.45, 0.8))
-        contrast = cv2.resize(cv2.resize(contrast, (side, side), interpolation=cv2.INTER_AREA), (SIZE, SIZE))
-    elif choice < 0.2:
-        contrast = cv2.GaussianBlur(contrast, (0, 0), rng.uniform(0.6, 1.8))
-    elif choice < 0.3:
-        amount = rng.uniform(0.3, 1)
-        contrast = cv2.addWeighted(contrast, 1 + amount, cv2.GaussianBlur(contrast, (0, 0), 2), -amount, 0)
-    if rng.random() < 0.25:
-        cells = int(rng.integers(SIZE // 3, SIZE))
-        noise = cv2.resize(rng.standard_normal((cells, cells, 3), np.float32), (SIZE, SIZE))
-        contrast += noise * np.float32(rng.uniform(0, 0.4)) * (contrast != 0)
-    return contrast

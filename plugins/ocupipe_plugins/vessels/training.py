@@ -16,6 +16,8 @@ from ocupipe_plugins.vessels.patches import Patches
 
 _BATCH = 6
 _FILTER_RATE, _OTHER_RATE, _FINE_TUNING_FACTOR = 0.02, 0.006, 0.25
+# The loss on centrelines raises the log odds of a vessel everywhere. This value was chosen on the train splits.
+_EXCESS_ODDS = 0.3
 
 
 def fit(patches: Patches, steps: int, seed: int, start: Path | None, checkpoint: Path) -> VesselNet:
@@ -39,6 +41,7 @@ def fit(patches: Patches, steps: int, seed: int, start: Path | None, checkpoint:
         return _loss(network(images), labels.contiguous() / 255)
 
     train(network, batch_loss, optimisers, steps, seed, checkpoint)
+    network.lower_vessel_odds(_EXCESS_ODDS)
     return network
 
 
@@ -47,10 +50,14 @@ def _loss(scores: tuple[Tensor, Tensor], labels: Tensor) -> Tensor:
     found = vessel.sigmoid()
     dice = (2 * (found * truth).sum() + 1) / (found.sum() + truth.sum() + 1)
     # Only the pixels that a label names teach artery from vein.
-    arteries, veins = functional.avg_pool2d(labels[:, 1:], 2).unbind(1)
+    arteries, veins = functional.avg_pool2d(labels[:, 1:3], 2).unbind(1)
     naming = (arteries * functional.softplus(-artery) + veins * functional.softplus(artery)).sum()
     naming = naming / (arteries.sum() + veins.sum() + 500)
-    loss: Tensor = 2 * functional.binary_cross_entropy_with_logits(vessel, truth) + 0.7 * (1 - dice) + 0.4 * naming
+    # A fine vessel has few pixels, so its length must count as well as its area.
+    centrelines = labels[:, 3]
+    missed_length = (centrelines * functional.softplus(-vessel)).sum() / (centrelines.sum() + 100)
+    area = 2 * functional.binary_cross_entropy_with_logits(vessel, truth) + 0.7 * (1 - dice)
+    loss: Tensor = area + 0.4 * naming + 0.1 * missed_length
     return loss
 
 
