@@ -4,6 +4,7 @@ import json
 from http.cookiejar import CookieJar
 from urllib.request import HTTPCookieProcessor, ProxyHandler, build_opener
 
+import matplotlib
 import pandas
 import pypdf
 import pytest
@@ -31,8 +32,8 @@ def test_a_screening_day_ends_with_a_delivered_referral(tmp_path):
 
 
 @pytest.mark.filterwarnings("error::pandas.errors.PerformanceWarning")
-def test_a_cohort_study_ends_with_a_table_of_eyes(tmp_path, monkeypatch):
-    monkeypatch.setenv("MPLBACKEND", "agg")
+def test_a_cohort_study_ends_with_a_table_of_eyes(tmp_path):
+    matplotlib.use("agg")
     list(follow("tutorial-cohort", tmp_path))
     eyes = pandas.read_csv(tmp_path / "eyes.csv")
     assert eyes[["quality", "vcdr", "vessel_density"]].count().tolist() == [10, 9, 9]
