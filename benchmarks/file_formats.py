@@ -25,13 +25,13 @@ def main() -> None:
     examples = read_labelled(data_parser(__doc__).parse_args().data / "fundus/origa", "test").examples[::4]
     pipelines = [catalogue().ready(name) for name in ("fundus", "fundus-superpixel")]
     ratios = np.empty((len(pipelines), len(FORMATS), len(examples)))
-    for image, example in enumerate(examples):
+    for number, example in enumerate(examples):
         image = Image.fromarray(example.load()[0])
         for form, save in enumerate(FORMATS.values()):
             save(image, file := io.BytesIO())
             for which, pipeline in enumerate(pipelines):
                 outcome = analyse(Job(file.getvalue(), pipeline.name), pipeline, Limits())
-                ratios[which, form, image] = outcome.eyes[0].measurements.get("vcdr", np.nan)
+                ratios[which, form, number] = outcome.eyes[0].measurements.get("vcdr", np.nan)
     print_header("Pipeline", "Format", "Measured", "Mean change", "Largest", "Share over 0.02")
     for pipeline, (clean, *others) in zip(pipelines, ratios, strict=True):
         for form, lossy in zip(list(FORMATS)[1:], others, strict=True):
