@@ -123,7 +123,8 @@ class Gradings:
             # A grader's rejection of a main result is not overruled by a second pipeline.
             may_be_main = result.is_main or _modality_found(result) is None
             is_cured_here = in_same_image and (result.review != "rejected" or not may_be_main)
-            if is_cured_here or any(_replaces(each, result) for each in good) or self._is_dismissed(result):
+            is_replaced = any(_replaces(each, result) for each in good) or _is_repeated(result, results)
+            if is_cured_here or is_replaced or self._is_dismissed(result):
                 continue
             owed = Owed(result.patient, "retake", result.day, result.eye, result.capture.modality)
             yield Cause(owed, (result.capture, _modality_found(result)), result.is_main and not in_same_image)
@@ -138,7 +139,15 @@ class Gradings:
 
 
 def _modality_found(result):
-    return None if result.capture.image.flaw in ("black", "angiogram") else PIPELINES[result.pipeline].modality
+    is_unrecognised = result.capture.image.flaw in ("black", "angiogram") and result.position != "right"
+    return None if is_unrecognised else PIPELINES[result.pipeline].modality
+
+
+def _is_repeated(extra, results):
+    """Whether the same camera and pipeline have made good an extra measurement that failed."""
+    alike = (extra.patient, extra.pipeline, extra.capture.source)
+    repeats = [each for each in results if each.value and (each.patient, each.pipeline, each.capture.source) == alike]
+    return not extra.is_main and any(_replaces(each, extra) for each in repeats)
 
 
 def _replaces(good, unusable):
